@@ -1,0 +1,1 @@
+"""Units, errors, and reading YAML and tables."""

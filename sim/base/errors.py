@@ -1,0 +1,54 @@
+"""The errors that users meet."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message gives the cause and the remedy; the other fields give the place.
+
+    Code that knows only the key sets `key`, and whoever read the file fills in `file` and `line`.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        rule: str | None = None,
+        key: str | None = None,
+        file: str | None = None,
+        line: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.rule = rule
+        self.key = key
+        self.file = file
+        self.line = line
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.file and self.line else self.file
+        return ": ".join(part for part in (place, self.key, self.message) if part)
+
+
+class VerificationError(Exception):
+    """A schedule does not perform its collective. The message names the step, the rank and the bytes."""
+
+
+class OverBudgetError(Exception):
+    """A point can never fit its device. The message names the resource, need, limit and operation."""
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> str:
+    """The message for a name that is not among the choices, with the nearest one if it looks like a slip."""
+    names = list(choices)
+    close = get_close_matches(str(name).lower(), names, n=1)
+    hint = f"did you mean {close[0]!r}? " if close else ""
+    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return f"unknown {what} {quoted(name)}; {hint}choose from {listed or 'nothing: none is defined'}"
+
+
+def quoted(value: object) -> str:
+    """A user's value as an error shows it, cut short if it is long."""
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."

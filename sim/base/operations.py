@@ -1,0 +1,39 @@
+"""The names of the collective operations and element types."""
+
+from typing import Annotated
+
+from sim.base.spec import one_of, pick
+
+OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "send_recv")
+_OP_ALIASES = {"alltoallv": "all_to_all", "alltoallvc": "all_to_all", "bcast": "broadcast"}
+
+ELEMENT_BYTES = {
+    **dict.fromkeys(["int8", "uint8", "fp8"], 1),
+    **dict.fromkeys(["int16", "uint16", "fp16", "bf16"], 2),
+    **dict.fromkeys(["int32", "uint32", "fp32"], 4),
+    **dict.fromkeys(["int64", "uint64", "fp64"], 8),
+}
+_DTYPE_ALIASES = {
+    **{f"float{bits}": f"fp{bits}" for bits in (8, 16, 32, 64)},
+    **{"half": "fp16", "float": "fp32", "double": "fp64", "bfloat16": "bf16", "bfp16": "bf16"},
+}
+
+Op = Annotated[str, one_of("operation", OPS, _OP_ALIASES)]
+Dtype = Annotated[str, one_of("dtype", ELEMENT_BYTES, _DTYPE_ALIASES)]
+
+
+def parse_op(name: object) -> str:
+    """Our name for an operation, given ours or HCCL's (`AllReduce`, `allreduce`)."""
+    return pick("operation", name, OPS, _OP_ALIASES)
+
+
+def parse_dtype(name: object) -> str:
+    """Our name for an element type."""
+    return pick("dtype", name, ELEMENT_BYTES, _DTYPE_ALIASES)
+
+
+def bus_factor(op: str, ranks: int) -> float:
+    """Bus bandwidth over algorithm bandwidth, as nccl-tests defines it."""
+    if op in ("broadcast", "reduce", "send_recv"):
+        return 1.0
+    return (2 if op == "all_reduce" else 1) * (ranks - 1) / ranks

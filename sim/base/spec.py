@@ -1,0 +1,133 @@
+"""The building blocks of everything that a scenario can say."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+)
+
+from sim.base import units
+from sim.base.errors import InputError, quoted, unknown
+
+_TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+
+
+def _refuse_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise InputError(f"expected a number, got {str(value).lower()}")
+    return value
+
+
+# The fields' names carry the units; their aliases are the keys that users write.
+Size = Annotated[
+    int, PlainValidator(units.parse_size_bytes), PlainSerializer(units.spell_size), _TEXT_OR_NUMBER
+]
+Rate = Annotated[
+    float, PlainValidator(units.parse_rate_bytes_per_s), PlainSerializer(units.spell_rate), _TEXT_OR_NUMBER
+]
+Time = Annotated[
+    float, PlainValidator(units.parse_time_us), PlainSerializer(units.spell_time), _TEXT_OR_NUMBER
+]
+Share = Annotated[float, BeforeValidator(units.parse_fraction), _TEXT_OR_NUMBER]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_refuse_boolean)]
+Index = Annotated[int, Field(ge=0), BeforeValidator(_refuse_boolean)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_boolean)]
+
+
+def pick(what: str, value: object, choices: Collection[str], aliases: Mapping[str, str] | None = None) -> str:
+    """The choice that `value` spells, whatever its letter case, hyphens and underscores."""
+    if isinstance(value, str) and value in choices:
+        return value
+    spellings = {_bare(name): name for name in choices} | {_bare(k): v for k, v in (aliases or {}).items()}
+    if isinstance(value, str | int) and _bare(str(value)) in spellings:
+        return spellings[_bare(str(value))]
+    raise InputError(unknown(what, value, choices))
+
+
+def one_of(what: str, choices: Collection[str], aliases: Mapping[str, str] | None = None) -> Any:
+    """Annotates a text field as a `pick` among the choices."""
+    return PlainValidator(
+        lambda value: pick(what, value, choices, aliases),
+        json_schema_input_type=Annotated[str, Field(examples=list(choices))],
+    )
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())
+
+
+class Spec(BaseModel):
+    """An immutable section of a scenario. Unknown keys are errors."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        coerce_numbers_to_str=True,
+    )
+
+    @classmethod
+    def parse(cls, data: object) -> Self:
+        """Validate `data`, raising an `InputError` for its first fault."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise _input_error(cls, error) from None
+
+    def written(self) -> dict[str, Any]:
+        """The section as a user would write it, without the keys that have their defaults."""
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+    @classmethod
+    def keys_by_name(cls) -> dict[str, Any]:
+        """The type of each key that users may write."""
+        return {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
+
+
+def sections_in(annotation: Any) -> list[type[Spec]]:
+    """The kinds of section that a field of this type can hold."""
+    if isinstance(annotation, type) and issubclass(annotation, Spec):
+        return [annotation]
+    return [section for inner in getattr(annotation, "__args__", ()) for section in sections_in(inner)]
+
+
+def _input_error(root: type[Spec], error: ValidationError) -> InputError:
+    # A mistyped key also makes the right one missing, and the slip is the more useful of the two.
+    fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    path = [str(part) for part in fault["loc"] if part != "[key]"]
+    cause = fault.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        cause.key = ".".join([*path, cause.key] if cause.key else path) or None
+        return cause
+    if fault["type"] == "extra_forbidden":
+        section = root
+        for part in path[:-1]:
+            section = next(iter(sections_in(section.keys_by_name().get(part))), section)
+        message = unknown("key", path[-1], section.keys_by_name())
+    elif fault["type"] == "missing":
+        message = "this key is required; add it"
+    else:
+        wanted = _EXPECTED.get(fault["type"]) or fault["msg"].replace("Input should be", "expected")
+        message = f"{wanted}, got {quoted(fault['input'])}"
+    return InputError(message, key=".".join(path) or None)
+
+
+_EXPECTED = {
+    "model_type": "expected keys with values",
+    "dict_type": "expected keys with values",
+    "tuple_type": "expected a list",
+    "too_short": "expected more entries",
+    "int_parsing": "expected a whole number",
+    "int_from_float": "expected a whole number",
+    "float_parsing": "expected a number",
+    "bool_parsing": "expected true or false",
+}

@@ -1,0 +1,127 @@
+"""Sizes, rates and times as people write them."""
+
+import re
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from numbers import Real
+
+from sim.base.errors import InputError, quoted
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+MAX_SIZE_BYTES = 1 << 53  # Every byte count up to here is exact as a float.
+
+_QUANTITY = re.compile(r"([-+]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[-+]?\d{1,2})?)\s*(\D*)", re.I | re.A)
+_DECIMAL = {"": 1} | {prefix: 1000 ** (power + 1) for power, prefix in enumerate("kmgtp")}
+_BINARY = {prefix: 1024 ** (power + 1) for power, prefix in enumerate("kmgtp")}
+_PREFIXES = _DECIMAL | {f"{prefix}i": scale for prefix, scale in _BINARY.items()}
+_SIZE_UNITS = {"": 1, "byte": 1, "bytes": 1} | _BINARY | {f"{p}b": scale for p, scale in _PREFIXES.items()}
+_RATE_UNIT = re.compile(r"([kmgtp]i?)?(b|bits?|bytes?)(/s|/sec|ps)", re.I | re.A)
+# Typed in one letter case, these no longer tell bits from bytes.
+_CASELESS_RATE_UNIT = re.compile(r"[mgtp]i?b/s(ec)?|[KMGTP]I?BPS")
+_TIME_UNITS_US = {"ns": Fraction(1, 1000), "us": 1, "µs": 1, "μs": 1, "ms": 1000, "s": 10**6, "sec": 10**6}
+
+
+def _split(value: object, what: str, example: str) -> tuple[Fraction, str]:
+    """The exact number and the unit of a quantity."""
+    is_scalar = isinstance(value, str | Real) and not isinstance(value, bool)
+    text = " ".join(str(value).replace("_", "").split()) if is_scalar else ""
+    match = _QUANTITY.fullmatch(text)
+    if not match:
+        comma = " Use a point for decimals, and no thousands separator." if "," in text else ""
+        raise InputError(f"{quoted(value)} is not a {what}; write it like {example}.{comma}")
+    number = Fraction(Decimal(match[1]))
+    if number < 0:
+        raise InputError(f"a {what} cannot be negative, got {quoted(value)}")
+    return number, match[2].replace(" ", "")
+
+
+def parse_size_bytes(value: object) -> int:
+    """A bare number is bytes and a bare K, M or G is binary, as in hccl_test. GB is 10⁹ and GiB 2³⁰."""
+    if type(value) is int and 0 <= value <= MAX_SIZE_BYTES:
+        return value
+    number, unit = _split(value, "size", "4096, 64 MiB or 1.5 GB")
+    if unit.lower() not in _SIZE_UNITS:
+        raise InputError(f"unknown size unit in {quoted(value)}; use B, KiB, MiB, GiB, TiB, KB, MB, GB or TB")
+    if len(unit) == 2 and unit[0].isupper() and unit[1] == "b":
+        raise InputError(f"{quoted(value)} reads as bits; for bytes write {unit[0]}B or {unit[0]}iB")
+    scale = _SIZE_UNITS[unit.lower()]
+    if scale == 1 and number.denominator != 1:
+        raise InputError(f"{quoted(value)} is not a whole number of bytes; add a unit such as MiB")
+    size_bytes = round(number * scale)
+    if size_bytes > MAX_SIZE_BYTES:
+        raise InputError(f"{quoted(value)} is past the limit of {format_size(MAX_SIZE_BYTES)} for a size")
+    return size_bytes
+
+
+def parse_rate_bytes_per_s(value: object) -> float:
+    """GB/s is bytes; Gb/s and Gbps are bits. A bare number is refused, since it could be either."""
+    return _rate_bytes_per_s(value if isinstance(value, str) else quoted(value))
+
+
+@lru_cache(maxsize=4096)
+def _rate_bytes_per_s(text: str) -> float:
+    number, unit = _split(text, "bandwidth", "50 GB/s or 400 Gb/s")
+    match = _RATE_UNIT.fullmatch(unit)
+    if not match or _CASELESS_RATE_UNIT.fullmatch(unit):
+        shown = f"{float(number):g}"
+        cause = f"the unit of {quoted(text)} is unclear" if unit else f"{text} has no unit"
+        raise InputError(f"{cause}; write {shown} GB/s (bytes), {shown} GiB/s, or {shown} Gb/s (bits)")
+    if number == 0:
+        raise InputError(f"a bandwidth must be above zero, got {quoted(text)}")
+    prefix, word = match[1] or "", match[2]
+    is_bits = word == "b" or word.lower().startswith("bit")
+    return float(number * _PREFIXES[prefix.lower()] / (8 if is_bits else 1))
+
+
+def parse_time_us(value: object) -> float:
+    """A time with its unit. Only zero may be bare."""
+    return _time_us(value if isinstance(value, str) else quoted(value))
+
+
+@lru_cache(maxsize=4096)
+def _time_us(text: str) -> float:
+    number, unit = _split(text, "time", "500 ns, 2 us or 3 ms")
+    if number == 0 and not unit:
+        return 0.0
+    if unit.lower() not in _TIME_UNITS_US:
+        shown = f"{float(number):g}"
+        cause = f"unknown time unit in {quoted(text)}" if unit else f"{text} has no unit"
+        raise InputError(f"{cause}; write {shown} ns, {shown} us, {shown} ms or {shown} s")
+    return float(number * _TIME_UNITS_US[unit.lower()])
+
+
+def parse_fraction(value: object) -> float:
+    """A share such as 0.01 or 1%."""
+    number, unit = _split(value, "fraction", "0.01 or 1%")
+    if unit not in ("", "%"):
+        raise InputError(f"{quoted(value)} is not a fraction; write it like 0.01 or 1%")
+    return float(number / 100 if unit else number)
+
+
+def format_size(size_bytes: float) -> str:
+    """A size for people to read, to four digits."""
+    power = min(max(int(size_bytes).bit_length() - 1, 0) // 10, 5)
+    return f"{size_bytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+
+def format_time(time_us: float) -> str:
+    """A time for people to read, to four digits."""
+    scale, unit = (1e6, "s") if abs(time_us) >= 1e6 else (1e3, "ms") if abs(time_us) >= 1e3 else (1, "us")
+    return f"{time_us / scale:.4g} {unit}"
+
+
+def spell_size(size_bytes: int) -> str:
+    """A size that reads back exactly."""
+    short = format_size(size_bytes)
+    return short if parse_size_bytes(short) == size_bytes else f"{size_bytes} B"
+
+
+def spell_rate(rate_bytes_per_s: float) -> str:
+    """A rate that reads back exactly."""
+    return f"{Decimal(repr(float(rate_bytes_per_s))).scaleb(-9).normalize():f} GB/s"
+
+
+def spell_time(time_us: float) -> str:
+    """A time that reads back exactly."""
+    return f"{Decimal(repr(float(time_us))).normalize():f} us"

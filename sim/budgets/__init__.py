@@ -1,0 +1,1 @@
+"""HCCL's task, stream and workspace reservations."""

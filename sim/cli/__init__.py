@@ -1,0 +1,1 @@
+"""The `omnipipe` command: parse, call, print."""

@@ -1,0 +1,1 @@
+"""Levels, links, devices, faults, presets and rank tables."""

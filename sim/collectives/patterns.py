@@ -1,0 +1,55 @@
+"""Who sends to whom in one step, as positions along a line of `n` ranks."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.cluster.topologies import Ints
+
+
+class Shift(NamedTuple):
+    """Every position p sends to p + d (modulo n), for each of the distances d; none is a multiple of n."""
+
+    distances: tuple[int, ...]
+
+    def transfers(self, n: int, senders: int) -> tuple[Ints, Ints]:
+        """Sources and targets of the first `senders` positions, distance by distance."""
+        sources = np.tile(np.arange(senders), len(self.distances))
+        return sources, (sources + np.repeat(self.distances, senders)) % n
+
+
+class AllPairs(NamedTuple):
+    """Every position sends to every other."""
+
+    def transfers(self, n: int, senders: int) -> tuple[Ints, Ints]:
+        """Sources and targets of the first `senders` positions, for distance 1, then 2, and so on."""
+        sources = np.tile(np.arange(senders), n - 1)
+        return sources, (sources + np.repeat(np.arange(1, n), senders)) % n
+
+
+class Pairs:
+    """Any transfers, listed. Build one once per line length and reuse it: the engine caches by content."""
+
+    __slots__ = ("_content", "sources", "targets")
+
+    def __init__(self, sources: Iterable[int], targets: Iterable[int]) -> None:
+        self.sources: Ints = np.array(sources, dtype=np.int64)
+        self.targets: Ints = np.array(targets, dtype=np.int64)
+        self._content = self.sources.tobytes() + self.targets.tobytes()
+
+    def transfers(self, n: int, senders: int) -> tuple[Ints, Ints]:
+        """Sources and targets as listed. A list has no symmetry to exploit, so `senders` is always n."""
+        return self.sources, self.targets
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pairs) and self._content == other._content
+
+    def __repr__(self) -> str:
+        return f"Pairs({self.sources.tolist()}, {self.targets.tolist()})"
+
+
+Pattern = Shift | AllPairs | Pairs

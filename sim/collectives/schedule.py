@@ -1,0 +1,139 @@
+"""A schedule is data: a tree of steps that every rank of a group walks on its own.
+
+There is no barrier in it. Ranks meet only in the transfers of an `Exchange`. The engine reads the sizes;
+the verifier asks the same nodes for their byte ranges.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.cluster.topologies import Ints
+from sim.collectives.patterns import Pattern
+from sim.groups.shape import Shape
+
+Leaf = TypeVar("Leaf", covariant=True)
+
+
+@dataclass(slots=True, eq=False)
+class Serial(Generic[Leaf]):
+    """The parts one after another."""
+
+    parts: Sequence[Leaf | Serial[Leaf] | Fork[Leaf] | Repeat[Leaf]]
+
+
+@dataclass(slots=True, eq=False)
+class Fork(Generic[Leaf]):
+    """The parts side by side, each on streams of its own, then a join. They never use the same link."""
+
+    parts: Sequence[Leaf | Serial[Leaf] | Fork[Leaf] | Repeat[Leaf]]
+
+
+@dataclass(slots=True, eq=False)
+class Repeat(Generic[Leaf]):
+    """The body `count` times. The rounds cost the same, though they may carry different bytes."""
+
+    body: Leaf | Serial[Leaf] | Fork[Leaf] | Repeat[Leaf]
+    count: int
+
+
+class Replay(NamedTuple):
+    """Where the verifier is when it asks an exchange for its byte ranges."""
+
+    sizes: tuple[int, ...]
+    block_bytes: Ints
+    """The true size of each block in this loop."""
+    round: int
+    """The round of the nearest `Repeat` around the exchange, or 0."""
+
+
+class Moves(NamedTuple):
+    """Byte ranges of an exchange, an entry per piece. Ranks are group ranks; offsets are within a block."""
+
+    source: Ints
+    target: Ints
+    block: Ints
+    offset_bytes: Ints
+    size_bytes: Ints
+
+
+@dataclass(slots=True, eq=False)
+class Exchange:
+    """One step: the pattern's transfers, at once, in every line of the group along `axes`."""
+
+    axes: range
+    """Consecutive axes of the shape, taken as one line with the first varying fastest."""
+    pattern: Pattern
+    size_bytes: float | NDArray[np.float64]
+    """Of each transfer: one number, or one per transfer in the pattern's order."""
+    writes: int
+    """Non-empty pieces in a transfer, each a task; the most, if transfers differ."""
+    adds: bool
+    """Whether the target adds what arrives to what it holds."""
+    moves: Callable[[Replay], Moves]
+    label: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Local:
+    """Copies or reductions within every rank, one task after another. They hold no link."""
+
+    size_bytes: float
+    tasks: int
+    reduces: bool
+    label: str = ""
+
+
+Step = Exchange | Local
+Node = Step | Serial[Step] | Fork[Step] | Repeat[Step]
+
+
+@dataclass(slots=True, eq=False)
+class Loop:
+    """A whole collective on the next `block_bytes` of every block, `count` times over."""
+
+    body: Node
+    count: int
+    block_bytes: int
+    buffer_bytes: int
+    """How much of the communication buffer one round needs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A collective to perform in a group."""
+
+    op: str
+    size_bytes: int
+    """The larger buffer of one rank, already rounded up as hccl_test does."""
+    element_bytes: int = 2
+    root: int = 0
+    """The group rank that a broadcast starts from, or a reduce ends at."""
+    pairs: tuple[tuple[int, int], ...] | None = None
+    """`send_recv`: (source, target) group ranks. By default every rank sends to the next."""
+    peer_bytes: tuple[tuple[int, ...], ...] | None = None
+    """An uneven `all_to_all`: one row of what every rank sends to each rank, or a row per sender."""
+
+
+@dataclass(slots=True, eq=False)
+class Schedule:
+    """How one algorithm performs a request on a shape. With nothing to move it has no loops."""
+
+    request: Request
+    shape: Shape
+    algorithm: str
+    """As the `algorithm_used` column shows it."""
+    loops: Sequence[Loop]
+    streams: int
+    """Per rank, the caller's included."""
+    notifies: int
+    """Per rank: those between its streams, and two for the channel to each peer."""
+
+
+Cost = Callable[[Schedule], float]
+"""Simulated microseconds, or infinity if the device cannot hold the schedule."""

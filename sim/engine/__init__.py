@@ -1,0 +1,1 @@
+"""Times an operation graph. Knows no algorithm by name."""

@@ -1,0 +1,1 @@
+"""Rank groups, and their place on the cluster."""

@@ -1,0 +1,1 @@
+"""OmniPipe's arithmetic and the other slicing policies, as pure functions."""

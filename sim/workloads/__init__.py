@@ -1,0 +1,1 @@
+"""Each kind of workload, lowered to an operation graph."""
