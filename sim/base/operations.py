@@ -15,7 +15,11 @@ ELEMENT_BYTES = {
 }
 _DTYPE_ALIASES = {
     **{f"float{bits}": f"fp{bits}" for bits in (8, 16, 32, 64)},
-    **{"half": "fp16", "float": "fp32", "double": "fp64", "bfloat16": "bf16", "bfp16": "bf16"},
+    "half": "fp16",
+    "float": "fp32",
+    "double": "fp64",
+    "bfloat16": "bf16",
+    "bfp16": "bf16",
 }
 
 Op = Annotated[str, one_of("operation", OPS, _OP_ALIASES)]

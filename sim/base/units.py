@@ -19,7 +19,7 @@ _SIZE_UNITS = {"": 1, "byte": 1, "bytes": 1} | _BINARY | {f"{p}b": scale for p, 
 _RATE_UNIT = re.compile(r"([kmgtp]i?)?(b|bits?|bytes?)(/s|/sec|ps)", re.I | re.A)
 # Typed in one letter case, these no longer tell bits from bytes.
 _CASELESS_RATE_UNIT = re.compile(r"[mgtp]i?b/s(ec)?|[KMGTP]I?BPS")
-_TIME_UNITS_US = {"ns": Fraction(1, 1000), "us": 1, "µs": 1, "μs": 1, "ms": 1000, "s": 10**6, "sec": 10**6}
+_TIME_UNITS_NS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9, "sec": 10**9}
 
 
 def _split(value: object, what: str, example: str) -> tuple[Fraction, str]:
@@ -84,11 +84,11 @@ def _time_us(text: str) -> float:
     number, unit = _split(text, "time", "500 ns, 2 us or 3 ms")
     if number == 0 and not unit:
         return 0.0
-    if unit.lower() not in _TIME_UNITS_US:
+    if unit.lower() not in _TIME_UNITS_NS:
         shown = f"{float(number):g}"
         cause = f"unknown time unit in {quoted(text)}" if unit else f"{text} has no unit"
         raise InputError(f"{cause}; write {shown} ns, {shown} us, {shown} ms or {shown} s")
-    return float(number * _TIME_UNITS_US[unit.lower()])
+    return float(number * _TIME_UNITS_NS[unit.lower()] / 1000)
 
 
 def parse_fraction(value: object) -> float:
