@@ -7,7 +7,7 @@ from numbers import Integral
 import numpy as np
 
 from sim.base.errors import InputError, quoted, unknown
-from sim.cluster.cluster import MAX_RANKS
+from sim.cluster.grid import MAX_RANKS
 from sim.cluster.topologies import Ints
 
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, Validati
 
 from sim.base.errors import InputError, quoted, unknown
 from sim.base.spec import Spec, _input_error, _refuse_boolean
-from sim.cluster.cluster import MAX_RANKS
+from sim.cluster.grid import MAX_RANKS
 from sim.cluster.topologies import Ints
 from sim.groups import layouts
 from sim.groups.orthogonal import orthogonal_groups
