@@ -7,12 +7,40 @@ from sim.base.errors import InputError, VerificationError
 from sim.base.version import __version__
 
 # Loaded on first use, so that a command pays only for the libraries that it needs.
-_HOMES: dict[str, str] = {}
+_HOMES: dict[str, str] = {
+    "NamedGroups": "sim.groups.named",
+    "Parallel": "sim.groups.parallel",
+    "SplitStrategies": "sim.workloads.gradients.strategies",
+    "estimate_sub_streams": "sim.budgets.streams",
+    "estimate_tasks": "sim.budgets.tasks",
+    "estimate_workspace": "sim.budgets.workspace",
+    "orthogonal_groups": "sim.groups.orthogonal",
+    "split_gradients": "sim.workloads.gradients.hccl",
+}
 
 if TYPE_CHECKING:
-    pass
+    from sim.budgets.streams import estimate_sub_streams
+    from sim.budgets.tasks import estimate_tasks
+    from sim.budgets.workspace import estimate_workspace
+    from sim.groups.named import NamedGroups
+    from sim.groups.orthogonal import orthogonal_groups
+    from sim.groups.parallel import Parallel
+    from sim.workloads.gradients.hccl import split_gradients
+    from sim.workloads.gradients.strategies import SplitStrategies
 
-__all__ = ["InputError", "VerificationError", "__version__"]
+__all__ = [
+    "InputError",
+    "NamedGroups",
+    "Parallel",
+    "SplitStrategies",
+    "VerificationError",
+    "__version__",
+    "estimate_sub_streams",
+    "estimate_tasks",
+    "estimate_workspace",
+    "orthogonal_groups",
+    "split_gradients",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,107 @@
+"""The split into a few segments that ends a step soonest.
+
+Buckets go one after another, so a bucket ends at max(the previous end, its last gradient's time) + its cost.
+An earlier end never harms what follows, so this is a dynamic program over (segments, gradients covered).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.cluster.topologies import Floats, Ints
+from sim.workloads.gradients.curve import CostCurve, SizeCost
+
+MAX_CUTS = 1200
+"""How many gradients may end a segment. A longer profile is thinned to so many."""
+
+_MAX_ROUNDS = 25
+TIE = 1e-12
+"""Times within this share of each other differ by rounding alone, and the split with fewer segments wins."""
+
+
+class Found(NamedTuple):
+    ends: list[int]
+    optimal: bool
+    """Whether it is proven that no split is faster."""
+
+
+def fastest_split(
+    sizes_bytes: Sequence[int],
+    ready_us: Sequence[float],
+    max_segments: int,
+    reduce_cost: SizeCost,
+    gather_cost: SizeCost | None = None,
+) -> Found:
+    """The best split under these costs. `ready_us` never falls. All-gathers, if any, follow the last bucket.
+
+    Where there are too many sizes to simulate, the best split under the estimated costs is simulated, which
+    corrects the estimates, until a split wins on simulated costs alone.
+    """
+    totals, ready = np.cumsum(sizes_bytes), np.array(ready_us, dtype=np.float64)
+    cuts = _cuts(totals, ready)
+    bounds = np.r_[0, totals[cuts]]
+    # The segment [last, first] runs from just after cut `first` - 1 up to cut `last`.
+    exists = np.tri(len(cuts), dtype=bool)
+    distinct, positions = np.unique((bounds[1:, None] - bounds[:-1])[exists], return_inverse=True)
+    position_of = np.full(exists.shape, len(distinct))
+    position_of[exists] = positions
+    curves = [CostCurve(distinct, cost) for cost in (reduce_cost, gather_cost) if cost]
+    for _ in range(_MAX_ROUNDS):
+        tables = [np.append(curve.costs_us(), np.inf)[position_of] for curve in curves]
+        segments = _best_segments(ready[cuts], max_segments, *tables)
+        used = [int(position_of[segment]) for segment in segments]
+        if not sum(curve.simulate(used) for curve in curves):
+            break
+    optimal = gather_cost is None and curves[0].is_complete and len(cuts) == len(totals)
+    return Found([int(cuts[last]) for last, _ in segments], optimal)
+
+
+def _cuts(totals: Ints, ready_us: Floats) -> Ints:
+    """Every gradient if they are few; else some spread by bytes, some by time, and those at the end."""
+    count, third = len(totals), MAX_CUTS // 3
+    if count <= MAX_CUTS:
+        return np.arange(count)
+    spread = [
+        along.searchsorted(np.linspace(along[0], along[-1], third), "right") for along in (totals, ready_us)
+    ]
+    return np.unique(np.r_[spread[0] - 1, spread[1] - 1, count - third : count])
+
+
+def _best_segments(
+    ready_us: Floats, max_segments: int, reduce_us: Floats, gather_us: Floats | None = None
+) -> list[tuple[int, int]]:
+    """The (last, first) of each segment of the best split.
+
+    With all-gathers, a state keeps the path with the least end plus all-gather time so far. That is exact if
+    an all-gather's cost is a straight line in its size, since all paths to a state then owe the same.
+    """
+    count = len(ready_us)
+    rows = np.arange(count)
+    # By how many cuts are covered: when the buckets so far end, and the all-gather time that they owe.
+    ends_us, owed_us = np.r_[0.0, np.full(count, np.inf)], np.zeros(count + 1)
+    best_us = np.full(count, np.inf)
+    firsts_by_segment: list[Ints] = []
+    segment_count = 1
+    for _ in range(min(max_segments, count)):
+        totals_us = np.maximum(ends_us[:-1], ready_us[:, None])
+        totals_us += reduce_us
+        if gather_us is not None:
+            totals_us += gather_us + owed_us[:-1]
+        firsts = totals_us.argmin(axis=1)
+        reached_us = totals_us[rows, firsts]
+        gains = reached_us < best_us * (1 - TIE)
+        if not gains.any():
+            break
+        firsts_by_segment.append(firsts)
+        segment_count = len(firsts_by_segment) if gains[-1] else segment_count
+        best_us = np.minimum(best_us, reached_us)
+        ends_us[1:] = np.maximum(ends_us[firsts], ready_us) + reduce_us[rows, firsts]
+        ends_us[0] = np.inf
+        if gather_us is not None:
+            owed_us[1:] = owed_us[firsts] + gather_us[rows, firsts]
+    segments, last = [], count - 1
+    for firsts in reversed(firsts_by_segment[:segment_count]):
+        segments.append((last, int(firsts[last])))
+        last = int(firsts[last]) - 1
+    return segments[::-1]
