@@ -20,10 +20,8 @@ _INVALID = "invalid_parameter"
 
 
 def places_per_server(cluster: Cluster) -> int:
-    """The size of a server: a unit of the level named `server` or `node`, or else of the innermost level."""
-    names = [level.name.lower() for level in cluster.levels]
-    last = next((names.index(name) for name in ("server", "node") if name in names), 0)
-    return prod(cluster.sizes[: last + 1])
+    """What HCCL calls a server is a node of the cluster."""
+    return prod(cluster.sizes[: cluster.levels_in_node])
 
 
 def check_name(name: str, rule: str) -> None:

@@ -83,7 +83,7 @@ def test_the_documented_maximum():
         groups.create("more", range(32769))
 
 
-def test_a_server_is_the_level_so_named_less_its_absent_ranks():
+def test_a_server_is_a_node_less_its_absent_ranks():
     boards = cluster(sizes=[("board", 2), ("server", 2), ("pod", 2)], absent=[3])
     groups = NamedGroups(boards, {"one": [0, 2], "two": [2, 3]})
     assert (groups.server_count("one"), groups.server_count("two")) == (1, 2)
