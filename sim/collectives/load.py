@@ -1,7 +1,13 @@
 """What the members of a line exchange: the lists that a level's template moves."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import NamedTuple
+
+import numpy as np
+
+from sim.cluster.topologies import Ints
+from sim.collectives.schedule import Moves, Replay
 
 
 class Part(NamedTuple):
@@ -19,9 +25,64 @@ class Part(NamedTuple):
 class Load(NamedTuple):
     """One list. In all-gather member j sends list j to the others; in reduce-scatter they send it to j."""
 
-    size_bytes: int
+    size_bytes: float
     """The total, with every block as large as the largest."""
     pieces: int
     """How many non-empty pieces it has."""
     parts: Callable[[int], Sequence[Part]]
     """Its parts in a block of the given true size: always as many, of the same classes, in the same order."""
+    packed: bool = False
+    """Whether the buffer is laid out so that all the lists of a transfer travel as one write."""
+    fractional: bool = False
+    """Whether `size_bytes` counts the mean block, where blocks differ by their rounding to elements."""
+
+
+class Cargo(NamedTuple):
+    """Which lists travel between which positions of a line, an entry per list and transfer."""
+
+    source: Ints
+    target: Ints
+    lists: Ints
+    stretch: tuple[Ints, Ints, int] | None = None
+    """(from, to, out of): the fraction of every piece that travels, if not all of it."""
+
+
+def moves_of(cargo: Cargo, load: Load, axes: range, replay: Replay) -> Moves:
+    """The byte ranges of a cargo, in every line of the group along `axes`."""
+    stride = prod(replay.sizes[: axes.start])
+    true_bytes, size_class = np.unique(replay.block_bytes, return_inverse=True)
+    found = [Moves(*np.empty((5, 0), dtype=np.int64))]
+    for variants in zip(*(load.parts(int(size)) for size in true_bytes), strict=True):
+        differs, offsets, sizes = np.array(variants, dtype=np.int64).T
+        if not sizes.any():
+            continue
+        lines, owners = _owner_lines(replay.sizes, axes, int(differs[0]))
+        block = owners + stride * cargo.lists[:, None]
+        offset_bytes, size_bytes = offsets[size_class][block], sizes[size_class][block]
+        if cargo.stretch:
+            *ends, whole = cargo.stretch
+            each, spare = np.divmod(-(-size_bytes // replay.element_bytes), whole)
+            low, high = (
+                np.minimum((each * end + spare * end // whole) * replay.element_bytes, size_bytes)
+                for end in (ends[0][:, None], ends[1][:, None])
+            )
+            offset_bytes, size_bytes = offset_bytes + low, high - low
+        source, target = lines + stride * cargo.source[:, None], lines + stride * cargo.target[:, None]
+        found.append(Moves(*(a.ravel() for a in (source, target, block, offset_bytes, size_bytes))))
+    return Moves(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _owner_lines(sizes: tuple[int, ...], axes: range, differs: int) -> tuple[Ints, Ints]:
+    """Every line paired with every line whose blocks are in the class, each by its first rank."""
+    lines = owners = np.zeros(1, dtype=np.int64)
+    for axis, size in enumerate(sizes):
+        if axis not in axes:
+            own = other = np.arange(size)
+            if differs >> axis & 1:
+                own, other = np.nonzero(own[:, None] != other)
+            stride = prod(sizes[:axis])
+            lines, owners = (
+                (lines + stride * own[:, None]).ravel(),
+                (owners + stride * other[:, None]).ravel(),
+            )
+    return lines, owners

@@ -50,10 +50,14 @@ class Replay(NamedTuple):
     """The true size of each block in this loop."""
     round: int
     """The round of the nearest `Repeat` around the exchange, or 0."""
+    element_bytes: int = 1
 
 
 class Moves(NamedTuple):
-    """Byte ranges of an exchange, an entry per piece. Ranks are group ranks; offsets are within a block."""
+    """Byte ranges of an exchange, an entry per piece. Ranks are group ranks; offsets are within a block.
+
+    `sim.collectives.request.true_block_bytes` says what the blocks of each operation are.
+    """
 
     source: Ints
     target: Ints
@@ -77,6 +81,10 @@ class Exchange:
     """Whether the target adds what arrives to what it holds."""
     moves: Callable[[Replay], Moves]
     label: str = ""
+    hands_over: bool = False
+    """Whether the source gives up what it sends, as in a scatter. It always gives up what is added."""
+    fractional: bool = False
+    """Whether the size is an exact fraction, though the pieces are cut at whole elements."""
 
 
 @dataclass(slots=True, eq=False)

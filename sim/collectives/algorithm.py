@@ -1,0 +1,133 @@
+"""The `algorithm` section of a scenario."""
+
+from collections.abc import Mapping
+from math import isfinite
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
+
+from sim.base.errors import InputError, quoted
+from sim.base.spec import Count, Size, Spec, one_of, pick
+from sim.collectives.hccl_algo import bare_setting, parse_hccl_algo
+from sim.collectives.templates import TEMPLATES
+
+MAX_CHUNKS = 1024
+
+KEYS: dict[str, tuple[str, ...]] = {
+    "omnipipe": ("levels", "slicing", "max_steps", "alignment", "planning_bandwidth", "outer_overlap"),
+    "hierarchical": ("levels", "chunks"),
+    "pipeline": (),
+    "flat": ("levels",),
+    "hccl": ("hccl_algo",),
+    "best": (),
+}
+"""The algorithms, and the keys that each one uses."""
+
+_TEMPLATE_ALIASES = {"H-D_R": "rhd", "halving_doubling": "rhd", "fullmesh": "mesh"}
+
+Levels = str | tuple[str, ...] | tuple[tuple[str, str], ...] | None
+
+
+def _parse_levels(value: object) -> Levels:
+    def template(name: object) -> str:
+        return pick("level algorithm", name, TEMPLATES, _TEMPLATE_ALIASES)
+
+    if isinstance(value, Mapping | list | tuple) and not value:
+        raise InputError("expected at least one algorithm, such as [mesh, nhr]")
+    if isinstance(value, Mapping):
+        return tuple((str(level), template(name)) for level, name in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(template(name) for name in value)
+    return None if value is None else template(value)
+
+
+def _spell_levels(levels: Any) -> Any:
+    if isinstance(levels, tuple):
+        return list(levels) if isinstance(levels[0], str) else dict(levels)
+    return levels
+
+
+def _parse_planning_bandwidth(value: object) -> str | tuple[float, ...]:
+    if isinstance(value, str):
+        return value
+    figures = value if isinstance(value, list | tuple) else ()
+    if not figures or not all(
+        isinstance(f, int | float) and not isinstance(f, bool) and isfinite(f) and f > 0 for f in figures
+    ):
+        raise InputError(
+            f"expected `links`, a table's name, or a bare figure above 0 per level, got {quoted(value)}"
+        )
+    return tuple(float(figure) for figure in figures)
+
+
+def _check_hccl_algo(text: str) -> str:
+    parse_hccl_algo(text)
+    return bare_setting(text)
+
+
+class Algorithm(Spec):
+    """An algorithm and its settings. A bare name, or an HCCL_ALGO string, will do for the whole section."""
+
+    name: Annotated[str, one_of("algorithm", KEYS)]
+    levels: Annotated[
+        Levels,
+        PlainValidator(_parse_levels, json_schema_input_type=str | list[str] | dict[str, str] | None),
+        PlainSerializer(_spell_levels),
+    ] = None
+    """One name for all levels, a name for each in order, or (level, name) pairs."""
+    chunks: Count = 1
+    slicing: str = "hccl"
+    max_steps: Count | None = None
+    alignment_bytes: Size = Field(512, alias="alignment")
+    planning_bandwidth: Annotated[
+        str | tuple[float, ...],
+        PlainValidator(_parse_planning_bandwidth, json_schema_input_type=str | list[float]),
+        PlainSerializer(lambda value: value if isinstance(value, str) else list(value)),
+    ] = "links"
+    outer_overlap: bool = True
+    hccl_algo: Annotated[str, AfterValidator(_check_hccl_algo)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
+        if ":" in data or "=" in data:
+            return {"name": "hccl", "hccl_algo": _check_hccl_algo(data)}
+        if data.lower() in TEMPLATES:
+            raise InputError(
+                f"{data} is an algorithm for one level; write {{name: flat, levels: {data}}} "
+                f"or {{name: hierarchical, levels: {data}}}"
+            )
+        return {"name": pick("algorithm", data, KEYS)}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for field, info in type(self).model_fields.items():
+            key = info.alias or field
+            if key != "name" and key not in KEYS[self.name] and getattr(self, field) != info.default:
+                users = " or ".join(name for name, keys in KEYS.items() if key in keys)
+                raise InputError(f"{self.name} has no use for this key; remove it, or use {users}", key=key)
+        if self.chunks > MAX_CHUNKS:
+            raise InputError(f"{self.chunks:,} chunks is past the limit of {MAX_CHUNKS:,}", key="chunks")
+        if self.alignment_bytes < 1:
+            raise InputError("an alignment is at least 1 B, got 0", key="alignment")
+        levels = self.levels
+        if self.name == "flat" and isinstance(levels, tuple) and (levels[1:] or levels[0] not in TEMPLATES):
+            raise InputError("flat runs one algorithm over the whole group; give one name", key="levels")
+        return self
+
+    def __str__(self) -> str:
+        """As it would be written on one line of a scenario."""
+        keys = self.written()
+        if len(keys) == 1:
+            return self.name
+        return _flow(keys)
+
+
+def _flow(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_flow(entry)}" for key, entry in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,21 @@
+"""`flat`: one template over the whole group in rank order, whatever the levels."""
+
+from sim.cluster.device import Device
+from sim.collectives.algorithm import Algorithm
+from sim.collectives.algorithms.levelled import levelled
+from sim.collectives.algorithms.line import Line
+from sim.collectives.schedule import Cost, Request, Schedule
+from sim.collectives.templates import TEMPLATES, default_template
+from sim.groups.shape import Shape
+
+
+def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
+    return None
+
+
+def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
+    outermost = next((axis for axis in reversed(shape.axes) if axis.size > 1), shape.axes[0])
+    levels = algorithm.levels or default_template(outermost, request.op)
+    template = TEMPLATES[levels if isinstance(levels, str) else str(levels[0])]
+    line = Line(template, range(len(shape.axes)), shape.ranks, "flat")
+    return levelled("flat", request, shape, device, [line])

@@ -1,0 +1,79 @@
+"""The least time that any algorithm needs on the nominal links: the bytes that cross a cut, over its rate."""
+
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+
+from sim.cluster.topologies import TOPOLOGIES
+from sim.collectives.request import ROOTED_OPS, block_ends, true_block_bytes
+from sim.collectives.schedule import Request
+from sim.groups.shape import Axis, Shape
+
+
+def bound_us(request: Request, shape: Shape) -> float:
+    """No schedule of the request is faster than this. Latency and the device's costs are left out."""
+    if request.pairs or request.peer_bytes:
+        return _listed_bound_us(request, shape)
+    return request.size_bytes * _us_per_byte(request.op, shape)
+
+
+@lru_cache(maxsize=1024)
+def _us_per_byte(op: str, shape: Shape) -> float:
+    axes = [axis for axis in shape.axes if axis.size > 1]
+    if not axes:
+        return 0.0
+    if op in (*ROOTED_OPS, "send_recv"):
+        return 1e6 / min(rate for _, rate in _units(shape))
+    if op == "all_to_all":
+        return 1e6 * _all_to_all_s_per_byte(axes)
+    # Every subset of the levels, the whole set last: the ranks that it spans, and the rate of the others.
+    spanned, rate = np.ones(1), np.zeros(1)
+    for axis in axes:
+        spanned = np.concatenate((spanned, spanned * axis.size))
+        rate = np.concatenate((rate + _inbound_bytes_per_s(axis), rate))
+    ranks, spanned = shape.ranks, spanned[:-1]
+    one_way = float(((ranks - spanned) / (ranks * spanned * rate[:-1])).max())
+    return 1e6 * one_way * (2 if op == "all_reduce" else 1)
+
+
+def _inbound_bytes_per_s(axis: Axis) -> float:
+    return axis.links_in * axis.link_bytes_per_s
+
+
+def _all_to_all_s_per_byte(axes: list[Axis]) -> float:
+    ranks = prod(axis.size for axis in axes)
+    times = []
+    for index, axis in enumerate(axes):
+        # What comes from another unit crosses this level or one outside it.
+        unit = prod(inner.size for inner in axes[:index])
+        times.append((1 - unit / ranks) / sum(map(_inbound_bytes_per_s, axes[index:])))
+        # What comes from another place on this level crosses it, or goes round it through a switch.
+        ways = [axis, *(outer for outer in axes[index + 1 :] if TOPOLOGIES[outer.topology].switched)]
+        times.append((1 - 1 / axis.size) / sum(map(_inbound_bytes_per_s, ways)))
+    return max(times)
+
+
+def _units(shape: Shape) -> list[tuple[int, float]]:
+    """For one rank, and each unit of inner levels: its ranks, and the greatest rate into or out of it."""
+    below = [prod(shape.sizes[:index]) for index in range(len(shape.axes))]
+    levels = [(unit, axis) for unit, axis in zip(below, shape.axes, strict=True) if axis.size > 1]
+    return [
+        (unit, sum(peak_bytes_per_s(axis, unit, sharing) for sharing, axis in levels[index:]))
+        for index, (unit, _) in enumerate(levels)
+    ]
+
+
+def peak_bytes_per_s(axis: Axis, ranks: int, sharing: int) -> float:
+    """The most that `ranks` can receive on a level whose units have `sharing` ranks, if the rest are idle."""
+    return _inbound_bytes_per_s(axis) * (sharing if TOPOLOGIES[axis.topology].switched else ranks)
+
+
+def _listed_bound_us(request: Request, shape: Shape) -> float:
+    sizes = true_block_bytes(request, shape.ranks)
+    source, target = block_ends(request, shape.ranks)
+    times = [0.0]
+    for unit, rate in _units(shape):
+        crossing = sizes * (source // unit != target // unit)
+        times += [np.bincount(end // unit, crossing).max() / rate for end in (source, target)]
+    return 1e6 * float(max(times))
