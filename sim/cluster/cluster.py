@@ -1,20 +1,25 @@
 """A cluster: a grid of ranks, one axis per level."""
 
+from collections.abc import Mapping
 from itertools import accumulate
 from math import prod
 from operator import mul
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, GetJsonSchemaHandler, model_validator
 
 from sim.base.errors import InputError, unknown
-from sim.base.spec import Index, Spec
+from sim.base.spec import Count, Index, Spec
 from sim.cluster.device import Device
+from sim.cluster.grid import MAX_RANKS, refuse_too_many_ranks, resize
 from sim.cluster.level import Level
+from sim.cluster.presets import PRESETS
+from sim.cluster.sources import SOURCE_KEYS, count_node_levels, expand
 from sim.cluster.topologies import Ints
 
-MAX_RANKS = 1_000_000
+__all__ = ["MAX_LEVELS", "MAX_RANKS", "Cluster"]
+
 MAX_LEVELS = 20
 
 
@@ -22,6 +27,7 @@ class Cluster(Spec):
     """Levels come innermost first, so that grid place = x + n0·(y + n1·z).
 
     Ranks number the places that are not `absent`, in order. Without absent places the two are the same.
+    A cluster may also be written with the `SOURCE_KEYS`, which parsing turns into levels.
     """
 
     levels: tuple[Level, ...] = Field(min_length=1)
@@ -29,6 +35,30 @@ class Cluster(Spec):
     absent: tuple[Index, ...] = ()
     algorithm: str | dict[str, Any] | None = None
     """What a scenario gets if it names no algorithm."""
+    node_levels: Count | None = None
+    """How many of the innermost levels lie within a node. By default all but the outermost."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, data: Any) -> Any:
+        return expand(data) if isinstance(data, Mapping) and any(key in data for key in SOURCE_KEYS) else data
+
+    @classmethod
+    def keys_by_name(cls) -> dict[str, Any]:
+        return super().keys_by_name() | SOURCE_KEYS
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        schema = handler(core_schema)
+        own = handler.resolve_ref_schema(schema)
+        keys = own["properties"]
+        if own.pop("required", None):
+            keys |= {
+                key: {"type": "integer" if kind is int else "string"} for key, kind in SOURCE_KEYS.items()
+            }
+            keys["preset"]["examples"] = list(PRESETS)
+            keys["levels"] = {"anyOf": [keys["levels"], {"type": ["object", "array"]}]}
+        return schema
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -39,8 +69,8 @@ class Cluster(Spec):
         for index, name in enumerate(names):
             if name in names[:index]:
                 raise InputError(f"two levels are named {name!r}; rename one", key=f"levels.{index}.name")
-        if places > MAX_RANKS:
-            raise InputError(f"{places:,} ranks is past the limit of {MAX_RANKS:,}", key="levels")
+        refuse_too_many_ranks(places, "levels")
+        count_node_levels(self.node_levels, len(names))
         if self.absent and (max(self.absent) >= places or len(set(self.absent)) < len(self.absent)):
             raise InputError(f"list each place once, from 0 to {places - 1}", key="absent")
         if len(self.absent) == places:
@@ -59,6 +89,27 @@ class Cluster(Spec):
     @property
     def ranks(self) -> int:
         return prod(self.sizes) - len(self.absent)
+
+    @property
+    def levels_in_node(self) -> int:
+        return count_node_levels(self.node_levels, len(self.levels))
+
+    @property
+    def nodes(self) -> int:
+        """The nodes of the enclosing grid, absent ones included."""
+        return prod(self.sizes[self.levels_in_node :])
+
+    @property
+    def ranks_per_node(self) -> int:
+        """The places in a node, absent ones included."""
+        return prod(self.sizes[: self.levels_in_node])
+
+    def resized(self, nodes: int, ranks_per_node: int) -> Self:
+        """The same machine at another scale, with every node whole."""
+        split = self.levels_in_node
+        sizes, absent = resize(self.levels[:split], self.levels[split:], nodes, ranks_per_node)
+        levels = [level.model_copy(update={"size": n}) for level, n in zip(self.levels, sizes, strict=True)]
+        return self.model_copy(update={"levels": tuple(levels), "absent": absent})
 
     def places_of(self, ranks: Ints) -> Ints:
         """The grid place of each rank."""

@@ -9,7 +9,7 @@ from sim.base.errors import InputError
 from sim.base.spec import Count, Index, Rate, Size, Spec, Time, one_of, pick
 
 # Limits: the CANN runtime's manual and device registers (hicann/runtime 681ef7610d).
-# Buffer: twice HCCL_BUFFSIZE's default. docs/devices.md gives the source of each cost.
+# Buffer: twice HCCL_BUFFSIZE's default. docs/clusters.md gives the source of each cost.
 _ASCEND = {"buffer": "400 MiB", "launch": "20 us", "task": "2 us", "notify": "30 ns"}
 _A2_LIMITS = {"streams": 1984, "events": 65536, "notifies": 8192, "queue_depth": 2048}
 _A3_MEMORY = {"copy_bandwidth": "585 GB/s", "reduce_bandwidth": "390 GB/s"}

@@ -55,6 +55,8 @@ class Level(Spec):
     latency_us: Time = Field(0.0, alias="latency")
     oversubscription: Number = Field(1.0, ge=1)
     efficiency: Efficiency = ()
+    capacity: Count | None = None
+    """How far resizing may fill the level before it adds units on the next. By default its size."""
 
     @model_validator(mode="after")
     def _only_switches_are_oversubscribed(self) -> Self:
