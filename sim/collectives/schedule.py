@@ -85,6 +85,8 @@ class Exchange:
     """Whether the source gives up what it sends, as in a scatter. It always gives up what is added."""
     fractional: bool = False
     """Whether the size is an exact fraction, though the pieces are cut at whole elements."""
+    adds_after_join: bool = False
+    """Whether what arrives waits in scratch until the fork around the exchange has joined."""
 
 
 @dataclass(slots=True, eq=False)

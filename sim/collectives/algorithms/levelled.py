@@ -7,6 +7,7 @@ from math import prod
 from sim.cluster.device import Device
 from sim.collectives.algorithms.line import Line
 from sim.collectives.algorithms.loops import looped
+from sim.collectives.algorithms.personal import all_to_all, send_recv, send_recv_peers
 from sim.collectives.load import Load, Part
 from sim.collectives.request import ROOTED_OPS, largest_block_bytes
 from sim.collectives.schedule import Fork, Node, Request, Schedule, Serial
@@ -30,8 +31,15 @@ def levelled(
     name: str, request: Request, shape: Shape, device: Device, lines: Sequence[Line], chunks: int = 1
 ) -> Schedule:
     """The schedule over `lines`, innermost first, each of more than one rank."""
+    if request.op == "send_recv":
+        notifies = 2 * send_recv_peers(request, shape.ranks)
+        return looped(name, request, shape, device, partial(send_recv, request, shape), 0, notifies)
     body = partial(_body, request, shape, lines, chunks)
-    return looped(name, request, shape, device, body, [(line.template, line.n) for line in lines])
+    if request.op == "all_to_all":
+        body = partial(all_to_all, request, shape, lines)
+    streams = sum([line.template.streams(line.n) for line in lines])
+    notifies = sum([line.template.notifies(line.n) for line in lines])
+    return looped(name, request, shape, device, body, streams, notifies)
 
 
 def _body(

@@ -1,6 +1,6 @@
 """Cutting a collective into loops that fit the communication buffer, and staging each loop there."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +11,6 @@ from sim.cluster.device import Device
 from sim.cluster.topologies import Ints
 from sim.collectives.request import REDUCING_OPS, VECTOR_OPS, largest_block_bytes, true_block_bytes
 from sim.collectives.schedule import Local, Loop, Node, Request, Schedule, Serial
-from sim.collectives.templates import Template
 from sim.groups.shape import Shape
 
 _ALIGNMENT_BYTES = 128
@@ -26,9 +25,10 @@ def looped(
     shape: Shape,
     device: Device,
     body: Body,
-    lines: Iterable[tuple[Template, int]],
+    streams: int,
+    notifies: int,
 ) -> Schedule:
-    """The schedule that runs `body` on every stretch. `lines` has each template, and its line's length."""
+    """The schedule that runs `body` on every stretch. `streams` does not count the caller's."""
     ranks = shape.ranks
     largest_bytes = largest_block_bytes(request, ranks)
     if ranks == 1 or not largest_bytes:
@@ -45,10 +45,7 @@ def looped(
                 steps, request, ranks, block_bytes, sizes if sizes is None else sizes - start_bytes
             )
         loops.append(Loop(steps, count, block_bytes, blocks * block_bytes))
-    streams, notifies = 1, 0
-    for template, n in lines:
-        streams, notifies = streams + template.streams(n), notifies + template.notifies(n)
-    return Schedule(request, shape, name, loops, streams, notifies)
+    return Schedule(request, shape, name, loops, 1 + streams, notifies)
 
 
 def alike_loops(largest_bytes: int, stretch_bytes: int, sizes: Ints | None) -> list[tuple[int, int]]:

@@ -43,8 +43,10 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     def body(start_bytes: int, block_bytes: int) -> Node:
         return Serial([_half(shape, inner, block_bytes, adds) for adds in halves])
 
-    lines = [(TEMPLATES["mesh"], members), (TEMPLATES["ring"], shape.ranks // members)]
-    return looped("pipeline", request, shape, device, body, lines)
+    mesh, ring, servers = TEMPLATES["mesh"], TEMPLATES["ring"], shape.ranks // members
+    streams = mesh.streams(members) + ring.streams(servers)
+    notifies = mesh.notifies(members) + ring.notifies(servers)
+    return looped("pipeline", request, shape, device, body, streams, notifies)
 
 
 def _half(shape: Shape, inner: int, block_bytes: int, adds: bool) -> Node:
@@ -53,22 +55,28 @@ def _half(shape: Shape, inner: int, block_bytes: int, adds: bool) -> Node:
     servers = shape.ranks // members
     op = "reduce_scatter" if adds else "all_gather"
 
-    def step(in_server: bool, first_age: int) -> Node:
-        moves = partial(_moves, members, servers, in_server, first_age, adds)
-        if in_server:
-            label, peers = f"{shape.axes[inner].name} {op} (mesh)", members - 1
-            exchange = Exchange(range(inner, inner + 1), AllPairs(), block_bytes, 1, adds, moves, label)
-        else:
-            label, peers = f"between servers {op} (ring)", 1
-            ring = Shift((-1 if adds else 1,))
-            exchange = Exchange(range(inner + 1, len(shape.axes)), ring, block_bytes, 1, adds, moves, label)
-        return Serial([exchange, Local(peers * block_bytes, peers, True, label)]) if adds else exchange
+    mesh = range(inner, inner + 1), AllPairs(), f"{shape.axes[inner].name} {op} (mesh)"
+    ring = range(inner + 1, len(shape.axes)), Shift((-1 if adds else 1,)), f"between servers {op} (ring)"
 
-    alone = step(True, servers - 1)
+    def exchange(in_server: bool, first_age: int) -> Node:
+        axes, pattern, label = mesh if in_server else ring
+        moves = partial(_moves, members, servers, in_server, first_age, adds)
+        return Exchange(axes, pattern, block_bytes, 1, adds, moves, label, adds_after_join=adds)
+
+    def summed(steps: Node, arrivals: int) -> Node:
+        """Mesh and ring bring terms of the same block, so they are added once both are through."""
+        return (
+            Serial([steps, Local(arrivals * block_bytes, arrivals, True, f"pipeline {op}")])
+            if adds
+            else steps
+        )
+
+    alone = summed(exchange(True, servers - 1), members - 1)
     if servers == 1:
         return alone
     first_age = servers - 2 if adds else 0
-    together: Node = Repeat(Fork([step(False, first_age), step(True, first_age)]), servers - 1)
+    both: Node = Fork([exchange(False, first_age), exchange(True, first_age)])
+    together: Node = Repeat(summed(both, members), servers - 1)
     return Serial([alone, together] if adds else [together, alone])
 
 

@@ -1,0 +1,109 @@
+"""`hccl`: what the library itself would choose, given the device and any HCCL_ALGO setting.
+
+Level 0 is the server, level 1 joins the servers, and the levels beyond join super-pods.
+"""
+
+from functools import lru_cache
+
+from sim.base.errors import InputError
+from sim.base.units import KIB, MIB
+from sim.cluster.device import Device
+from sim.collectives.algorithm import Algorithm
+from sim.collectives.algorithms.hierarchical import CHUNKED_OPS
+from sim.collectives.build import build_schedule, named
+from sim.collectives.hccl_algo import EVERY_OP, parse_hccl_algo
+from sim.collectives.schedule import Cost, Request, Schedule
+from sim.collectives.templates import default_template
+from sim.groups.shape import Axis, Shape
+
+# On equal groups AHC is a hierarchy of NB.
+_TEMPLATES = {"ring": "ring", "H-D_R": "rhd", "NHR": "nhr", "NB": "nb", "AHC": "nb"}
+_ALL_TO_ALL = {"pairwise": "pairwise", "fullmesh": "mesh"}
+_PIPELINE_FROM_BYTES = {"all_reduce": MIB, "all_gather": 32 * KIB, "reduce_scatter": 32 * KIB}
+_LIKE_A2 = ("a2", "ideal")
+
+
+def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
+    return None
+
+
+def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
+    return build_schedule(choose(algorithm, request, shape, device), request, shape, device, cost)
+
+
+def choose(algorithm: Algorithm, request: Request, shape: Shape, device: Device) -> Algorithm:
+    """Our algorithm that does what HCCL would."""
+    if request.op == "send_recv":
+        return named("flat")
+    asked = _asked(algorithm, request.op, device)
+    if "pipeline" in asked.values():
+        return named("pipeline")
+    templates = {level: (_TEMPLATES | _ALL_TO_ALL)[name] for level, name in asked.items()}
+    if asked.get(1) == "AHC":
+        templates[2] = templates[1]
+    if shape.uneven or request.peer_bytes:
+        if asked.get(1) == "AHC":
+            raise InputError("AHC on servers of different sizes is not modelled; use NB", key="algorithm")
+        return _with_levels("flat", (templates.get(1, "pairwise" if request.op == "all_to_all" else "ring"),))
+    if 1 not in asked and _pipelines(request, shape, device):
+        return named("pipeline")
+    levels = [
+        templates.get(min(level, 3)) or _own_choice(level, axis, request.op, device)
+        for level, axis in enumerate(shape.axes)
+    ]
+    return _with_levels("hierarchical", tuple(levels))
+
+
+def _asked(algorithm: Algorithm, op: str, device: Device) -> dict[int, str]:
+    """The settings that bear on the operation. One for all operations leaves all-to-all to its own kinds."""
+    settings = parse_hccl_algo(algorithm.hccl_algo) if algorithm.hccl_algo else {}
+    asked = settings.get(op) or settings.get(EVERY_OP, {})
+    if op == "all_to_all" and op not in settings:
+        asked = {level: name for level, name in asked.items() if name in _ALL_TO_ALL}
+    usable = [*_TEMPLATES, "fullmesh", *(["pipeline"] if op in CHUNKED_OPS else [])]
+    if op == "all_to_all":
+        usable = list(_ALL_TO_ALL)
+    elif device.base == "950":
+        usable = ["NHR"]
+    for level, name in asked.items():
+        if level and name not in usable:
+            raise InputError(
+                f"level{level}:{name} is not available for {op} on the {device.base} device; "
+                f"choose from {', '.join(usable)}",
+                key="algorithm",
+            )
+    return asked
+
+
+def _pipelines(request: Request, shape: Shape, device: Device) -> bool:
+    if device.base not in _LIKE_A2 or request.op not in CHUNKED_OPS or len(shape.axes) < 2:
+        return False
+    server, between = shape.axes[:2]
+    return (
+        server.topology == "mesh"
+        and min(server.size, between.size) > 1
+        and server.size * between.size == shape.ranks
+        and request.size_bytes >= _PIPELINE_FROM_BYTES[request.op] * shape.ranks
+        and (request.op == "all_gather" or request.element_bytes < 8)
+    )
+
+
+def _own_choice(level: int, axis: Axis, op: str, device: Device) -> str:
+    if op == "all_to_all":
+        return "mesh" if level == 0 else "pairwise"
+    if level == 0:
+        return "double_ring" if device.base == "a3" and axis.topology != "mesh" else default_template(axis)
+    if level > 1 or device.base == "950":
+        return "nhr"
+    servers = axis.size
+    if device.base in _LIKE_A2 and op in CHUNKED_OPS:
+        # The library compares three costs, in which the size cancels out.
+        return "ring" if servers <= 3 else "nhr"
+    if servers < 8 and servers & (servers - 1):
+        return "ring"
+    return "nhr" if device.base == "a3" else "rhd"
+
+
+@lru_cache(maxsize=256)
+def _with_levels(name: str, levels: tuple[str, ...]) -> Algorithm:
+    return Algorithm.parse({"name": name, "levels": levels})

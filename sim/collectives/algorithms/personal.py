@@ -1,0 +1,137 @@
+"""All-to-all and send/receive, where every block has one sender and one receiver."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.base.errors import InputError
+from sim.cluster.topologies import Ints
+from sim.collectives.algorithms.line import Line
+from sim.collectives.patterns import AllPairs, Pairs, Pattern, Shift
+from sim.collectives.request import block_ends, true_block_bytes
+from sim.collectives.schedule import Exchange, Moves, Node, Replay, Request, Serial
+from sim.collectives.templates.rounds import check_steps
+from sim.collectives.templates.template import doubling
+from sim.groups.shape import Shape
+
+
+class Hop(NamedTuple):
+    """One step of an all-to-all on a line. A *way* is how far a block's receiver is ahead of its sender."""
+
+    pattern: Pattern
+    lists: int
+    """How many ways a transfer carries."""
+    ways: Callable[[], tuple[Ints, Ints | int, Ints | int]]
+    """The ways that move, how far each has come, and how far it goes now."""
+
+
+def _at_once(n: int) -> list[Hop]:
+    return [Hop(AllPairs(), 1, lambda: (np.arange(1, n), 0, np.arange(1, n)))]
+
+
+def _in_turn(n: int) -> list[Hop]:
+    def ways(distance: int) -> tuple[Ints, int, int]:
+        return np.array([distance]), 0, distance
+
+    check_steps(n - 1, f"pairwise on {n:,} ranks")
+    return [Hop(Shift((distance,)), 1, partial(ways, distance)) for distance in range(1, n)]
+
+
+def _round_the_ring(n: int) -> list[Hop]:
+    def ways(step: int) -> tuple[Ints, int, int]:
+        return np.arange(step + 1, n), step, 1
+
+    check_steps(n - 1, f"all_to_all round a ring of {n:,}")
+    return [Hop(Shift((1,)), n - 1 - step, partial(ways, step)) for step in range(n - 1)]
+
+
+def _bit_by_bit(n: int) -> list[Hop]:
+    """Bruck's algorithm: a block takes the steps whose distances add up to its way."""
+
+    def ways(distance: int) -> tuple[Ints, Ints, int]:
+        moving = np.flatnonzero(np.arange(n) & distance)
+        return moving, moving % distance, distance
+
+    return [
+        Hop(Shift((d,)), n // (2 * d) * d + max(n % (2 * d) - d, 0), partial(ways, d)) for d in doubling(n)
+    ]
+
+
+ALL_TO_ALL = {
+    "mesh": _at_once,
+    "pairwise": _in_turn,
+    "ring": _round_the_ring,
+    "nhr": _bit_by_bit,
+    "nb": _bit_by_bit,
+}
+DIRECT = ("mesh", "pairwise")
+
+
+def all_to_all(
+    request: Request, shape: Shape, lines: Sequence[Line], start_bytes: int, block_bytes: int
+) -> Node:
+    """Line by line from the innermost: each brings every block to its receiver's place on that line."""
+    ranks = shape.ranks
+    choices = DIRECT if request.peer_bytes else ALL_TO_ALL
+    table = None
+    if request.peer_bytes:
+        left_bytes = true_block_bytes(request, ranks) - start_bytes
+        table = np.clip(left_bytes, 0, block_bytes).reshape(ranks, ranks).astype(np.float64)
+    steps: list[Node] = []
+    for template, axes, n, name in lines:
+        if template.name not in choices:
+            kind = "an all_to_all with sizes per peer" if request.peer_bytes else "an all_to_all"
+            raise InputError(
+                f"{template.name} cannot run {kind}; choose from {', '.join(choices)}", key="algorithm"
+            )
+        label = f"{name} all_to_all ({template.name})"
+        for hop in ALL_TO_ALL[template.name](n):
+            size = (
+                hop.lists * (ranks // n) * block_bytes
+                if table is None
+                else table[hop.pattern.transfers(n, n)]
+            )
+            steps.append(Exchange(axes, hop.pattern, size, 1, False, partial(_moves, hop, axes), label, True))
+    return Serial(steps)
+
+
+def _moves(hop: Hop, axes: range, replay: Replay) -> Moves:
+    inner, n, ranks = (
+        prod(replay.sizes[: axes.start]),
+        prod(replay.sizes[axes.start : axes.stop]),
+        prod(replay.sizes),
+    )
+    ways, come, going = np.broadcast_arrays(*hop.ways())
+    way, place, from_inner, to_inner, from_outer, to_outer = np.ix_(
+        range(len(ways)), range(n), range(inner), range(inner), *[range(0, ranks, inner * n)] * 2
+    )
+    sender = from_inner + inner * place + from_outer
+    receiver = to_inner + inner * ((place + ways[way]) % n) + to_outer
+    source, target = (
+        to_inner + inner * ((place + far[way]) % n) + from_outer for far in (come, come + going)
+    )
+    source, target, block = (
+        a.ravel() for a in np.broadcast_arrays(source, target, sender * ranks + receiver)
+    )
+    return Moves(source, target, block, 0 * block, replay.block_bytes[block])
+
+
+def send_recv(request: Request, shape: Shape, start_bytes: int, block_bytes: int) -> Node:
+    """One step, straight from each sender to its receiver."""
+
+    def moves(replay: Replay) -> Moves:
+        block = np.arange(len(replay.block_bytes))
+        return Moves(*block_ends(request, shape.ranks), block, 0 * block, replay.block_bytes)
+
+    pattern = Pairs(*block_ends(request, shape.ranks)) if request.pairs else Shift((1,))
+    return Exchange(range(len(shape.axes)), pattern, block_bytes, 1, False, moves, "send_recv", True)
+
+
+def send_recv_peers(request: Request, ranks: int) -> int:
+    """The most that one rank talks to."""
+    if not request.pairs:
+        return min(ranks - 1, 2)
+    return int(np.bincount(np.unique(np.sort(request.pairs), axis=0).ravel()).max())

@@ -1,0 +1,131 @@
+"""Replay of the operations in which blocks are shared or summed.
+
+Blocks are cut into segments wherever any piece starts or ends. For each rank and segment we keep how many
+ranks' contributions it holds, N meaning the finished value. A partial sum that is sent leaves its source, so
+no contribution is ever in two places, and a count of N proves that each was added exactly once.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.base.errors import InputError
+from sim.collectives.request import REDUCING_OPS
+from sim.collectives.schedule import Request
+from sim.collectives.verifier.record import Batch, Cells, Layout, Record, first_true
+
+MAX_SEGMENTS = 1 << 28
+"""Over all ranks and blocks. Each takes two bytes."""
+
+Counts = NDArray[np.int16]
+
+
+def replay_sums(request: Request, layout: Layout, records: Sequence[Record], end: str) -> None:
+    """Raise a `VerificationError` unless the records perform the request. `end` names the loop's end."""
+    holdings = _Holdings(layout, records)
+    ranks = layout.ranks
+    everywhere, owners = slice(None), slice(None, None, ranks + 1)
+    at_root = slice(request.root * ranks, (request.root + 1) * ranks)
+    if request.op in REDUCING_OPS:
+        holdings.counts[:] = 1
+    else:
+        holdings.counts[owners if request.op == "all_gather" else at_root] = ranks
+    for record in records:
+        holdings.apply(record)
+    holdings.require({"reduce_scatter": owners, "reduce": at_root}.get(request.op, everywhere), end)
+
+
+class _Holdings:
+    def __init__(self, layout: Layout, records: Sequence[Record]) -> None:
+        self.layout, self.ranks = layout, layout.ranks
+        cuts = {size: {0, size} for size in layout.block_bytes.tolist()}
+        for record in records:
+            for batch in record.batches:
+                cuts[batch.block_bytes].update((batch.start_bytes, batch.end_bytes))
+        self.cuts = {size: sorted(found) for size, found in cuts.items()}
+        self.index = {size: {at: i for i, at in enumerate(found)} for size, found in self.cuts.items()}
+        cells, segments = self.ranks**2, max(map(len, cuts.values())) - 1
+        if cells * segments > MAX_SEGMENTS:
+            raise InputError(
+                f"the schedule cuts the ranks' data into {cells * segments:,} segments, past the verifier's "
+                f"limit of {MAX_SEGMENTS:,}; verify it on fewer ranks"
+            )
+        self.counts: Counts = np.zeros((cells, segments), dtype=np.int16)
+        self._stamps = np.empty(cells, dtype=np.int32)
+
+    def apply(self, record: Record) -> None:
+        """Every piece leaves before any lands, so nothing can be passed on within a step."""
+        if record.hands_over and not record.adds:  # A place that is only now being vacated is not free.
+            for batch in record.batches:
+                self._require_free(record, batch)
+        sent = [self._take(record, batch) for batch in record.batches]
+        for batch, counts in zip(record.batches, sent, strict=True):
+            if record.adds:
+                self._add(record, batch, counts)
+            else:
+                self._once(record, batch, batch.targets, "receives {} twice")
+                self._require_free(record, batch)
+                self.counts[batch.targets, self._span(batch)] = counts
+
+    def require(self, cells: slice, where: str) -> None:
+        wanted = np.arange(len(self.counts))[cells]
+        for size, cuts in self.cuts.items():
+            of_size = wanted[self.layout.block_bytes[wanted % self.ranks] == size]
+            for some in np.array_split(of_size, len(of_size) // 65536 + 1):
+                held = self.counts[some, : len(cuts) - 1]
+                if (at := first_true(held != self.ranks)) is not None:
+                    row, segment = divmod(at, held.shape[1])
+                    count = held[row, segment]
+                    story = f"has only {count} of the {self.ranks} terms of {{}}" if count else "lacks {}"
+                    raise self.layout.fault(where, some[row], cuts[segment], cuts[segment + 1], story)
+
+    def _require_free(self, record: Record, batch: Batch) -> None:
+        held = self.counts[batch.targets, self._span(batch)]
+        if held.any():
+            self._refuse(held == self.ranks, record, batch, batch.targets, "receives {} a second time")
+            self._refuse(held != 0, record, batch, batch.targets, "overwrites its partial sum of {}")
+
+    def _take(self, record: Record, batch: Batch) -> Counts:
+        sources, span = batch.sources, self._span(batch)
+        counts = self.counts[sources, span]
+        self._refuse(counts == 0, record, batch, sources, "sends {}, which it does not hold")
+        if not record.hands_over:
+            self._refuse(counts != self.ranks, record, batch, sources, "copies out its partial sum of {}")
+            return np.full((1, 1), self.ranks, dtype=np.int16)
+        self._once(record, batch, sources, "gives {} away twice")
+        self.counts[sources, span] = 0
+        return counts
+
+    def _add(self, record: Record, batch: Batch, counts: Counts) -> None:
+        targets, span = batch.targets, self._span(batch)
+        self._refuse(counts == self.ranks, record, batch, batch.sources, "has {} added again when finished")
+        if self._repeated(targets) is not None:
+            order = np.argsort(targets)
+            firsts = np.flatnonzero(np.diff(targets[order], prepend=-1))
+            targets, counts = targets[order[firsts]], np.add.reduceat(counts[order], firsts, dtype=np.int16)
+        held = self.counts[targets, span]
+        self._refuse(held == 0, record, batch, targets, "adds into {}, which it has sent away")
+        self.counts[targets, span] = held + counts
+
+    def _span(self, batch: Batch) -> slice:
+        index = self.index[batch.block_bytes]
+        return slice(index[batch.start_bytes], index[batch.end_bytes])
+
+    def _repeated(self, cells: Cells) -> int | None:
+        numbers = np.arange(len(cells), dtype=np.int32)
+        self._stamps[cells] = numbers
+        return first_true(self._stamps[cells] != numbers)
+
+    def _once(self, record: Record, batch: Batch, cells: Cells, story: str) -> None:
+        if (at := self._repeated(cells)) is not None:
+            raise self.layout.fault(record.where, cells[at], batch.start_bytes, batch.end_bytes, story)
+
+    def _refuse(
+        self, flags: NDArray[np.bool_], record: Record, batch: Batch, cells: Cells, story: str
+    ) -> None:
+        if (at := first_true(flags)) is not None:
+            row, column = divmod(at, flags.shape[1])
+            segment = self._span(batch).start + column
+            start, end = self.cuts[batch.block_bytes][segment : segment + 2]
+            raise self.layout.fault(record.where, cells[row], start, end, story)

@@ -1,0 +1,78 @@
+"""Checks that the pieces of an exchange are the ones that the engine times."""
+
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.base.errors import VerificationError
+from sim.cluster.topologies import Ints
+from sim.collectives.schedule import Exchange, Moves, Replay
+from sim.collectives.verifier.record import Layout, first_true
+
+_ROUNDINGS = 2
+"""How often a piece of a fractional exchange can have been rounded to an element: as a block, and as a cut."""
+
+
+def checked_moves(exchange: Exchange, replay: Replay, layout: Layout, where: str) -> Moves:
+    """The exchange's non-empty pieces, once they are known to lie in their blocks and to be timed."""
+    moves = exchange.moves(replay)
+    if not moves.size_bytes.all():
+        filled = np.flatnonzero(moves.size_bytes)
+        moves = Moves(*(column[filled] for column in moves))
+    source, target, block, offset_bytes, size_bytes = moves
+    blocks = len(layout.block_bytes)
+
+    def refuse(flags: NDArray[np.bool_], story: str) -> None:
+        if (at := first_true(flags)) is not None:
+            start = layout.start_bytes + offset_bytes[at]
+            raise VerificationError(
+                f"{where}: rank {source[at]} sends bytes {start} to {start + size_bytes[at]} of block "
+                f"{block[at]} to rank {target[at]}, {story}"
+            )
+
+    for column, limit in ((source, layout.ranks), (target, layout.ranks), (block, blocks)):
+        refuse((column < 0) | (column >= limit), "but the group has no such rank or block")
+    outside = (offset_bytes < 0) | (size_bytes < 0) | (offset_bytes + size_bytes > layout.block_bytes[block])
+    refuse(outside, "but this loop's stretch of the block does not hold them")
+    if exchange.adds:
+        refuse((offset_bytes | size_bytes) % replay.element_bytes != 0, "which cuts an element to be added")
+    if not exchange.writes:
+        refuse(size_bytes > 0, "but the step is timed with no write")
+
+    transfer, timed_bytes = _transfers(exchange, replay.sizes, source, target, where)
+    refuse(transfer < 0, "but the step's pattern has no such transfer")
+    slack_bytes = _ROUNDINGS * replay.element_bytes if exchange.fractional else 0
+    sent_bytes = np.bincount(transfer, size_bytes - slack_bytes, len(timed_bytes))
+    if (at := first_true(sent_bytes > timed_bytes * (1 + 1e-12))) is not None:
+        story = (
+            f"in a transfer of {size_bytes[transfer == at].sum()} bytes that is timed as {timed_bytes[at]:g}"
+        )
+        refuse(transfer == at, story)
+    return moves
+
+
+def _transfers(
+    exchange: Exchange, sizes: tuple[int, ...], source: Ints, target: Ints, where: str
+) -> tuple[Ints, NDArray[np.float64]]:
+    """Each piece's transfer (−1 if it has none), and the timed bytes of all the step's transfers."""
+    axes, ranks = exchange.axes, prod(sizes)
+    if axes.step != 1 or not 0 <= axes.start < axes.stop <= len(sizes):
+        raise VerificationError(f"{where}: the shape has no axes {list(axes)}")
+    stride, n = prod(sizes[: axes.start]), prod(sizes[axes.start : axes.stop])
+    senders, receivers = exchange.pattern.transfers(n, n)
+    if (
+        (senders == receivers) | (np.minimum(senders, receivers) < 0) | (np.maximum(senders, receivers) >= n)
+    ).any():
+        raise VerificationError(f"{where}: the pattern does not join different members of a line of {n}")
+    if np.shape(exchange.size_bytes) not in ((), senders.shape) or not np.all(exchange.size_bytes >= 0):
+        raise VerificationError(
+            f"{where}: the step does not give a size of 0 bytes or more for each transfer"
+        )
+    firsts = (np.arange(stride) + np.arange(0, ranks, stride * n)[:, None]).reshape(-1, 1)
+    links = ((firsts + stride * senders) * ranks + firsts + stride * receivers).ravel()
+    timed_bytes = np.broadcast_to(exchange.size_bytes, (len(firsts), len(senders))).ravel()
+    number = np.full(ranks * ranks, -1, dtype=np.int32)
+    number[links] = np.arange(len(links))
+    # A pattern may list a pair twice; the two transfers then carry the pair's pieces between them.
+    return number[source * ranks + target].astype(np.int64), np.bincount(number[links], timed_bytes)
