@@ -1,6 +1,7 @@
 """From an algorithm's name to its schedule. A new algorithm is a module, and an entry here and in `KEYS`."""
 
-from functools import cache
+from collections.abc import Hashable
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Protocol, cast
 
@@ -50,10 +51,10 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     return _builder(algorithm.name).why_not(algorithm, request, shape)
 
 
-@cache
-def named(name: str) -> Algorithm:
-    """The algorithm with its defaults."""
-    return Algorithm.parse(name)
+@lru_cache(maxsize=4096)
+def named(name: str, **settings: Hashable) -> Algorithm:
+    """The algorithm with its defaults, but for these settings."""
+    return Algorithm.parse({"name": name, **settings})
 
 
 @cache

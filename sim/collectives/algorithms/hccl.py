@@ -3,7 +3,6 @@
 Level 0 is the server, level 1 joins the servers, and the levels beyond join super-pods.
 """
 
-from functools import lru_cache
 
 from sim.base.errors import InputError
 from sim.base.units import KIB, MIB
@@ -44,14 +43,14 @@ def choose(algorithm: Algorithm, request: Request, shape: Shape, device: Device)
     if shape.uneven or request.peer_bytes:
         if asked.get(1) == "AHC":
             raise InputError("AHC on servers of different sizes is not modelled; use NB", key="algorithm")
-        return _with_levels("flat", (templates.get(1, "pairwise" if request.op == "all_to_all" else "ring"),))
+        return named("flat", levels=templates.get(1, "pairwise" if request.op == "all_to_all" else "ring"))
     if 1 not in asked and _pipelines(request, shape, device):
         return named("pipeline")
     levels = [
         templates.get(min(level, 3)) or _own_choice(level, axis, request.op, device)
         for level, axis in enumerate(shape.axes)
     ]
-    return _with_levels("hierarchical", tuple(levels))
+    return named("hierarchical", levels=tuple(levels))
 
 
 def _asked(algorithm: Algorithm, op: str, device: Device) -> dict[int, str]:
@@ -102,8 +101,3 @@ def _own_choice(level: int, axis: Axis, op: str, device: Device) -> str:
     if servers < 8 and servers & (servers - 1):
         return "ring"
     return "nhr" if device.base == "a3" else "rhd"
-
-
-@lru_cache(maxsize=256)
-def _with_levels(name: str, levels: tuple[str, ...]) -> Algorithm:
-    return Algorithm.parse({"name": name, "levels": levels})

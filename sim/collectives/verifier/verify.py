@@ -33,7 +33,8 @@ def verify_schedule(schedule: Schedule, buffer_bytes: int | None) -> None:
     for loop in schedule.loops:
         if loop.count < 1 or loop.block_bytes < 1 or loop.block_bytes % schedule.request.element_bytes:
             raise VerificationError(
-                f"loop {done_loops + 1}: {loop.count} rounds of {loop.block_bytes} bytes are not whole elements"
+                f"loop {done_loops + 1}: {loop.count} rounds of {loop.block_bytes} bytes are no whole "
+                "number of elements"
             )
         span_bytes = loop.count * loop.block_bytes
         left_bytes = np.clip(true_bytes - done_bytes, 0, span_bytes)
@@ -106,8 +107,8 @@ class _Walk:
                 raise VerificationError(f"{where}: the steps of {self.request.op} must follow one another")
             if axes & used:
                 raise VerificationError(
-                    f"{where}: every rank uses its links on level {min(axes & used)} in two branches at once, "
-                    "but each is timed as if it had them to itself"
+                    f"{where}: every rank uses its links on level {min(axes & used)} in two branches "
+                    "at once, but each is timed as if it had them to itself"
                 )
             used |= axes
             branches.append(self.records[first:])
@@ -123,7 +124,7 @@ class _Walk:
         self.pieces += len(moves.block)
         if self.pieces > MAX_PIECES:
             raise InputError(
-                f"a loop moves more than the verifier's limit of {MAX_PIECES:,} pieces; verify it on fewer ranks"
+                f"a loop's pieces are past the verifier's limit of {MAX_PIECES:,}; verify it on fewer ranks"
             )
         if self.parcels:
             self.parcels.apply(moves, exchange.adds, where)

@@ -11,7 +11,7 @@ from sim.collectives.schedule import Exchange, Moves, Replay
 from sim.collectives.verifier.record import Layout, first_true
 
 _ROUNDINGS = 2
-"""How often a piece of a fractional exchange can have been rounded to an element: as a block, and as a cut."""
+"""How often a piece of a fractional exchange can have been rounded: as a block, and as a cut."""
 
 
 def checked_moves(exchange: Exchange, replay: Replay, layout: Layout, where: str) -> Moves:
@@ -75,4 +75,5 @@ def _transfers(
     number = np.full(ranks * ranks, -1, dtype=np.int32)
     number[links] = np.arange(len(links))
     # A pattern may list a pair twice; the two transfers then carry the pair's pieces between them.
-    return number[source * ranks + target].astype(np.int64), np.bincount(number[links], timed_bytes)
+    by_pair = np.bincount(number[links], timed_bytes).astype(np.float64)
+    return number[source * ranks + target].astype(np.int64), by_pair
