@@ -8,13 +8,20 @@ from sim.base.version import __version__
 
 # Loaded on first use, so that a command pays only for the libraries that it needs.
 _HOMES: dict[str, str] = {
+    "Job": "sim.slicing.plan",
     "NamedGroups": "sim.groups.named",
+    "Overlap": "sim.slicing.plan",
     "Parallel": "sim.groups.parallel",
+    "Piece": "sim.slicing.plan",
     "SplitStrategies": "sim.workloads.gradients.strategies",
     "estimate_sub_streams": "sim.budgets.streams",
     "estimate_tasks": "sim.budgets.tasks",
     "estimate_workspace": "sim.budgets.workspace",
+    "load_plugin": "sim.slicing.plugins",
     "orthogonal_groups": "sim.groups.orthogonal",
+    "plan_loops": "sim.slicing.api",
+    "plan_omnipipe": "sim.slicing.api",
+    "register_policy": "sim.slicing.plugins",
     "split_gradients": "sim.workloads.gradients.hccl",
 }
 
@@ -25,20 +32,30 @@ if TYPE_CHECKING:
     from sim.groups.named import NamedGroups
     from sim.groups.orthogonal import orthogonal_groups
     from sim.groups.parallel import Parallel
+    from sim.slicing.api import plan_loops, plan_omnipipe
+    from sim.slicing.plan import Job, Overlap, Piece
+    from sim.slicing.plugins import load_plugin, register_policy
     from sim.workloads.gradients.hccl import split_gradients
     from sim.workloads.gradients.strategies import SplitStrategies
 
 __all__ = [
     "InputError",
+    "Job",
     "NamedGroups",
+    "Overlap",
     "Parallel",
+    "Piece",
     "SplitStrategies",
     "VerificationError",
     "__version__",
     "estimate_sub_streams",
     "estimate_tasks",
     "estimate_workspace",
+    "load_plugin",
     "orthogonal_groups",
+    "plan_loops",
+    "plan_omnipipe",
+    "register_policy",
     "split_gradients",
 ]
 

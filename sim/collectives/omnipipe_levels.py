@@ -1,0 +1,105 @@
+"""A shape as OmniPipe sees it: the levels larger than 1, and what the slicing believes of them."""
+
+from functools import lru_cache
+from math import lcm
+from typing import NamedTuple
+
+from sim.base.errors import InputError
+from sim.base.spec import pick
+from sim.base.units import format_size
+from sim.cluster.topologies import TOPOLOGIES
+from sim.collectives.algorithm import Algorithm
+from sim.collectives.templates import Template, level_templates
+from sim.collectives.templates.template import rounds_of
+from sim.groups.shape import Axis, Shape
+from sim.slicing.bandwidths import TABLES
+from sim.slicing.loops import MAX_TRANSFER_BYTES
+from sim.slicing.nested import MAX_LEVELS
+from sim.slicing.plan import Job
+from sim.slicing.split import STEP_LIMIT
+
+HALVES = ("reduce_scatter", "all_gather")
+
+
+class Levels(NamedTuple):
+    """Each tuple has an entry for every axis larger than 1."""
+
+    axes: tuple[int, ...]
+    names: tuple[str, ...]
+    sizes: tuple[int, ...]
+    templates: tuple[Template, ...]
+    outer: int | None
+    """Which of them is HCCL's level 2, if any is."""
+    alone: int | None
+    """`outer`, if it must not overlap the others."""
+    jobs: dict[str, Job]
+    """For each half of an all-reduce, with an empty block."""
+
+
+@lru_cache(maxsize=1024)
+def levels_of(algorithm: Algorithm, shape: Shape, element_bytes: int) -> Levels:
+    _check_settings(algorithm, shape)
+    busy = tuple(index for index, size in enumerate(shape.sizes) if size > 1)
+    idle = [index for index, size in enumerate(shape.sizes) if size == 1]
+    # HCCL's levels 0 to 2. Those of size 1 keep their places while there is room.
+    places = sorted([*busy, *idle[: max(MAX_LEVELS - len(busy), 0)]])
+    outer = len(busy) - 1 if len(places) >= MAX_LEVELS and places[-1] in busy else None
+    by_axis = level_templates(algorithm, shape)
+    axes, templates = [shape.axes[index] for index in busy], tuple(by_axis[index] for index in busy)
+    sizes = tuple(axis.size for axis in axes)
+    latencies_us = tuple(
+        axis.latency_us * sum(one.repeats for one in rounds_of(template, "all_gather", axis.size))
+        for axis, template in zip(axes, templates, strict=True)
+    )
+    # No piece may end inside an element.
+    alignment_bytes = lcm(algorithm.alignment_bytes, element_bytes)
+    jobs = {}
+    for op in HALVES:
+        believed = _believed(algorithm.planning_bandwidth, op, shape, by_axis, places)
+        bandwidths = tuple(believed[index] for index in busy)
+        jobs[op] = Job(op, 0, sizes, bandwidths, latencies_us, algorithm.max_steps, alignment_bytes)
+    alone = None if algorithm.outer_overlap else outer
+    return Levels(busy, tuple(axis.name for axis in axes), sizes, templates, outer, alone, jobs)
+
+
+def _check_settings(algorithm: Algorithm, shape: Shape) -> None:
+    if algorithm.max_steps is not None and not 2 <= algorithm.max_steps <= STEP_LIMIT:
+        message = f"the step cap must be from 2 to {STEP_LIMIT}, got {algorithm.max_steps}"
+        raise InputError(message, key="algorithm.max_steps")
+    if algorithm.alignment_bytes > MAX_TRANSFER_BYTES:
+        got, limit = format_size(algorithm.alignment_bytes), format_size(MAX_TRANSFER_BYTES)
+        raise InputError(f"{got} is past the limit of {limit}", key="algorithm.alignment")
+    if not algorithm.outer_overlap and len(shape.axes) < MAX_LEVELS:
+        message = f"this is about a third level, and the cluster has {len(shape.axes)}; remove it"
+        raise InputError(message, key="algorithm.outer_overlap")
+
+
+def _believed(
+    source: str | tuple[float, ...], op: str, shape: Shape, templates: tuple[Template, ...], places: list[int]
+) -> dict[int, float]:
+    """Per-peer bandwidths in GB/s, by axis."""
+    key = "algorithm.planning_bandwidth"
+    if not isinstance(source, str):
+        if len(source) != len(shape.axes):
+            names = ", ".join(axis.name for axis in shape.axes)
+            raise InputError(f"expected a figure for each level ({names}), got {len(source)}", key=key)
+        return dict(enumerate(source))
+    try:
+        name = pick("bandwidth table", source, ("links", *TABLES), {"default": "hccl"})
+    except InputError as error:
+        raise InputError(error.message, key=key) from None
+    if name == "links":
+        return {index: _per_peer(shape.axes[index], templates[index]) for index in places}
+    if len(places) > MAX_LEVELS:
+        raise InputError(f"HCCL's tables have {MAX_LEVELS} levels; give a figure for each level", key=key)
+    return dict(zip(places, TABLES[name].per_peer(op, [shape.sizes[index] for index in places]), strict=True))
+
+
+def _per_peer(axis: Axis, template: Template) -> float:
+    """The peers share as many links as the template keeps busy, which is one for each of its streams."""
+    link, peers = axis.link_bytes_per_s / 1e9, max(axis.size - 1, 1)
+    links = min(template.streams(axis.size), axis.links_in) or 1
+    if TOPOLOGIES[axis.topology].relays and template.name == "mesh":
+        reach = axis.size // 2
+        return link / max(reach * (reach + 1) // 2, 1)  # A link carries d transfers of each distance d.
+    return link if links == peers else link * links / peers

@@ -1,0 +1,129 @@
+"""What a slicing policy is given, and the plan that it returns.
+
+Seen from any rank, the blocks fall into classes by the set of levels on which their owner's coordinate
+differs from the rank's own. A class is written as a bit mask: with three levels, 0b101 is the blocks whose
+owners differ on levels 0 and 2, and 0 is the rank's own block. All ranks act alike, so a plan speaks of
+classes only, and its size does not depend on the number of ranks.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+MAX_STEPS = 5
+ALIGNMENT_BYTES = 512
+"""HCCL's step cap and alignment."""
+
+
+class Piece(NamedTuple):
+    """The same byte range of every block of one class, crossing one level.
+
+    In all-gather every rank receives it, from the peers for which these blocks are of the same class less
+    `level`. In reduce-scatter every rank sends its partial sums of it to those peers.
+    """
+
+    level: int
+    differs: int
+    """The class. It includes `level`."""
+    offset_bytes: int
+    size_bytes: int
+
+
+Step = Sequence[Piece]
+"""The levels that have a piece in a step, even an empty one, exchange side by side."""
+
+
+class Overlap(NamedTuple):
+    """One long step beside a run of short ones on other levels."""
+
+    outer: Step
+    inner: Sequence[Step]
+
+
+Plan = Sequence[Step | Overlap]
+"""Stages in turn. Each sees only what finished before it began."""
+
+
+class Job(NamedTuple):
+    """One loop of a collective. Only levels larger than 1 appear, innermost first."""
+
+    op: str
+    """`all_gather` or `reduce_scatter`. An all-reduce is one job of each."""
+    block_bytes: int
+    sizes: tuple[int, ...]
+    bandwidths: tuple[float, ...]
+    """Per peer, in GB/s: exchanging v bytes with each peer of a level takes v over this."""
+    latencies_us: tuple[float, ...]
+    """Of one exchange on each level."""
+    max_steps: int | None = None
+    """The scenario's, if it gives one."""
+    alignment_bytes: int = ALIGNMENT_BYTES
+
+    @property
+    def classes(self) -> range:
+        """Every class of foreign blocks."""
+        return range(1, 1 << len(self.sizes))
+
+    def align(self, size_bytes: float) -> int:
+        """The size rounded down to the alignment."""
+        return align(size_bytes, self.alignment_bytes)
+
+
+Policy = Callable[[Job], Plan]
+
+
+def align(size_bytes: float, alignment_bytes: int) -> int:
+    return int(size_bytes) // alignment_bytes * alignment_bytes
+
+
+@lru_cache(maxsize=256)
+def class_sizes(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """How many blocks each class has."""
+    counts = [1]
+    for size in sizes:
+        counts += [count * (size - 1) for count in counts]
+    return tuple(counts)
+
+
+def steps_of(plan: Plan) -> Iterator[Step]:
+    """Every step of a plan, in the order in which they start."""
+    for stage in plan:
+        if isinstance(stage, Overlap):
+            yield stage.outer
+            yield from stage.inner
+        else:
+            yield stage
+
+
+def list_bytes(plan: Plan, sizes: tuple[int, ...]) -> list[list[int]]:
+    """For each level and each of its steps, what a rank exchanges with one peer."""
+    counts = class_sizes(sizes)
+    by_level: list[list[int]] = [[] for _ in sizes]
+    for step in steps_of(plan):
+        totals: dict[int, int] = {}
+        for level, differs, _, size_bytes in step:
+            totals[level] = totals.get(level, 0) + size_bytes * counts[differs ^ 1 << level]
+        for level, total in totals.items():
+            by_level[level].append(total)
+    return by_level
+
+
+def clip(piece: Piece, block_bytes: int) -> Piece:
+    """What is left of a piece in a block shorter than the one that it was planned for."""
+    level, differs, offset_bytes, size_bytes = piece
+    offset_bytes = min(offset_bytes, block_bytes)
+    return Piece(level, differs, offset_bytes, min(size_bytes, block_bytes - offset_bytes))
+
+
+def without_empties(plan: Plan) -> Plan:
+    """The plan without the pieces, and hence the exchanges, that move nothing."""
+
+    def filled(steps: Sequence[Step]) -> list[Step]:
+        return [kept for step in steps if (kept := [piece for piece in step if piece.size_bytes])]
+
+    stages: list[Step | Overlap] = []
+    for stage in plan:
+        outer, inner = stage if isinstance(stage, Overlap) else ((), [stage])
+        long, short = filled([outer]), filled(inner)
+        stages += [Overlap(long[0], short)] if long and short else long + short
+    return stages
