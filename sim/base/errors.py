@@ -1,6 +1,7 @@
 """The errors that users meet."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -37,6 +38,16 @@ class VerificationError(Exception):
 
 class OverBudgetError(Exception):
     """A point can never fit its device. The message names the resource, need, limit and operation."""
+
+
+@contextmanager
+def within(key: str) -> Iterator[None]:
+    """Put `key` before the key of an `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        error.key = ".".join(filter(None, (key, error.key))) or None
+        raise
 
 
 def unknown(what: str, name: object, choices: Iterable[str]) -> str:

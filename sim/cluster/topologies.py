@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 
 
 class Hops(NamedTuple):
@@ -20,6 +21,8 @@ class Hops(NamedTuple):
     """Which of that member's links it is; below twice the level's size."""
     to: Ints
     """The member at its other end: a link runs at its slower end's rate."""
+    arrives: bool = False
+    """Whether it lies on the target's line of the level. Only a switch lets that differ from the source's."""
 
 
 class Topology(ABC):
@@ -60,7 +63,7 @@ class Switch(Topology):
         return min(members - 1, 1)
 
     def hops(self, source: Ints, target: Ints, size: int) -> list[Hops]:
-        return [Hops(slice(None), source, 0, source), Hops(slice(None), target, 1, target)]
+        return [Hops(slice(None), source, 0, source), Hops(slice(None), target, 1, target, True)]
 
 
 class Ring(Topology):

@@ -1,0 +1,64 @@
+"""One step of all ranks as array operations: a transfer starts when both its ranks have reached it."""
+
+from functools import reduce
+
+import numpy as np
+
+from sim.cluster.topologies import Floats
+from sim.engine.clocks import Clock, simplest
+from sim.engine.traffic import Span, Traffic
+
+
+def after_shift(
+    span: Span, distances: tuple[int, ...], durations_us: list[Clock], senders: int, clock: Clock
+) -> Clock:
+    """`durations_us` has, for each distance, the transfers of the first `senders` positions of a line."""
+    axis, dims = span.dims.start, span.grid[span.dims]
+    if senders < span.length:
+        outer = next(dim for dim, size in enumerate(dims) if size > 1)
+        if isinstance(clock, float) or clock.shape[axis + outer] == 1:
+            dims = (*dims[:outer], 1, *dims[outer + 1 :])
+        else:
+            tiles = span.length // senders
+            durations_us = [
+                d if isinstance(d, float) else np.concatenate([d] * tiles, axis) for d in durations_us
+            ]
+    lines = span.lines(clock, dims)
+    ends = []
+    for distance, duration_us in zip(distances, durations_us, strict=True):
+        sent = np.maximum(lines, from_ahead(lines, distance, axis)) + duration_us
+        ends += [sent, from_ahead(sent, -distance, axis)]
+    return span.clock(reduce(np.maximum, ends), dims)
+
+
+def after_all_pairs(span: Span, duration_us: Clock, clock: Clock) -> Clock:
+    """A transfer takes the longer of its two ranks' durations, so the pairs need not be listed."""
+    dims = tuple(range(span.dims.start, span.dims.stop))
+
+    def in_line(times_us: Clock) -> Clock:
+        return times_us if isinstance(times_us, float) else times_us.max(dims, keepdims=True)
+
+    ends = np.maximum(in_line(clock) + duration_us, in_line(clock + duration_us))
+    return simplest(np.maximum(ends, clock + in_line(duration_us)))
+
+
+def starts_of(traffic: Traffic, clock: Clock) -> tuple[Floats, Floats]:
+    """The lines of the clock, and when both ranks of each listed transfer have reached it."""
+    span, axis = traffic.span, traffic.span.dims.start
+    lines = span.lines(clock, span.grid[span.dims])
+    lines = np.broadcast_to(lines, np.broadcast_shapes(lines.shape, span.merged(traffic.shape, 1)))
+    return lines, np.maximum(lines.take(traffic.sources, axis), lines.take(traffic.targets, axis))
+
+
+def after_listed(traffic: Traffic, lines: Floats, ends_us: Floats) -> Clock:
+    """A rank is through when all its listed transfers are."""
+    through = lines.flatten()
+    for ranks in traffic.indices_in(lines.shape):
+        np.maximum.at(through, ranks, ends_us.ravel())
+    return traffic.span.clock(through.reshape(lines.shape), traffic.span.grid[traffic.span.dims])
+
+
+def from_ahead(lines: Floats, distance: int, axis: int) -> Floats:
+    """At each position, the value `distance` further on. Several times quicker than `np.roll`."""
+    cut, before = distance % lines.shape[axis], (slice(None),) * axis
+    return np.concatenate([lines[*before, cut:], lines[*before, :cut]], axis) if cut else lines

@@ -1,0 +1,106 @@
+"""Timing a cohort's programs while nothing else wants their links."""
+
+from math import frexp
+
+import numpy as np
+
+from sim.base.cache import Cache
+from sim.base.errors import InputError
+from sim.cluster.topologies import Ints
+from sim.collectives.schedule import Exchange, Fork, Node, Repeat, Schedule, Serial
+from sim.engine.clocks import Clock, latest, simplest
+from sim.engine.graph import Collective, Compute, Program, Work
+from sim.engine.network import Network
+from sim.engine.site import Site
+from sim.engine.walker import Walker
+from sim.groups.cohort import Cohort
+from sim.groups.placement import Placement
+
+MAX_RANK_STEPS = 4_000_000_000
+
+_SKEW_QUANTUM = 2.0**-42
+
+
+class Programs(Walker[Work]):
+    """Clocks here have an entry per slot of the cohort."""
+
+    def __init__(self, network: Network, cohort: Cohort) -> None:
+        self.network, self.cohort = network, cohort
+        self.notify_us = network.device.notify_us
+        self._sites: dict[tuple[Placement, str], Site] = {}
+        self._slots: dict[Placement, Ints] = {}
+        self._from_zero: dict[Program, Clock] = {}
+        self._from_skew: Cache[tuple[Program, float, bytes], Clock] = Cache()
+
+    def alone(self, node: Program, clock: Clock) -> Clock:
+        """A program takes the same time whenever it meets the same skew, so each pair is timed once."""
+        if isinstance(node, Compute):
+            return clock + node.duration_us
+        if isinstance(clock, float):
+            if (elapsed := self._from_zero.get(node)) is None:
+                elapsed = self._from_zero[node] = super().alone(node, 0.0)
+            return clock + elapsed
+        last_us = latest(clock)
+        quantum_us = _SKEW_QUANTUM * 2.0 ** frexp(last_us)[1]  # Coarser than the clocks' rounding noise.
+        key = (node, quantum_us, ((last_us - clock) / quantum_us + 0.5).astype(np.int64).tobytes())
+        if (elapsed := self._from_skew.get(key)) is None:
+            elapsed = self._from_skew.keep(key, super().alone(node, clock - last_us), 2 * clock.nbytes)
+        return last_us + elapsed
+
+    def leaf(self, leaf: Work, clock: Clock) -> Clock:
+        if isinstance(leaf, Compute):
+            return clock + leaf.duration_us
+        end = self.site(leaf).alone(tree_of(leaf.schedule), self.enter(leaf, clock))
+        return self.leave(leaf, clock, end)
+
+    def site(self, collective: Collective) -> Site:
+        key = (collective.placement, collective.schedule.request.op)
+        return self._sites.get(key) or self._sites.setdefault(key, Site(self.network, *key))
+
+    def enter(self, collective: Collective, clock: Clock) -> Clock:
+        """The placement's clocks once the collective is launched."""
+        placement = collective.placement
+        if not isinstance(clock, float):
+            clock = simplest(clock[self._slots_of(placement)])
+        slowed = any(self.network.wiring.slowdowns[level] is not None for level in placement.levels)
+        if slowed or placement.tables is None or not isinstance(clock, float):
+            _refuse_past_limit(collective)
+        return clock + self.network.device.launch_us
+
+    def leave(self, collective: Collective, before: Clock, end: Clock) -> Clock:
+        """The cohort's clocks, given the placement's at the end and the cohort's own before."""
+        placement = collective.placement
+        if isinstance(end, float) and placement.size == self.cohort.size:
+            return end
+        clock = np.full(self.cohort.clocks, before)
+        clock[self._slots_of(placement)] = end
+        return simplest(clock)
+
+    def _slots_of(self, placement: Placement) -> Ints:
+        if placement not in self._slots:
+            self._slots[placement] = self.cohort.slots_of(placement.places)
+        return self._slots[placement]
+
+
+def tree_of(schedule: Schedule) -> Node:
+    return Serial(
+        [loop.body if loop.count == 1 else Repeat(loop.body, loop.count) for loop in schedule.loops]
+    )
+
+
+def _refuse_past_limit(collective: Collective) -> None:
+    def steps(node: Node) -> int:
+        if isinstance(node, Serial | Fork):
+            return sum(map(steps, node.parts))
+        return steps(node.body) * node.count if isinstance(node, Repeat) else isinstance(node, Exchange)
+
+    count, ranks = (
+        max((steps(loop.body) for loop in collective.schedule.loops), default=0),
+        collective.placement.size,
+    )
+    if count * ranks > MAX_RANK_STEPS:
+        raise InputError(
+            f"{count:,} steps on {ranks:,} ranks that differ (through faults or an uneven group) is past the "
+            f"limit of {MAX_RANK_STEPS:,} rank-steps; use an algorithm with fewer steps, such as nhr",
+            key="algorithm",
+        )

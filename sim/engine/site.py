@@ -1,0 +1,142 @@
+"""The cost of a schedule's steps on the links and devices of one placement."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from sim.cluster.level import efficiency_at
+from sim.collectives.patterns import AllPairs, Pairs, Pattern, Shift
+from sim.collectives.schedule import Exchange, Local, Step
+from sim.engine import meeting
+from sim.engine.clocks import Clock, later
+from sim.engine.network import Network
+from sim.engine.traffic import Span, Traffic, span_of, traffic_of
+from sim.engine.walker import Walker
+from sim.groups.placement import Placement
+
+Advance = Callable[[Clock], Clock]
+
+
+class Site(Walker[Step]):
+    """Clocks here broadcast over the placement's grid."""
+
+    def __init__(self, network: Network, placement: Placement, op: str) -> None:
+        self.network, self.placement = network, placement
+        device = network.device
+        self.notify_us, self._task_us = device.notify_us, device.task_us
+        rates = (device.copy_bytes_per_s, device.reduce_bytes_per_s)
+        self._local_us_per_byte = [1e6 / rate if rate else 0.0 for rate in rates]
+        levels = network.cluster.levels
+        self._curves = {i: levels[i].efficiency_curve(op) for i in placement.levels if levels[i].efficiency}
+        self._linear: dict[tuple[range, Pattern], tuple[float, float] | None] = {}
+        self._last: tuple[Exchange, Advance] | None = None
+
+    def leaf(self, leaf: Step, clock: Clock) -> Clock:
+        if isinstance(leaf, Local):
+            return clock + (
+                leaf.tasks * self._task_us + leaf.size_bytes * self._local_us_per_byte[leaf.reduces]
+            )
+        if isinstance(clock, float) and not isinstance(leaf.size_bytes, np.ndarray):
+            key = (leaf.axes, leaf.pattern)
+            try:
+                linear = self._linear[key]
+            except KeyError:
+                linear = self._linear[key] = self._linear_cost(leaf)
+            if linear:
+                return clock + (linear[0] + leaf.writes * self._task_us + leaf.size_bytes * linear[1])
+        if self._last is None or self._last[0] is not leaf:  # The rounds of a ring share their durations.
+            self._last = leaf, self._prepare(leaf)
+        return self._last[1](clock)
+
+    def span(self, step: Exchange) -> Span:
+        return span_of(self.network.wiring, self.placement, step.axes)
+
+    def setup_us(self, traffic: Traffic, writes: int) -> Clock:
+        """Each transfer's latency and device costs, during which it holds no link."""
+        pattern = traffic.pattern
+        streams = traffic.span.length - 1 if isinstance(pattern, AllPairs) else 1
+        streams = len(pattern.distances) if isinstance(pattern, Shift) else streams
+        setup_us: Clock = writes * self._task_us + 2 * (streams - 1) * self.notify_us
+        for leg in traffic.legs:
+            setup_us = setup_us + leg.crossed * self.network.latencies_us[leg.level]
+        return setup_us
+
+    def wire_us(self, traffic: Traffic, step: Exchange) -> Clock:
+        """How long each transfer holds its links, if no other step wants them."""
+        wire_us: Clock = 0.0
+        for leg in traffic.legs:
+            leg_us = leg.load * self.nominal_us(leg.level, step, traffic)
+            both_floats = isinstance(wire_us, float) and isinstance(leg_us, float)
+            wire_us = later(wire_us, leg_us) if both_floats else np.maximum(wire_us, leg_us)
+        return wire_us
+
+    def nominal_us(self, level: int, step: Exchange, traffic: Traffic) -> Clock:
+        """How long each transfer would take with a healthy link of this level to itself."""
+        us_per_byte, curve = self.network.us_per_byte[level], self._curves.get(level)
+        if not isinstance(step.size_bytes, np.ndarray):
+            return step.size_bytes * us_per_byte / (efficiency_at(curve, step.size_bytes) if curve else 1.0)
+        sizes, which = np.unique(step.size_bytes, return_inverse=True) if curve else (np.zeros(0), None)
+        shares = np.array([efficiency_at(curve, size) for size in sizes])[which] if curve else 1.0
+        return (step.size_bytes * us_per_byte / shares).reshape(
+            traffic.span.merged((1,) * len(traffic.span.grid))
+        )
+
+    def _linear_cost(self, step: Exchange) -> tuple[float, float] | None:
+        """Setup time and time per byte, where the step costs every rank the same."""
+        span = self.span(step)
+        if span.faulty or self.placement.tables is None or self._curves:
+            return None
+        traffic = traffic_of(span, step.pattern, folded=True)
+        if not traffic.even:
+            return None
+        us_per_byte = max(float(leg.load) * self.network.us_per_byte[leg.level] for leg in traffic.legs)
+        return float(self.setup_us(traffic, 0)), us_per_byte
+
+    def _prepare(self, step: Exchange) -> Advance:
+        """The cheapest of the equivalent ways to time the step."""
+        span, pattern = self.span(step), step.pattern
+        if self.placement.tables is None or isinstance(step.size_bytes, np.ndarray):
+            return self._by_transfer(traffic_of(span, pattern, folded=False), step)
+        if not span.faulty:
+            return self._by_transfer(traffic_of(span, pattern, folded=True), step)
+        if span.slowdown is None or isinstance(pattern, Pairs):
+            return self._by_transfer(traffic_of(span, pattern, folded=False), step)
+        traffic = traffic_of(span, pattern, folded=True)
+        (leg,) = traffic.legs
+        loads = np.maximum(leg.own_load * span.slowdown, leg.uplink_load)
+        ranks_us = self.setup_us(traffic, step.writes) + loads * self.nominal_us(leg.level, step, traffic)
+        if isinstance(pattern, AllPairs):
+            return partial(meeting.after_all_pairs, span, ranks_us)
+        lines, axis = ranks_us.reshape(span.merged(span.grid)), span.dims.start
+        durations_us: list[Clock] = [
+            np.maximum(lines, meeting.from_ahead(lines, d, axis)) for d in pattern.distances
+        ]
+        return partial(meeting.after_shift, span, pattern.distances, durations_us, span.length)
+
+    def _by_transfer(self, traffic: Traffic, step: Exchange) -> Advance:
+        span, pattern, axis = traffic.span, step.pattern, traffic.span.dims.start
+        duration_us = self.setup_us(traffic, step.writes) + self.wire_us(traffic, step)
+
+        def advance(clock: Clock) -> Clock:
+            in_step = isinstance(clock, float) or set(clock.shape[span.dims]) == {1}
+            if isinstance(duration_us, float):
+                if in_step and traffic.even:
+                    return clock + duration_us
+                if isinstance(pattern, AllPairs):
+                    return meeting.after_all_pairs(span, duration_us, clock)
+            if isinstance(pattern, Shift):
+                count = len(pattern.distances)
+                alike = isinstance(duration_us, float) or count == 1
+                durations_us: list[Clock] = (
+                    [duration_us] * count if alike else [*np.split(duration_us, count, axis)]
+                )
+                return meeting.after_shift(span, pattern.distances, durations_us, traffic.senders, clock)
+            if traffic.senders == span.length:
+                lines, starts_us = meeting.starts_of(traffic, clock)
+                return meeting.after_listed(traffic, lines, starts_us + duration_us)
+            if in_step and traffic.senders == 1 and np.size(duration_us) == len(traffic.sources):
+                return clock + float(np.max(duration_us))
+            return self._by_transfer(traffic_of(span, pattern, folded=False), step)(clock)
+
+        return advance
