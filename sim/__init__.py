@@ -22,6 +22,7 @@ _HOMES: dict[str, str] = {
     "plan_loops": "sim.slicing.api",
     "plan_omnipipe": "sim.slicing.api",
     "register_policy": "sim.slicing.plugins",
+    "run": "sim.studies.run",
     "split_gradients": "sim.workloads.gradients.hccl",
 }
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from sim.slicing.api import plan_loops, plan_omnipipe
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import load_plugin, register_policy
+    from sim.studies.run import run
     from sim.workloads.gradients.hccl import split_gradients
     from sim.workloads.gradients.strategies import SplitStrategies
 
@@ -56,6 +58,7 @@ __all__ = [
     "plan_loops",
     "plan_omnipipe",
     "register_policy",
+    "run",
     "split_gradients",
 ]
 

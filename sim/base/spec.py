@@ -18,6 +18,8 @@ from pydantic import (
 from sim.base import units
 from sim.base.errors import InputError, quoted, unknown
 
+UNKNOWN_KEY = "unknown_key"
+
 _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 
 
@@ -112,8 +114,10 @@ def _input_error(root: type[Spec], error: ValidationError) -> InputError:
         section = root
         for part in path[:-1]:
             section = next(iter(sections_in(section.keys_by_name().get(part))), section)
-        message = unknown("key", path[-1], section.keys_by_name())
-    elif fault["type"] == "missing":
+        return InputError(
+            unknown("key", path[-1], section.keys_by_name()), rule=UNKNOWN_KEY, key=".".join(path)
+        )
+    if fault["type"] == "missing":
         message = "this key is required; add it"
     else:
         wanted = _EXPECTED.get(fault["type"]) or fault["msg"].replace("Input should be", "expected")

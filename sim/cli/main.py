@@ -1,0 +1,65 @@
+"""The `omnipipe` command. Each command's module imports what it needs only when it runs."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from sim.base.errors import InputError, OverBudgetError, VerificationError
+from sim.base.version import __version__
+
+# Each is the function of that name in the module of that name. The order is that of --help.
+COMMANDS = (
+    "init",
+    "run",
+    "tune",
+)
+
+app = typer.Typer(
+    help="Simulate collective communication on multi-level AI clusters. Start with `omnipipe init`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for _name in COMMANDS:
+    app.command(_name)(getattr(import_module(f"sim.cli.{_name}"), _name))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"omnipipe {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Exit 0 on success, 1 on a regression or a failure, and 2 on bad input."""
+    # Our arrays gain nothing from BLAS threads, whose start-up spinning costs as much as a small run.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app()
+    except InputError as error:
+        _fail(str(error), 2)
+    except (VerificationError, OverBudgetError) as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        _fail(": ".join(str(part) for part in (error.filename, error.strerror or error) if part), 1)
+
+
+def _fail(message: str, status: int) -> None:
+    from sim.cli.output import tell
+
+    tell(f"error: {message}")
+    sys.exit(status)

@@ -1,0 +1,47 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sim.base.errors import InputError, quoted
+
+if TYPE_CHECKING:
+    from sim.scenario.study import Study
+
+ScenarioFile = Annotated[Path, typer.Argument(metavar="SCENARIO", help="A scenario file.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Replace a key, such as collective.size=64MiB. Repeatable."
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+Jobs = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Worker processes. By default all cores, once that pays."),
+]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE", help="A Python file of slicing policies. Repeatable."),
+]
+
+
+def open_study(file: Path, settings: list[str] | None, plugins: list[Path] | None = None) -> "Study":
+    from sim.base.documents import Document
+    from sim.scenario.study import Study
+    from sim.slicing.plugins import load_plugin
+
+    for plugin in plugins or ():
+        load_plugin(plugin)
+    values = {}
+    for setting in settings or ():
+        key, equals, text = setting.partition("=")
+        if not equals:
+            raise InputError(f"expected KEY=VALUE, got {quoted(setting)}", file="--set")
+        try:
+            values[key.strip()] = Document(text, "--set").data
+        except InputError as error:
+            raise InputError(error.message, file="--set", key=key) from None
+    return Study(file, values)

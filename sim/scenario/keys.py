@@ -1,0 +1,107 @@
+"""Dotted keys: what each one names, and setting one in a scenario's raw data."""
+
+from collections.abc import Iterator, Mapping
+from types import NoneType, UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
+
+from sim.base.errors import InputError, quoted, unknown
+from sim.base.spec import UNKNOWN_KEY, Spec
+from sim.scenario.scenario import Scenario
+
+# A bare name may stand for a whole section: `algorithm: omnipipe` is `algorithm: {name: omnipipe}`.
+_SHORTHANDS = {"algorithm": "name", "device": "base"}
+_UNITS = {"_bytes_per_s": "rate", "_bytes": "size", "_us": "time"}
+
+Path = tuple[str, ...]
+
+
+class Key(NamedTuple):
+    path: Path
+    kind: str
+    """`size`, `rate`, `time`, `float`, `text` or `other`: how its values are read."""
+
+    def __str__(self) -> str:
+        return ".".join(self.path)
+
+
+def parse_key(text: object) -> Key:
+    """Refuses a key that no scenario can have."""
+    path = tuple(str(text).split("."))
+    types: list[Any] = [Scenario]
+    field = ""
+    for depth, part in enumerate(path):
+        if not part:
+            raise InputError(f"{quoted(text)} is not a dotted key such as collective.size", rule=UNKNOWN_KEY)
+        sections = [kind for kind in types if isinstance(kind, type) and issubclass(kind, Spec)]
+        holders = [kind for kind in types if get_origin(kind) in (tuple, dict)]
+        if sections and part in (keys := sections[0].keys_by_name()):
+            named = (name for name, info in sections[0].model_fields.items() if (info.alias or name) == part)
+            field, types = next(named, part), list(_alternatives(keys[part]))
+        elif holders:
+            field = ""
+            types = [t for kind in holders for t in _alternatives(get_args(kind)[get_origin(kind) is dict])]
+        elif sections:
+            raise InputError(unknown("key", part, sections[0].keys_by_name()), rule=UNKNOWN_KEY)
+        elif Any not in types:
+            raise InputError(f"{'.'.join(path[:depth])} has no keys inside it", rule=UNKNOWN_KEY)
+    if types in ([int], [float]) and (
+        unit := next((u for end, u in _UNITS.items() if field.endswith(end)), None)
+    ):
+        return Key(path, unit)
+    return Key(path, "float" if types == [float] else "text" if types == [str] else "other")
+
+
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    if get_origin(annotation) is Annotated:
+        yield from _alternatives(get_args(annotation)[0])
+    elif get_origin(annotation) in (Union, UnionType):
+        for option in get_args(annotation):
+            yield from _alternatives(option)
+    elif annotation is not NoneType:
+        yield annotation
+
+
+def assigned(data: Any, path: Path, value: Any, done: Path = ()) -> Any:
+    """A copy of `data` with the value at `path`. A list's entry goes by its name, or else its position."""
+    if not path:
+        return value
+    part, rest = path[0], path[1:]
+    if isinstance(data, Spec):
+        data = data.written()
+    if isinstance(data, list | tuple):
+        index = _position(data, part, done)
+        return [*data[:index], assigned(data[index], rest, value, (*done, part)), *data[index + 1 :]]
+    if not isinstance(data, Mapping):
+        shorthand = _SHORTHANDS.get(done[-1]) if done and data is not None else None
+        data = {shorthand: data} if shorthand else {}
+    return {**data, part: assigned(data.get(part), rest, value, (*done, part))}
+
+
+def spelt_by_name(data: Any, path: Path) -> Path:
+    """The path with each named entry of a list given by its name."""
+    spelt = []
+    for part in path:
+        if isinstance(data, list | tuple) and part.isdecimal() and int(part) < len(data):
+            data = data[int(part)]
+            spelt.append(_name_of(data) or part)
+        else:
+            data = data.get(part) if isinstance(data, Mapping) else None
+            spelt.append(part)
+    return tuple(spelt)
+
+
+def _position(entries: list[Any] | tuple[Any, ...], part: str, done: Path) -> int:
+    names = [_name_of(entry) for entry in entries]
+    if names.count(part) > 1:
+        raise InputError(f"{names.count(part)} entries are named {part!r}; rename one", key=".".join(done))
+    if part in names:
+        return names.index(part)
+    if part.isdecimal() and len(part) < 9 and int(part) < len(entries):
+        return int(part)
+    choices = [name or str(index) for index, name in enumerate(names)]
+    raise InputError(unknown(f"entry of {done[-1]}", part, choices), key=".".join((*done, part)))
+
+
+def _name_of(entry: Any) -> str | None:
+    name = entry.get("name") if isinstance(entry, Mapping) else getattr(entry, "name", None)
+    return None if name is None else str(name)

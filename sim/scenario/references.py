@@ -1,0 +1,59 @@
+"""The files that a scenario names. Each is read once, so a study carries all its inputs with it."""
+
+from collections.abc import Callable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from sim.base.documents import Document
+from sim.base.errors import InputError, quoted
+from sim.cluster.rank_table import read_rank_table
+from sim.scenario import keys
+
+READERS: dict[keys.Path, Callable[[str, Path], Any]] = {}
+"""For a key that may name a file: a function of the name and its folder, giving what stands in its place."""
+
+_RANK_TABLE_KEYS = (("cluster", "rank_table"), ("cluster", "topology_file"))
+
+
+class References:
+    def __init__(self) -> None:
+        self.cluster_files: dict[str, Document] = {}
+        """By the name that the scenario uses, so that an error in one can point into it."""
+        self._read: dict[tuple[keys.Path, str, Path], Any] = {}
+
+    def resolve(self, value: Any, path: keys.Path, folder: Path) -> Any:
+        """The value found at `path`, with the contents of files in place of their names."""
+        if isinstance(value, str | PathLike) and (path == ("cluster",) or path in READERS):
+            key = (path, str(value), folder)
+            if key not in self._read:
+                self._read[key] = (
+                    self._cluster(str(value), folder) if path == ("cluster",) else READERS[path](*key[1:])
+                )
+            return self._read[key]
+        if isinstance(value, str | PathLike) and path in _RANK_TABLE_KEYS:
+            return (
+                read_rank_table(str(folder / value), None) if path[1] == "rank_table" else str(folder / value)
+            )
+        if not isinstance(value, Mapping) or len(path) > 1:
+            return value
+        if path == ("cluster",) and all(
+            isinstance(value.get(key), str | PathLike) for _, key in _RANK_TABLE_KEYS
+        ):
+            table = read_rank_table(*(str(folder / value[key]) for _, key in _RANK_TABLE_KEYS))
+            value = {key: entry for key, entry in value.items() if key != "topology_file"} | {
+                "rank_table": table
+            }
+        return {key: self.resolve(entry, (*path, key), folder) for key, entry in value.items()}
+
+    def _cluster(self, name: str, folder: Path) -> Any:
+        file = folder / name
+        if not file.suffix and not file.exists():
+            message = f"there is no cluster file {quoted(name)}; for a preset, write {{preset: {name}}}"
+            raise InputError(message, key="cluster")
+        document = Document.read(file)
+        if not isinstance(document.data, Mapping):
+            raise InputError("expected the keys of a cluster, such as `levels`", file=document.file)
+        data = self.resolve(document.data, ("cluster",), file.parent)
+        self.cluster_files[name] = document
+        return data

@@ -1,0 +1,69 @@
+"""One point: a cluster, a workload and how to run it."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from sim.base.errors import InputError, within
+from sim.base.spec import Index, Spec
+from sim.cluster.cluster import Cluster
+from sim.cluster.faults import Faults
+from sim.collectives.algorithm import Algorithm
+from sim.engine.network import Network
+from sim.groups.directory import Directory
+from sim.groups.parallel import Parallel
+from sim.workloads.collective import OneCollective
+from sim.workloads.ops import MAX_OPS, Entry, OpList
+from sim.workloads.workload import Setting, Workload
+
+WORKLOADS: dict[str, type[Workload]] = {"collective": OneCollective, "ops": OpList}
+
+
+class Scenario(Spec):
+    name: str = "scenario"
+    cluster: Cluster
+    algorithm: Algorithm | None = None
+    collective: OneCollective | None = None
+    ops: tuple[Entry, ...] | None = Field(None, min_length=1, max_length=MAX_OPS)
+    parallel: Parallel | None = None
+    groups: dict[str, tuple[Index, ...]] = Field(default_factory=dict)
+    faults: Faults | None = None
+
+    @field_validator("parallel", mode="before")
+    @classmethod
+    def _fill_the_cluster(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, Mapping) and "cluster" in info.data:
+            return Parallel.filling(value, info.data["cluster"].ranks)
+        return value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        workload_key(self.__dict__)
+        if self.parallel and (unused := self.parallel.unused_keys):
+            message = "this layout and cp_algo have no use for this key; remove it"
+            raise InputError(message, key=f"parallel.{unused[0]}")
+        return self
+
+    @property
+    def workload(self) -> Workload:
+        workload: Workload = OpList(self.ops) if self.ops else getattr(self, workload_key(self.__dict__))
+        return workload
+
+    def setting(self) -> Setting:
+        algorithm = self.algorithm
+        if algorithm is None and self.cluster.algorithm:
+            with within("cluster.algorithm"):
+                algorithm = Algorithm.parse(self.cluster.algorithm)
+        groups = Directory(self.cluster, self.parallel, self.groups)
+        return Setting(Network(self.cluster, self.faults), groups, algorithm)
+
+
+def workload_key(keys: Mapping[str, Any]) -> str:
+    """Which workload these keys of a scenario hold."""
+    given = [key for key in WORKLOADS if keys.get(key) is not None]
+    if not given:
+        raise InputError(f"a scenario needs a workload; add one of {', '.join(WORKLOADS)}")
+    if len(given) > 1:
+        raise InputError(f"a scenario has one workload, and this one has {given[0]} too", key=given[1])
+    return given[0]

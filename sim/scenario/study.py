@@ -1,0 +1,158 @@
+"""A scenario with its sweep and settings: a sequence of points."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from sim.base.cache import Cache
+from sim.base.documents import Document
+from sim.base.errors import InputError, quoted, within
+from sim.scenario import keys
+from sim.scenario.references import References
+from sim.scenario.scenario import WORKLOADS, Scenario, workload_key
+from sim.scenario.sweep import Sweep
+
+Source = str | PathLike[str] | Mapping[str, Any]
+"""A scenario file, or its contents."""
+
+
+class Study:
+    """Holds every input, files included, so it can be pickled and run anywhere."""
+
+    def __init__(self, source: Source, settings: Mapping[str, Any] | None = None) -> None:
+        """`settings` gives values by dotted key. They replace the scenario's, swept ones too."""
+        self._document: Document | None = None
+        self._references = References()
+        self.settings = dict(settings or {})
+        if isinstance(source, Mapping):
+            self.written: Any = dict(source)
+            folder, stem = Path(), "scenario"
+        elif isinstance(source, str | PathLike):
+            self._document = Document.read(Path(source))
+            self.written, folder, stem = self._document.data, Path(source).parent, Path(source).stem
+        else:
+            raise InputError(f"a scenario is a path or a mapping, got {quoted(source)}")
+        self._sections: Cache[tuple[Any, ...], Any] = Cache()
+        try:
+            self._prepare(folder, stem)
+        except InputError as error:
+            raise self.located(error) from None
+
+    def _prepare(self, folder: Path, stem: str) -> None:
+        if not isinstance(self.written, dict):
+            raise InputError("expected the keys of a scenario; `omnipipe init` writes an example")
+        data = {"name": stem} | self.written
+        section: Any = data.pop("sweep", None)
+        self._fixed: dict[keys.Key, Any] = {}
+        for name, value in self.settings.items():
+            if name == "sweep" or name.startswith("sweep."):
+                section = (
+                    value if name == "sweep" else {**(section or {}), name.removeprefix("sweep."): value}
+                )
+                continue
+            with within(name):
+                key = keys.parse_key(name)
+            self._fixed[key] = self._references.resolve(value, key.path, Path())
+        self.sweep = Sweep(section, list(self._fixed))
+        self.data = self._references.resolve(data, (), folder)
+        """The scenario without its sweep and settings, with files' contents in place of their names."""
+        self._values = {
+            name: [self._references.resolve(value, swept.key.path, folder) for value in swept.values]
+            if isinstance(swept.values, list) and len(swept.key.path) <= 2
+            else swept.values
+            for name, swept in self.sweep.keys.items()
+        }
+        # Outer keys first, so that `algorithm.slicing` applies to each value of `algorithm`.
+        self._changes = sorted(
+            [*self._fixed, *(s.key for s in self.sweep.keys.values())], key=lambda k: len(k.path)
+        )
+        self._axes: dict[str, list[int]] = {
+            key: [] for key in [*self.data, *(k.path[0] for k in self._changes)]
+        }
+        for swept in self.sweep.keys.values():
+            self._axes[swept.key.path[0]].append(swept.axis)
+        first = self.raw(0)
+        self.name = str(first["name"])
+        for name in first:
+            with within(str(name)):
+                keys.parse_key(name)
+        self.workload_key = workload_key(first)
+
+    def __len__(self) -> int:
+        return len(self.sweep)
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.sweep.keys)
+
+    @property
+    def columns(self) -> dict[str, type]:
+        """The result's columns and their types."""
+        return {
+            **{name: swept.type for name, swept in self.sweep.keys.items()},
+            "status": str,
+            "message": str,
+            "ranks": int,
+            "algorithm_used": str,
+            "time_us": float,
+            **WORKLOADS[self.workload_key].COLUMNS,
+            **dict.fromkeys(["streams", "events", "notifies", "tasks"], int),
+        }
+
+    def cells(self, point: int) -> dict[str, Any]:
+        """The swept keys' values at a point, as the result's columns show them."""
+        positions = self.sweep.positions(point)
+        return {name: swept.cell(positions[swept.axis]) for name, swept in self.sweep.keys.items()}
+
+    def raw(self, point: int) -> dict[str, Any]:
+        """A point's scenario, before validation."""
+        return self._changed(self.data, self.sweep.positions(point), ())
+
+    def scenario(self, point: int) -> Scenario:
+        """A point, validated. Its errors give the key only; `located` adds the file and line."""
+        positions = self.sweep.positions(point)
+        marks = {key: (key, *(positions[axis] for axis in axes)) for key, axes in self._axes.items()}
+        parsed = {key: self._sections[mark] for key, mark in marks.items() if mark in self._sections}
+        scenario = Scenario.parse(self._changed(self.data | parsed, positions, parsed))
+        for key in marks.keys() - parsed.keys() - {"parallel"}:  # `parallel` depends on the cluster too.
+            self._sections.keep(marks[key], getattr(scenario, key))
+        return scenario
+
+    def _changed(self, data: dict[str, Any], positions: list[int], done: Any) -> dict[str, Any]:
+        for key in self._changes:
+            if key.path[0] not in done:
+                swept = self.sweep.keys.get(str(key))
+                value = self._values[str(key)][positions[swept.axis]] if swept else self._fixed[key]
+                data = keys.assigned(data, key.path, value)
+        return data
+
+    def located(self, error: InputError) -> InputError:
+        """The error with where its key was given: the file, a cluster file, the sweep or a setting."""
+        if error.file:
+            return error
+        path = tuple(error.key.split(".")) if error.key else ()
+        named = keys.spelt_by_name(getattr(self, "data", self.written), path)
+        error.key = ".".join(named) or None
+        if any(_overlap(name, named) for name in self.settings):
+            error.file = "--set"
+            return error
+        document, cluster = self._document, self.written.get("cluster") if path else None
+        swept = next(
+            (name for name in getattr(getattr(self, "sweep", None), "keys", ()) if _overlap(name, named)),
+            None,
+        )
+        if swept or path[:1] == ("sweep",):
+            inner = swept or ".".join(path[1:])
+            path = ("sweep", *inner.split(".", inner.startswith("together.")))
+        elif path[:1] == ("cluster",) and (file := self._references.cluster_files.get(str(cluster))):
+            document, path = file, path[1:]
+        if document:
+            error.file, error.line = document.file, document.line_of(path)
+        return error
+
+
+def _overlap(name: str, path: keys.Path) -> bool:
+    """Whether one of the two keys lies inside the other, and more than a whole section is at fault."""
+    parts = tuple(name.split("."))
+    return path[: len(parts)] == parts or (len(path) > 2 and parts[: len(path)] == path)

@@ -1,0 +1,64 @@
+"""One point, from scenario to row."""
+
+from sim.base.errors import InputError, OverBudgetError, VerificationError
+from sim.base.spec import UNKNOWN_KEY
+from sim.engine.graph import collectives_in
+from sim.engine.simulate import simulate
+from sim.scenario.scenario import Scenario
+from sim.scenario.study import Study
+from sim.workloads.workload import Row
+
+
+def measure(scenario: Scenario) -> Row:
+    """The figures of an `ok` row. Raises whatever keeps the point from being one."""
+    setting = scenario.setting()
+    lowered = scenario.workload.lower(setting)
+    timeline = simulate(lowered.operations, setting.network)
+    algorithms = dict.fromkeys(each.schedule.algorithm for each in collectives_in(lowered.operations))
+    return {
+        "algorithm_used": ", ".join(algorithms),
+        "time_us": timeline.time_us,
+        **timeline.peak._asdict(),
+        **lowered.columns(timeline),
+    }
+
+
+def row_of(study: Study, point: int) -> Row:
+    """A point's row, whatever becomes of it. Only a scenario without a sweep raises, if it is bad input."""
+    row = study.cells(point) | {"status": "ok", "message": ""}
+    try:
+        scenario = study.scenario(point)
+        row["ranks"] = scenario.cluster.ranks
+        return row | measure(scenario)
+    except InputError as error:
+        if not study.is_sweep:
+            raise study.located(error) from None
+        return row | {"status": "invalid", "message": str(error)}
+    except OverBudgetError as error:
+        return row | {"status": "over_budget", "message": str(error)}
+    except VerificationError as error:
+        return row | {"status": "failed", "message": str(error)}
+    except Exception as error:  # A plug-in's fault, or ours, costs only this point.
+        return row | {"status": "failed", "message": f"{type(error).__name__}: {error}"}
+
+
+def refuse_common_faults(study: Study) -> None:
+    """Raise for a fault of the whole sweep, rather than give every point an `invalid` row.
+
+    That is an unknown key, or an error that stays the same whatever the swept keys are.
+    """
+    messages = set()
+    for point in study.sweep.samples():
+        try:
+            scenario = study.scenario(point)
+            scenario.workload.lower(scenario.setting())
+            return
+        except InputError as error:
+            messages.add(str(error))
+            if error.rule == UNKNOWN_KEY:
+                raise study.located(error) from None
+            fault = error
+        except Exception:  # The point's row will tell.
+            return
+    if len(messages) == 1:
+        raise study.located(fault)

@@ -1,0 +1,61 @@
+"""What every workload is given, and what it gives back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+from sim.collectives.algorithm import Algorithm
+from sim.collectives.build import build_schedule
+from sim.collectives.schedule import Request
+from sim.engine.cost import cost_on
+from sim.engine.graph import Collective, Operation
+from sim.engine.network import Network
+from sim.engine.simulate import Timeline
+from sim.groups.directory import Directory
+from sim.groups.placement import Placement
+
+Row = dict[str, Any]
+
+
+class Setting:
+    """The cluster, groups and algorithm that a workload runs with."""
+
+    def __init__(self, network: Network, groups: Directory, algorithm: Algorithm | None) -> None:
+        self.network, self.cluster, self.groups, self.algorithm = network, network.cluster, groups, algorithm
+        self._collectives: dict[tuple[object, ...], Collective] = {}
+
+    def collective(
+        self, request: Request, placement: Placement, algorithm: Algorithm | None = None, label: str = ""
+    ) -> Collective:
+        """The request in all the placement's groups, by its own algorithm or else the scenario's.
+
+        Equal calls get one object, which is built and timed once.
+        """
+        key = (request, placement, algorithm, label)
+        if key not in self._collectives:
+            shape, cost = placement.shape(self.cluster), cost_on(self.network, placement)
+            schedule = build_schedule(algorithm or self.algorithm, request, shape, self.cluster.device, cost)
+            self._collectives[key] = Collective(schedule, placement, label or request.op)
+        return self._collectives[key]
+
+
+@dataclass(frozen=True, slots=True)
+class Lowered:
+    """A workload as an operation graph, and how to read its results off the timeline."""
+
+    operations: Sequence[Operation]
+    columns: Callable[[Timeline], Row] = lambda timeline: {}
+    """Values for the workload's `COLUMNS`, and a `message` if it has one."""
+    tables: Callable[[Timeline], Mapping[str, Sequence[Row]]] = lambda timeline: {}
+    """Detail tables of its own, by name."""
+
+
+class Workload(Protocol):
+    """A new workload is a class like this, a field of `Scenario` and an entry in `WORKLOADS`."""
+
+    COLUMNS: ClassVar[dict[str, type]]
+    """The result columns that it adds to those of every point."""
+
+    def lower(self, setting: Setting) -> Lowered:
+        """The keys of its errors are whole dotted paths."""
+        ...
