@@ -7,7 +7,7 @@ from sim.base.errors import OverBudgetError
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.omnipipe_levels import HALVES, Levels, levels_of
-from sim.collectives.omnipipe_run import Manner, Run
+from sim.collectives.omnipipe_run import Run
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.groups.shape import Shape
 from sim.slicing import nested, tuned
@@ -39,7 +39,7 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     levels = levels_of(algorithm, shape, request.element_bytes)
     if not levels.sizes or not request.size_bytes:
         return Schedule(request, shape, "omnipipe", (), 1, 0)
-    run = Run(request, shape, device, levels, Manner(replans=slicing in _NESTED, lean=slicing == "tuned"))
+    run = Run(request, shape, device, levels, lean=slicing == "tuned")
     halves = _HALVES_OF[request.op]
     if slicing == "tuned":
         return _tuned(run, levels, halves, cost)
