@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sim.base.errors import InputError, quoted
 from sim.base.files import replacing
 from sim.base.version import __version__
 
@@ -16,6 +18,54 @@ FORMAT_VERSION = 1
 METADATA_KEY = b"omnipipe"
 
 _TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_(), str: pa.string()}
+
+
+class Results(NamedTuple):
+    table: Any
+    """An Arrow table, with a row per point in sweep order."""
+    metadata: dict[str, Any]
+    """`format_version`, `package_version`, `name`, `workload`, `swept`, `scenario` and `settings`.
+
+    `swept` gives each swept key's kind, in column order: `size` (bytes), `rate` (bytes per second),
+    `time` (seconds), `float`, `text` or `other`.
+    """
+
+
+def read_results(path: str | PathLike[str]) -> Results:
+    """A result file of this format or an earlier one. Anything else is an `InputError`."""
+    file = str(path)
+    try:
+        with Path(path).open("rb") as stream:
+            is_parquet = stream.read(4) == b"PAR1"
+    except OSError as error:
+        raise InputError(f"cannot read the file: {error.strerror}", file=file) from None
+    if not is_parquet:
+        raise InputError("this is not a Parquet file; give one that `omnipipe run` wrote", file=file)
+    try:
+        with pa.OSFile(file) as source:
+            parquet = pq.ParquetFile(source, page_checksum_verification=True)
+            metadata = _metadata_of(parquet.schema_arrow, file)
+            return Results(parquet.read(), metadata)
+    except (pa.ArrowException, OSError, UnicodeError):
+        raise InputError("the file is cut short or damaged; run its scenario again", file=file) from None
+
+
+def _metadata_of(schema: Any, file: str) -> dict[str, Any]:
+    try:
+        metadata: dict[str, Any] = json.loads((schema.metadata or {})[METADATA_KEY])
+        if metadata["format_version"] > FORMAT_VERSION:
+            version = f"format {metadata['format_version']}, from omnipipe {metadata.get('package_version')}"
+            message = f"the file has {version}, and this version reads up to {FORMAT_VERSION}; upgrade"
+            raise InputError(message, file=file)
+        missing = [name for name in (*metadata["swept"], "status", "time_us") if name not in schema.names]
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        message = "this Parquet file lacks omnipipe's metadata; give one as `omnipipe run` wrote it"
+        raise InputError(message, file=file) from None
+    if missing:
+        raise InputError(f"the column {quoted(missing[0])} is missing; run the scenario again", file=file)
+    return metadata
 
 
 def schema_of(columns: Mapping[str, type], **about: Any) -> Any:
@@ -33,7 +83,10 @@ def batch_of(rows: Sequence[Mapping[str, Any]], schema: Any) -> Any:
 
 def write_batches(path: Path, schema: Any, batches: Iterable[Any]) -> None:
     """Replace the file, atomically."""
-    with replacing(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
+    with (
+        replacing(path) as draft,
+        pq.ParquetWriter(draft, schema, compression="zstd", write_page_checksum=True) as writer,
+    ):
         for batch in batches:
             writer.write(batch)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from sim.results.about import about
 from sim.results.store import batch_of, schema_of, write_batches
 from sim.scenario.study import Source, Study
 from sim.studies.point import refuse_common_faults, row_of
@@ -25,7 +26,7 @@ def run(
 def run_study(study: Study, out: Path | None) -> Any:
     if study.is_sweep:
         refuse_common_faults(study)
-    schema = schema_of(study.columns, name=study.name, scenario=study.written, settings=study.settings)
+    schema = schema_of(study.columns, **about(study))
     batch = batch_of([row_of(study, point) for point in range(len(study))], schema)
     if out:
         write_batches(out, schema, [batch])
