@@ -3,7 +3,6 @@
 Level 0 is the server, level 1 joins the servers, and the levels beyond join super-pods.
 """
 
-
 from sim.base.errors import InputError
 from sim.base.units import KIB, MIB
 from sim.cluster.device import Device

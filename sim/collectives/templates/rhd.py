@@ -22,17 +22,19 @@ class Rhd(Template):
         return Tree().broadcast_rounds(n)
 
     def all_gather_rounds(self, n: int) -> Rounds:
-        core, odd = _core(n)
+        _, odd = _core(n)
         if not len(odd):
             return _doubling(n)
-        # Far partners come first: that spreads the members with two lists evenly over the transfers.
-        member = np.arange(len(core))
-        rounds = [listed(odd, odd - 1, odd, 1, n, Mode.HAND_OVER)]
-        for distance in reversed(doubling(len(core))):
-            lists = (n - member % (2 * distance) - 1) // (2 * distance) + 1
-            cargo = partial(_interleaved, n, distance)
-            rounds.append(Round(Pairs(core, core[member ^ distance]), per_transfer(lists), cargo))
-        return [*rounds, *_to_the_odd(n)]
+        # The whole result is timed, as HCCL sends it, though an odd member has its own list already.
+        result = listed(odd - 1, odd, odd + 1, n - 1, n, Mode.COPY)._replace(lists=n)
+        return [listed(odd, odd - 1, odd, 1, n, Mode.COPY), *_doubling_whole_lists(n), result]
+
+    def reduce_scatter_rounds(self, n: int) -> Rounds:
+        _, odd = _core(n)
+        if not len(odd):
+            return backwards(_doubling(n))
+        shares = listed(odd - 1, odd, odd, 1, n, Mode.HAND_OVER)
+        return [*backwards([*_doubling_whole_lists(n), *_to_the_odd(n)]), shares]
 
     def all_reduce_rounds(self, n: int) -> Rounds:
         outwards = [*_doubling(n), *_to_the_odd(n)]
@@ -82,6 +84,20 @@ def _slices(n: int, member: Ints, distance: int) -> Round:
         return whole._replace(stretch=(low, high, size)) if len(odd) else whole
 
     return Round(Pairs(source, target), distance * n / size, cargo, fractional=len(odd) > 0)
+
+
+def _doubling_whole_lists(n: int) -> Rounds:
+    """Far partners come first: that spreads the members with two lists evenly over the transfers."""
+    core, _ = _core(n)
+    member = np.arange(len(core))
+    return [
+        Round(
+            Pairs(core, core[member ^ distance]),
+            per_transfer((n - 1 - member % (2 * distance)) // (2 * distance) + 1),
+            partial(_interleaved, n, distance),
+        )
+        for distance in reversed(doubling(len(core)))
+    ]
 
 
 def _interleaved(n: int, distance: int, _: int) -> Cargo:

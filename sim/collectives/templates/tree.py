@@ -1,4 +1,4 @@
-"""Tree: the whole vector goes up and down a binomial tree, in ⌈log₂ n⌉ steps each way."""
+"""Tree: the data goes up and down a binomial tree, in ⌈log₂ n⌉ steps each way."""
 
 import numpy as np
 
@@ -14,7 +14,13 @@ class Tree(Template):
         return [listed(target - d, target, 0 * target, n, n, Mode.COPY) for d, target in targets.items()]
 
     def all_gather_rounds(self, n: int) -> Rounds:
-        return [*rounds_of(self, "gather", n), *rounds_of(self, "broadcast", n)]
+        """Lists go up the tree, and each member is then sent those from outside its own branch."""
+        rounds = [one._replace(mode=Mode.COPY) for one in rounds_of(self, "gather", n)]
+        for distance in reversed(doubling(n)):
+            target = np.arange(distance, n, 2 * distance)
+            held = np.minimum(distance, n - target)
+            rounds.append(listed(target - distance, target, target + held, n - held, n, Mode.COPY))
+        return rounds
 
     def all_reduce_rounds(self, n: int) -> Rounds:
         return [*rounds_of(self, "reduce", n), *rounds_of(self, "broadcast", n)]

@@ -45,6 +45,11 @@ def checked_moves(exchange: Exchange, replay: Replay, layout: Layout, where: str
     slack_bytes = _ROUNDINGS * replay.element_bytes if exchange.fractional else 0
     sent_bytes = np.bincount(transfer, size_bytes - slack_bytes, len(timed_bytes))
     if (at := first_true(sent_bytes > timed_bytes * (1 + 1e-12))) is not None:
+        if layout.timed_block_bytes is not None:
+            # An all-reduce is timed as if all shares were the largest, and a short one may be cut otherwise.
+            even = Layout(layout.ranks, np.full(blocks, layout.timed_block_bytes), layout.start_bytes)
+            checked_moves(exchange, replay._replace(block_bytes=even.block_bytes), even, where)
+            return moves
         story = (
             f"in a transfer of {size_bytes[transfer == at].sum()} bytes that is timed as {timed_bytes[at]:g}"
         )
@@ -72,8 +77,10 @@ def _transfers(
     firsts = (np.arange(stride) + np.arange(0, ranks, stride * n)[:, None]).reshape(-1, 1)
     links = ((firsts + stride * senders) * ranks + firsts + stride * receivers).ravel()
     timed_bytes = np.broadcast_to(exchange.size_bytes, (len(firsts), len(senders))).ravel()
-    number = np.full(ranks * ranks, -1, dtype=np.int32)
-    number[links] = np.arange(len(links))
     # A pattern may list a pair twice; the two transfers then carry the pair's pieces between them.
-    by_pair = np.bincount(number[links], timed_bytes).astype(np.float64)
-    return number[source * ranks + target].astype(np.int64), by_pair
+    pairs, number = np.unique(np.append(links, ranks * ranks), return_inverse=True)
+    wanted = source * ranks + target
+    found = np.searchsorted(pairs, wanted)
+    return np.where(pairs[found] == wanted, found, -1), np.bincount(number[:-1], timed_bytes).astype(
+        np.float64
+    )
