@@ -1,0 +1,157 @@
+"""Saving charts as an HTML page that works offline, or as an SVG or PNG picture.
+
+Vega reads dots and brackets in a field's name as a path, so give the data plain column names and put users'
+text only in cells and titles.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sim.base.errors import InputError, quoted
+from sim.base.files import replacing
+
+Chart = Any
+"""An Altair chart, or a Vega-Lite specification with its data inline."""
+
+COLOURS = (
+    *("#2f6fde", "#e8833a", "#1f9e89", "#c5458a", "#7d5fd3"),
+    *("#b39b00", "#3fb1d9", "#d1453b", "#6b8e23", "#8a6d5a"),
+)
+GREY, INK = "#6b7280", "#1f2937"
+
+_FORMATS = {".html": "html", ".htm": "html", ".svg": "svg", ".png": "png"}
+_THEME = {
+    "font": "Helvetica Neue, Helvetica, Arial, Liberation Sans, sans-serif",
+    "background": "white",
+    "padding": 12,
+    "view": {"stroke": None},
+    "range": {"category": COLOURS},
+    "mark": {"color": COLOURS[0]},
+    "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": GREY, "offset": 12},
+    "axis": {
+        **{"gridColor": "#eceef1", "domainColor": "#c9ced6", "tickColor": "#c9ced6"},
+        **{"labelColor": GREY, "labelFontSize": 11, "labelLimit": 260, "titlePadding": 8},
+        **{"titleColor": INK, "titleFontSize": 12, "titleFontWeight": "normal"},
+    },
+    "legend": {"labelColor": INK, "labelFontSize": 12, "labelLimit": 320, "titleColor": GREY},
+    "header": {"labelColor": INK, "labelFontSize": 12, "titleColor": GREY},
+}
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+_PAGE = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'unsafe-inline' 'unsafe-eval'; img-src data:">
+<link rel="icon" href="data:,">
+<title>{title}</title>
+<style>
+body {{ font: 15px/1.5 {font}; color: {ink}; background: #f4f5f7; }}
+body {{ margin: 0 auto; padding: 24px; max-width: 1120px; }}
+h1 {{ font-size: 26px; margin: 8px 0 4px; }}
+h2 {{ font-size: 18px; margin: 0 0 2px; }}
+h1, h2, p {{ overflow-wrap: anywhere; }}
+p {{ color: {grey}; margin: 2px 0; }}
+section {{ background: white; border: 1px solid #e3e6ea; border-radius: 8px; }}
+section {{ margin: 18px 0; padding: 18px 22px; }}
+figure {{ margin: 10px 0 0; overflow-x: auto; }}
+</style>
+<script>{library}</script>
+</head>
+<body>
+<h1>{title}</h1>
+{body}
+<script type="application/json" id="charts">{charts}</script>
+<script>
+JSON.parse(document.getElementById("charts").textContent).forEach((chart, index) =>
+  vegaEmbed(`#chart-${{index}}`, chart, {{renderer: "svg", actions: false}}).catch(console.error));
+</script>
+</body>
+</html>
+"""
+
+
+class Section(NamedTuple):
+    """A chart with its heading and the notes on how to read it. Some have only notes."""
+
+    heading: str
+    notes: Sequence[str]
+    chart: Chart | None
+
+
+def format_of(path: Path) -> str:
+    """`html`, `svg` or `png`, by the suffix. Call it to refuse another suffix before any work is done."""
+    if (kind := _FORMATS.get(path.suffix.lower())) is None:
+        raise InputError(f"cannot draw a chart as {quoted(path.name)}; end the name in .html, .svg or .png")
+    return kind
+
+
+def save_chart(chart: Chart, path: Path) -> None:
+    """Replace the file, atomically, in the format that its suffix names."""
+    import vl_convert
+
+    kind = format_of(path)
+    if kind == "html":
+        save_page(path.stem, [], [Section("", [], chart)], path)
+    elif kind == "svg":
+        _write(path, vl_convert.vegalite_to_svg(_specification(chart), allowed_base_urls=[]).encode())
+    else:
+        _write(path, vl_convert.vegalite_to_png(_specification(chart), scale=2, allowed_base_urls=[]))
+
+
+def save_page(title: str, notes: Sequence[str], sections: Sequence[Section], path: Path) -> None:
+    """Replace the file, atomically, with a page that holds its own data and scripts."""
+    import vl_convert
+
+    body, charts = [_tag("p", note) for note in notes], list[Any]()
+    for section in sections:
+        body += ["<section>", _tag("h2", section.heading), *(_tag("p", note) for note in section.notes)]
+        if section.chart is not None:
+            body.append(f'<figure><div id="chart-{len(charts)}"></div></figure>')
+            charts.append(_specification(section.chart))
+        body.append("</section>")
+    page = _PAGE.format(
+        title=escape(_printable(title)),
+        font=_THEME["font"],
+        ink=INK,
+        grey=GREY,
+        library=vl_convert.javascript_bundle(None),
+        body="\n".join(body),
+        # Without a "<", nothing in the data can end the script element.
+        charts=json.dumps(charts, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+    )
+    _write(path, page.encode())
+
+
+def _specification(chart: Chart) -> dict[str, Any]:
+    if not isinstance(chart, Mapping):
+        import altair as alt
+
+        with alt.data_transformers.disable_max_rows():
+            chart = chart.to_dict()
+    specification = {**_printable(chart), "config": _THEME | chart.get("config", {})}
+    specification["config"]["view"] = {"stroke": None} | specification["config"]["view"]
+    specification.pop("$schema", None)  # Altair's version need not be the renderer's.
+    return specification
+
+
+def _printable(value: Any) -> Any:
+    """With the characters that XML forbids spelt out, in every string within."""
+    if isinstance(value, str):
+        return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], value)
+    if isinstance(value, Mapping):
+        return {_printable(key): _printable(inner) for key, inner in value.items()}
+    return [_printable(inner) for inner in value] if isinstance(value, list | tuple) else value
+
+
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{escape(_printable(text))}</{name}>" if text else ""
+
+
+def _write(path: Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)
