@@ -14,6 +14,7 @@ from sim.base.version import __version__
 COMMANDS = (
     "init",
     "run",
+    "plan",
     "tune",
 )
 

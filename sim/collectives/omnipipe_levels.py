@@ -1,5 +1,6 @@
 """A shape as OmniPipe sees it: the levels larger than 1, and what the slicing believes of them."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from math import lcm
 from typing import NamedTuple
@@ -13,9 +14,9 @@ from sim.collectives.templates import Template, level_templates
 from sim.collectives.templates.template import rounds_of
 from sim.groups.shape import Axis, Shape
 from sim.slicing.bandwidths import TABLES
-from sim.slicing.loops import MAX_TRANSFER_BYTES
+from sim.slicing.loops import MAX_TRANSFER_BYTES, scratch_bytes
 from sim.slicing.nested import MAX_LEVELS
-from sim.slicing.plan import Job
+from sim.slicing.plan import Job, Plan
 from sim.slicing.split import STEP_LIMIT
 
 HALVES = ("reduce_scatter", "all_gather")
@@ -34,6 +35,11 @@ class Levels(NamedTuple):
     """`outer`, if it must not overlap the others."""
     jobs: dict[str, Job]
     """For each half of an all-reduce, with an empty block."""
+
+    def scratch_bytes(self, plans: Mapping[str, Plan]) -> list[int]:
+        """What each level needs for a loop with these halves."""
+        needed = [template.needs_scratch for template in self.templates]
+        return scratch_bytes(plans.get("reduce_scatter", ()), self.sizes, needed)
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """How an OmniPipe plan runs: its loops, copies, forks and streams, whichever policy made it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from sim.base.errors import OverBudgetError
@@ -16,9 +17,17 @@ from sim.slicing.loops import (
     gather_loop_bytes,
     loop_runs,
     scatter_loop_bytes,
-    scratch_bytes,
 )
 from sim.slicing.plan import Overlap, Plan, Policy
+
+
+@dataclass(slots=True, eq=False)
+class SlicedSchedule(Schedule):
+    """A schedule that remembers what it was made from."""
+
+    levels: Levels
+    plans: Sequence[Mapping[str, Plan]]
+    """For each loop, the plan of each half."""
 
 
 class Run:
@@ -47,14 +56,16 @@ class Run:
         scatter = policies.get("reduce_scatter")
         loops, plans = [], []
         for size_bytes, count in loop_runs(self._block_bytes, self._loop_bytes(scatter)):
-            plans += [self._plan(policy, op, size_bytes) for op, policy in policies.items()]
-            body = self._staged(self._halves(policies, size_bytes), size_bytes)
+            plans.append({op: self._plan(policy, op, size_bytes) for op, policy in policies.items()})
+            body = self._staged(self._halves(plans[-1]), size_bytes)
             loops.append(Loop(body, count, size_bytes, self._need_bytes(scatter, size_bytes)))
         levels = list(zip(self._levels.templates, self._levels.sizes, strict=True))
         own = [template.streams(n) for template, n in levels]
         streams = self._most_at_once(plans, own) if self._lean else len(policies) * sum(own)
         notifies = 2 * (streams + sum(template.peers(n) for template, n in levels))
-        return Schedule(self._request, self._shape, "omnipipe", loops, 1 + streams, notifies)
+        return SlicedSchedule(
+            self._request, self._shape, "omnipipe", loops, 1 + streams, notifies, self._levels, plans
+        )
 
     def _plan(self, policy: Policy, op: str, block_bytes: int) -> Plan:
         key = policy, op, block_bytes
@@ -64,11 +75,8 @@ class Run:
 
     def _need_bytes(self, scatter: Policy | None, block_bytes: int) -> int:
         """The staging area, and a reduce-scatter's scratch."""
-        if scatter is None:
-            return self._ranks * block_bytes
-        plan = self._plan(scatter, "reduce_scatter", block_bytes)
-        needed = [template.needs_scratch for template in self._levels.templates]
-        return self._ranks * block_bytes + sum(scratch_bytes(plan, self._levels.sizes, needed))
+        plans = {"reduce_scatter": self._plan(scatter, "reduce_scatter", block_bytes)} if scatter else {}
+        return self._ranks * block_bytes + sum(self._levels.scratch_bytes(plans))
 
     def _loop_bytes(self, scatter: Policy | None) -> int:
         buffer_bytes = self._device.buffer_bytes
@@ -107,16 +115,15 @@ class Run:
         blocks_in, blocks_out = (1 if op == own else self._ranks for own in ("all_gather", "reduce_scatter"))
         return Serial([copy(blocks_in, "copy in"), *steps, copy(blocks_out, "copy out")])
 
-    def _halves(self, policies: Mapping[str, Policy], block_bytes: int) -> list[Node]:
-        plans = {op: self._plan(policy, op, block_bytes) for op, policy in policies.items()}
+    def _halves(self, plans: Mapping[str, Plan]) -> list[Node]:
         if self._lean and len(plans) == 2 and _turns_on_one_level(*plans.values()):
             scatter, gather = plans.values()
             plans = {"reduce_scatter": scatter[:-1], "all_reduce": gather[:1], "all_gather": gather[1:]}
         return [node for op, plan in plans.items() for node in nodes_of(plan, op, self._levels)]
 
-    def _most_at_once(self, plans: Iterable[Plan], streams: list[int]) -> int:
+    def _most_at_once(self, loops: Iterable[Mapping[str, Plan]], streams: list[int]) -> int:
         most = 0
-        for stage in (stage for plan in plans for stage in plan):
+        for stage in (stage for plans in loops for plan in plans.values() for stage in plan):
             outer, inner = stage if isinstance(stage, Overlap) else (stage, ())
             for step in inner or [()]:
                 running = {piece.level for piece in (*outer, *step)}

@@ -10,14 +10,13 @@ from sim.collectives.schedule import Fork, Node, Serial
 from sim.collectives.templates import Template
 from sim.collectives.templates.rounds import Mode, Rounds, check_steps
 from sim.collectives.templates.template import rounds_of
-from sim.slicing.plan import Overlap, Plan, Step, class_sizes, clip
+from sim.slicing.plan import Overlap, Plan, Step, clip, level_loads
 
 _INNER_RUN = -1
 
 
 def nodes_of(plan: Plan, op: str, levels: Levels) -> list[Node]:
     """A node for each stage. One-peer steps add in the link, and a mesh reduces from scratch afterwards."""
-    counts = class_sizes(levels.sizes)
     lines = [
         (template, _rounds(template, op, n), range(axis, axis + 1), f"{name} {op} ({template.name})")
         for axis, name, n, template in zip(
@@ -28,13 +27,8 @@ def nodes_of(plan: Plan, op: str, levels: Levels) -> list[Node]:
 
     def by_level(step: Step) -> dict[int, Node]:
         nonlocal exchanges
-        totals: dict[int, tuple[int, int]] = {}
-        for level, differs, _, size_bytes in step:
-            blocks = counts[differs ^ 1 << level] if size_bytes else 0
-            list_bytes, pieces = totals.get(level, (0, 0))
-            totals[level] = list_bytes + blocks * size_bytes, pieces + blocks
         branches = {}
-        for level, (list_bytes, pieces) in totals.items():
+        for level, (list_bytes, pieces) in level_loads(step, levels.sizes).items():
             template, rounds, axes, label = lines[level]
             exchanges += len(rounds)
             load = Load(list_bytes, pieces, partial(_parts, step, level, levels.axes))

@@ -95,16 +95,23 @@ def steps_of(plan: Plan) -> Iterator[Step]:
             yield stage
 
 
-def list_bytes(plan: Plan, sizes: tuple[int, ...]) -> list[list[int]]:
-    """For each level and each of its steps, what a rank exchanges with one peer."""
+def level_loads(step: Step, sizes: tuple[int, ...]) -> dict[int, tuple[int, int]]:
+    """For each level in a step, what a rank exchanges with one peer: bytes, and non-empty pieces."""
     counts = class_sizes(sizes)
+    loads: dict[int, tuple[int, int]] = {}
+    for level, differs, _, size_bytes in step:
+        blocks = counts[differs ^ 1 << level] if size_bytes else 0
+        total_bytes, pieces = loads.get(level, (0, 0))
+        loads[level] = total_bytes + blocks * size_bytes, pieces + blocks
+    return loads
+
+
+def list_bytes(plan: Plan, sizes: tuple[int, ...]) -> list[list[int]]:
+    """For each level and each of its steps, the bytes that a rank exchanges with one peer."""
     by_level: list[list[int]] = [[] for _ in sizes]
     for step in steps_of(plan):
-        totals: dict[int, int] = {}
-        for level, differs, _, size_bytes in step:
-            totals[level] = totals.get(level, 0) + size_bytes * counts[differs ^ 1 << level]
-        for level, total in totals.items():
-            by_level[level].append(total)
+        for level, (total_bytes, _) in level_loads(step, sizes).items():
+            by_level[level].append(total_bytes)
     return by_level
 
 

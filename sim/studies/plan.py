@@ -1,0 +1,138 @@
+"""What a scenario's collectives would do: their loops, and each level's steps."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sim.base.errors import InputError, OverBudgetError, VerificationError
+from sim.collectives.omnipipe_levels import Levels
+from sim.collectives.omnipipe_run import SlicedSchedule
+from sim.collectives.request import VECTOR_OPS, true_block_bytes
+from sim.collectives.schedule import Exchange, Fork, Node, Repeat, Schedule, Serial
+from sim.engine.graph import collectives_in
+from sim.scenario.study import Study
+from sim.slicing.plan import Overlap, Plan, Step, level_loads
+
+MAX_POINTS = 200
+
+Entry = dict[str, Any]
+
+
+def plan_study(study: Study) -> list[Entry]:
+    """An entry for each point: its swept keys, `status`, `message` and distinct `collectives`."""
+    if len(study) > MAX_POINTS:
+        message = (
+            f"{len(study):,} points is past the limit of {MAX_POINTS} for plans; fix some keys with --set"
+        )
+        raise study.located(InputError(message, key="sweep"))
+    return [study.cells(point) | _plan_point(study, point) for point in range(len(study))]
+
+
+def _plan_point(study: Study, point: int) -> Entry:
+    try:
+        scenario = study.scenario(point)
+        collectives = collectives_in(scenario.workload.lower(scenario.setting()).operations)
+    except (InputError, OverBudgetError, VerificationError) as error:
+        if not study.is_sweep:
+            raise (study.located(error) if isinstance(error, InputError) else error) from None
+        status = "invalid" if isinstance(error, InputError) else "failed"
+        status = "over_budget" if isinstance(error, OverBudgetError) else status
+        return {"status": status, "message": str(error), "collectives": []}
+    return {"status": "ok", "message": "", "collectives": [describe(one.schedule) for one in collectives]}
+
+
+def describe(schedule: Schedule) -> Entry:
+    """A schedule as plain data. Steps are given for the largest block."""
+    request, shape = schedule.request, schedule.shape
+    entry: Entry = {
+        "op": request.op,
+        "size_bytes": request.size_bytes,
+        "algorithm": schedule.algorithm,
+        "ranks": shape.ranks,
+        "levels": {axis.name: axis.size for axis in shape.axes},
+        "streams": schedule.streams,
+        "notifies": schedule.notifies,
+    }
+    if request.op in VECTOR_OPS:
+        sizes, counts = np.unique(true_block_bytes(request, shape.ranks), return_counts=True)
+        shares = zip(sizes[::-1].tolist(), counts[::-1].tolist(), strict=True)
+        entry["shares"] = [{"ranks": ranks, "size_bytes": size_bytes} for size_bytes, ranks in shares]
+    entry["loops"] = []
+    for index, loop in enumerate(schedule.loops):
+        found: Entry = {
+            "count": loop.count,
+            "block_bytes": loop.block_bytes,
+            "buffer_bytes": loop.buffer_bytes,
+        }
+        if isinstance(schedule, SlicedSchedule):
+            levels, plans = schedule.levels, schedule.plans[index]
+            found["scratch_bytes"] = dict(zip(levels.names, levels.scratch_bytes(plans), strict=True))
+            found["steps"] = [step for op, plan in plans.items() for step in _sliced_steps(op, plan, levels)]
+        else:
+            found["steps"] = _walk(schedule, loop.body, 0, 1)[0]
+        entry["loops"].append(found)
+    if isinstance(schedule, SlicedSchedule):
+        levels = schedule.levels
+        entry["templates"] = {name: t.name for name, t in zip(levels.names, levels.templates, strict=True)}
+        entry["planning_gb_per_s"] = {
+            op: dict(zip(levels.names, levels.jobs[op].bandwidths, strict=True)) for op in schedule.plans[0]
+        }
+    return entry
+
+
+def _sliced_steps(op: str, plan: Plan, levels: Levels) -> Iterator[Entry]:
+    """What each level has for one peer in each step, before its template routes it."""
+
+    def entries(name: str, step: Step) -> Iterator[Entry]:
+        for level, (list_bytes, count) in sorted(level_loads(step, levels.sizes).items()):
+            pieces = [piece for piece in step if piece.level == level]
+            modes = {"direct" if piece.differs == 1 << level else "relaying" for piece in pieces}
+            yield {
+                "op": op,
+                "step": name,
+                "level": levels.names[level],
+                "mode": modes.pop() if len(modes) == 1 else "mixed",
+                "size_bytes": list_bytes,
+                "writes": count,
+                "rounds": 1,
+                "slices": [
+                    {
+                        "differs": [name for bit, name in enumerate(levels.names) if differs >> bit & 1],
+                        "offset_bytes": offset_bytes,
+                        "size_bytes": size_bytes,
+                    }
+                    for _, differs, offset_bytes, size_bytes in pieces
+                ],
+            }
+
+    for number, stage in enumerate(plan):
+        outer, inner = stage if isinstance(stage, Overlap) else (stage, ())
+        yield from entries(str(number), outer)
+        for offset, step in enumerate(inner):
+            yield from entries(f"{number}.{offset}" if outer else str(number + offset), step)
+
+
+def _walk(schedule: Schedule, node: Node, first: int, rounds: int) -> tuple[list[Entry], int]:
+    """A node's exchanges, numbered from `first`, and the next number. A fork's branches share numbers."""
+    if isinstance(node, Exchange):
+        names = [axis.name for axis in schedule.shape.axes[node.axes.start : node.axes.stop] if axis.size > 1]
+        step = {
+            "op": schedule.request.op,
+            "step": str(first),
+            "level": "+".join(names),
+            "mode": "add" if node.adds else "copy",
+            "size_bytes": round(float(np.max(node.size_bytes))),
+            "writes": node.writes,
+            "rounds": rounds,
+            "label": node.label,
+        }
+        return [step], first + 1
+    if isinstance(node, Repeat):
+        return _walk(schedule, node.body, first, rounds * node.count)
+    steps, end = [], first
+    for part in node.parts if isinstance(node, Serial | Fork) else ():
+        found, after = _walk(schedule, part, end if isinstance(node, Serial) else first, rounds)
+        steps += found
+        end = max(end, after)
+    return steps, end
