@@ -46,7 +46,7 @@ def starts_of(traffic: Traffic, clock: Clock) -> tuple[Floats, Floats]:
     """The lines of the clock, and when both ranks of each listed transfer have reached it."""
     span, axis = traffic.span, traffic.span.dims.start
     lines = span.lines(clock, span.grid[span.dims])
-    lines = np.broadcast_to(lines, np.broadcast_shapes(lines.shape, span.merged(traffic.shape, 1)))
+    lines = np.broadcast_to(lines, np.broadcast_shapes(lines.shape, traffic.lines.shape))
     return lines, np.maximum(lines.take(traffic.sources, axis), lines.take(traffic.targets, axis))
 
 

@@ -14,7 +14,7 @@ MAX_CROSSINGS = 20_000_000
 
 
 class Fold(NamedTuple):
-    """How the routed transfers stand for all of a step's, where the cluster's symmetry allows it."""
+    """How the routed transfers stand for all of a step's, by the symmetry of a cluster without faults."""
 
     cycles: Mapping[int, int]
     """Levels on which only coordinate 0 sends, and every shift of it over this many members does the same."""
@@ -80,7 +80,7 @@ def route(
         finish = np.where(direct, targets, reached)[crossing]
         here, there = here[crossing], there[crossing]
         refuse_past_limit(topology.hop_count(here, there, size))
-        slowdown, first_link = wiring.slowdowns[level], _first_link(wiring, level)
+        slowdown, first_link = None if fold else wiring.slowdowns[level], _first_link(wiring, level)
         for hops in topology.hops(here, there, size):
             line = ((finish - there * stride) if hops.arrives else (start - here * stride))[hops.transfer]
             owner = line + hops.at * stride

@@ -104,7 +104,7 @@ class Traffic:
         self.span, self.pattern = span, pattern
         self.fold: Fold | None
         places, self.fold = _folded_places(span, pattern) if folded else (span.placement.places, None)
-        self._lines = places.reshape(span.merged(places.shape))
+        self.lines = places.reshape(span.merged(places.shape))
         self.senders = span.length // prod(self.fold.cycles.values()) if self.fold else span.length
         if isinstance(pattern, AllPairs):
             refuse_past_limit(places.size // span.length * self.senders * (span.length - 1))
@@ -122,7 +122,7 @@ class Traffic:
 
     def crossings(self) -> list[Crossings]:
         """Transfers are numbered as the entries of an array of `self.shape`."""
-        sources, targets = self.ends_in(self._lines)
+        sources, targets = self.ends_in(self.lines)
         return list(route(self.span.wiring, self.span.levels, sources, targets, self.fold))
 
     def ends_in(self, lines: Ints) -> tuple[Ints, Ints]:
