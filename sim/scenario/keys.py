@@ -9,7 +9,7 @@ from sim.base.spec import UNKNOWN_KEY, Spec
 from sim.scenario.scenario import Scenario
 
 # A bare name may stand for a whole section: `algorithm: omnipipe` is `algorithm: {name: omnipipe}`.
-_SHORTHANDS = {"algorithm": "name", "device": "base"}
+_SHORTHANDS = {"algorithm": "name", "device": "base", "split": "name"}
 _UNITS = {"_bytes_per_s": "rate", "_bytes": "size", "_us": "time"}
 
 Path = tuple[str, ...]

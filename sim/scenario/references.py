@@ -9,8 +9,9 @@ from sim.base.documents import Document
 from sim.base.errors import InputError, quoted
 from sim.cluster.rank_table import read_rank_table
 from sim.scenario import keys
+from sim.workloads.gradients.profile import find_profile
 
-READERS: dict[keys.Path, Callable[[str, Path], Any]] = {}
+READERS: dict[keys.Path, Callable[[str, Path], Any]] = {("gradients", "profile"): find_profile}
 """For a key that may name a file: a function of the name and its folder, giving what stands in its place."""
 
 _RANK_TABLE_KEYS = (("cluster", "rank_table"), ("cluster", "topology_file"))

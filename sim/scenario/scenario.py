@@ -14,10 +14,11 @@ from sim.engine.network import Network
 from sim.groups.directory import Directory
 from sim.groups.parallel import Parallel
 from sim.workloads.collective import OneCollective
+from sim.workloads.gradients.workload import Gradients
 from sim.workloads.ops import MAX_OPS, Entry, OpList
 from sim.workloads.workload import Setting, Workload
 
-WORKLOADS: dict[str, type[Workload]] = {"collective": OneCollective, "ops": OpList}
+WORKLOADS: dict[str, type[Workload]] = {"collective": OneCollective, "ops": OpList, "gradients": Gradients}
 
 
 class Scenario(Spec):
@@ -26,6 +27,7 @@ class Scenario(Spec):
     algorithm: Algorithm | None = None
     collective: OneCollective | None = None
     ops: tuple[Entry, ...] | None = Field(None, min_length=1, max_length=MAX_OPS)
+    gradients: Gradients | None = None
     parallel: Parallel | None = None
     groups: dict[str, tuple[Index, ...]] = Field(default_factory=dict)
     faults: Faults | None = None

@@ -39,6 +39,11 @@ class SplitStrategies:
         self._by_size[key] = checked_percentages(_list_only(dataSizeList))
         _warn_if_long(dataSizeList)
 
+    @property
+    def groups(self) -> list[str]:
+        """Those that have a strategy."""
+        return sorted({*self._by_index, *self._by_size})
+
     def by_index(self, group: str = WORLD_GROUP) -> tuple[int, ...] | None:
         return self._by_index.get(_checked_group(group))
 
@@ -104,7 +109,13 @@ def _checked_group(group: object) -> str:
     return WORLD_GROUP if group in WORLD_NAMES else group
 
 
+def too_many_segments(count: int) -> str:
+    """The warning that so many segments deserve, if any."""
+    if count <= DOCUMENTED_SEGMENTS:
+        return ""
+    return f"{count} segments is more than the {DOCUMENTED_SEGMENTS} that HCCL's manual allows"
+
+
 def _warn_if_long(values: Sequence[object]) -> None:
-    if len(values) > DOCUMENTED_SEGMENTS:
-        message = f"{len(values)} segments is more than the {DOCUMENTED_SEGMENTS} that HCCL's manual allows"
+    if message := too_many_segments(len(values)):
         warnings.warn(message, stacklevel=3)
