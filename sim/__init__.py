@@ -24,6 +24,7 @@ _HOMES: dict[str, str] = {
     "register_policy": "sim.slicing.plugins",
     "run": "sim.studies.run",
     "split_gradients": "sim.workloads.gradients.hccl",
+    "verify": "sim.studies.verify",
 }
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import load_plugin, register_policy
     from sim.studies.run import run
+    from sim.studies.verify import verify
     from sim.workloads.gradients.hccl import split_gradients
     from sim.workloads.gradients.strategies import SplitStrategies
 
@@ -60,6 +62,7 @@ __all__ = [
     "register_policy",
     "run",
     "split_gradients",
+    "verify",
 ]
 
 

@@ -15,6 +15,9 @@ COMMANDS = (
     "init",
     "run",
     "plan",
+    "verify",
+    "groups",
+    "budget",
     "tune",
 )
 

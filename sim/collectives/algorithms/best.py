@@ -18,7 +18,7 @@ from sim.collectives.templates import TEMPLATES, default_template
 from sim.groups.shape import Shape
 
 _CHUNKS = (2, 4, 8, 16, 32, 64)
-_MARGIN = 1e-9
+MARGIN = 1e-9
 """A later, more elaborate candidate must win by more than rounding."""
 
 _LONGEST_LINE = {"mesh": 16_384, "rhd": 4096, "tree": 16_384, "nb": 4096, "pairwise": 256}
@@ -76,7 +76,7 @@ class _Search:
                 if template != defaults[index]:
                     trial = (*levels[:index], template, *levels[index + 1 :])
                     time_us = self.time_us(named("hierarchical", levels=trial))
-                    if time_us < least_us * (1 - _MARGIN):
+                    if time_us < least_us * (1 - MARGIN):
                         least_us, levels = time_us, trial
         for chunks in _CHUNKS if chunked else ():
             chosen = None if levels == defaults else levels
@@ -96,7 +96,7 @@ class _Search:
         return self._times_us[algorithm]
 
     def _race(self, algorithm: Algorithm) -> float:
-        to_beat_us = self.best.time_us * (1 - _MARGIN) if self.best else inf
+        to_beat_us = self.best.time_us * (1 - MARGIN) if self.best else inf
         if self._bound_us >= to_beat_us:
             return inf
         schedule = build_schedule(algorithm, self.request, self.shape, self.device, self.cost)

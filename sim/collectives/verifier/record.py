@@ -43,8 +43,6 @@ class Layout:
     ranks: int
     block_bytes: Ints
     start_bytes: int
-    timed_block_bytes: int | None = None
-    """The size that every block is timed at, if that is not its true one."""
 
     def fault(self, where: str, cell: int, start_bytes: int, end_bytes: int, story: str) -> VerificationError:
         """An error about a cell; `{}` in the story stands for the bytes."""

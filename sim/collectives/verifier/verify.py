@@ -12,7 +12,7 @@ from sim.collectives.verifier.record import Layout, Record, first_true
 from sim.collectives.verifier.sums import replay_sums
 from sim.collectives.verifier.wires import checked_moves
 
-MAX_VERIFIED_RANKS = 2048
+MAX_VERIFIED_RANKS = 1024
 MAX_PIECES = 1 << 26
 """In one loop. Each takes eight bytes."""
 
@@ -40,8 +40,7 @@ def verify_schedule(schedule: Schedule, buffer_bytes: int | None) -> None:
         left_bytes = np.clip(true_bytes - done_bytes, 0, span_bytes)
         for start_bytes, _ in alike_loops(span_bytes, loop.block_bytes, left_bytes):
             block_bytes = np.clip(left_bytes - start_bytes, 0, loop.block_bytes)
-            timed_bytes = int(block_bytes.max()) if schedule.request.op == "all_reduce" else None
-            layout = Layout(ranks, block_bytes, done_bytes + start_bytes, timed_bytes)
+            layout = Layout(ranks, block_bytes, done_bytes + start_bytes)
             name = f"loop {done_loops + start_bytes // loop.block_bytes + 1}"
             _check_room(schedule, loop, layout, buffer_bytes, name)
             _Walk(schedule, layout, name).verify(loop.body)

@@ -45,11 +45,6 @@ def checked_moves(exchange: Exchange, replay: Replay, layout: Layout, where: str
     slack_bytes = _ROUNDINGS * replay.element_bytes if exchange.fractional else 0
     sent_bytes = np.bincount(transfer, size_bytes - slack_bytes, len(timed_bytes))
     if (at := first_true(sent_bytes > timed_bytes * (1 + 1e-12))) is not None:
-        if layout.timed_block_bytes is not None:
-            # An all-reduce is timed as if all shares were the largest, and a short one may be cut otherwise.
-            even = Layout(layout.ranks, np.full(blocks, layout.timed_block_bytes), layout.start_bytes)
-            checked_moves(exchange, replay._replace(block_bytes=even.block_bytes), even, where)
-            return moves
         story = (
             f"in a transfer of {size_bytes[transfer == at].sum()} bytes that is timed as {timed_bytes[at]:g}"
         )

@@ -1,0 +1,33 @@
+"""`omnipipe verify`."""
+
+from sim.cli.options import AsJson, Plugins, ScenarioFile, Settings, open_study
+from sim.cli.output import print_json, print_table, tell
+
+
+def verify(
+    scenario: ScenarioFile, settings: Settings = None, plugins: Plugins = None, as_json: AsJson = False
+) -> None:
+    """Prove, byte by byte, that every point's schedules perform their collectives."""
+    from sim.cli.rows import spell_cell
+    from sim.studies.verify import require_proof, verdicts
+
+    study = open_study(scenario, settings, plugins)
+    found = list(verdicts(study))
+    rows = [
+        study.cells(verdict.point)
+        | {
+            "algorithm_used": verdict.algorithms,
+            "schedules": verdict.schedules,
+            "status": verdict.status,
+            "message": verdict.message,
+        }
+        for verdict in found
+    ]
+    if as_json:
+        print_json(rows)
+    else:
+        names = [name for name in rows[0] if name != "message" or any(each.message for each in found)]
+        headers = [name if name in study.sweep.keys else name.replace("_", " ") for name in names]
+        print_table(headers, [[spell_cell(study, name, row[name]) for name in names] for row in rows])
+    require_proof(study, found)
+    tell(f"Verified {sum(each.status == 'ok' for each in found):,} of {len(found):,} points")
