@@ -6,6 +6,7 @@ from pydantic import BeforeValidator
 
 from sim.base.spec import Spec, one_of
 from sim.base.units import MIB
+from sim.cluster.device import Device
 
 HCCL_DEVICES = ("310p", "910", "a2", "a3", "950")
 ALL_TO_ALL = ("alltoall", "alltoallv", "alltoallvc")
@@ -27,6 +28,8 @@ Aiv = Annotated[
     BeforeValidator(lambda mode: "none" if mode is None else mode),
 ]
 
+DEFAULT_BUFFER_MIB = 200
+
 _MAX_PIPELINE_SLICES, _MIN_PIPELINE_SLICES = 4, 3
 _PIPELINE_SLICE_BYTES = 4 * MIB
 
@@ -47,6 +50,11 @@ def pipeline_slices(call: Call, servers: int, devices_per_server: int, size_byte
         return 0
     slices = min(_MAX_PIPELINE_SLICES, size_bytes // (devices_per_server * _PIPELINE_SLICE_BYTES))
     return slices if slices >= _MIN_PIPELINE_SLICES else 0
+
+
+def hccl_buffsize_mib(device: Device) -> int:
+    """HCCL_BUFFSIZE. A device's buffer is twice that: one half for input and one for output."""
+    return max(device.buffer_bytes // (2 * MIB), 1) if device.buffer_bytes else DEFAULT_BUFFER_MIB
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -10,7 +10,15 @@ from pydantic import Field
 from sim.base.errors import InputError
 from sim.base.spec import Count, Index, Size, one_of
 from sim.base.units import KIB, MIB
-from sim.budgets.call import ALL_TO_ALL, POINT_TO_POINT, Aiv, Call, ceil_div, pipeline_slices
+from sim.budgets.call import (
+    ALL_TO_ALL,
+    DEFAULT_BUFFER_MIB,
+    POINT_TO_POINT,
+    Aiv,
+    Call,
+    ceil_div,
+    pipeline_slices,
+)
 
 _AIV_TASKS, _POINT_TO_POINT_TASKS, _DEFAULT_TASKS = 4, 20, 245
 _GATHER_STEP, _REDUCE_STEP, _PEER_STEP = 9, 11, 14
@@ -39,7 +47,7 @@ class TaskCall(Call):
     alltoall_one_level: bool = False
     pipeline_enabled: bool = False
     ranks: Count | None = None
-    buffer_mib: Count = 200
+    buffer_mib: Count = DEFAULT_BUFFER_MIB
     algorithm: Annotated[str, one_of("algorithm", ("nhr", "mesh"), {"fullmesh": "mesh"})] = "nhr"
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from sim.base.errors import InputError, quoted
 from sim.base.units import MAX_SIZE_BYTES, MIB
+from sim.budgets.call import DEFAULT_BUFFER_MIB
 from sim.workloads.gradients.strategies import checked_indices, checked_percentages
 
-DEFAULT_BUFFER_MIB = 200
 _DEFAULT_FIRST_PERCENT = 96.54
 _EPSILON = 1e-6
 _BINARY32 = Struct("f")

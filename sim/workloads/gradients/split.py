@@ -7,7 +7,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from sim.base.errors import InputError, unknown, within
 from sim.base.spec import Count, Size, Spec, one_of, pick
-from sim.base.units import MIB
+from sim.budgets.call import hccl_buffsize_mib
 from sim.workloads.gradients.frameworks import (
     DDP_BUCKET_BYTES,
     DDP_FIRST_BUCKET_BYTES,
@@ -16,7 +16,7 @@ from sim.workloads.gradients.frameworks import (
     ddp_buckets,
     megatron_buckets,
 )
-from sim.workloads.gradients.hccl import DEFAULT_BUFFER_MIB, split_gradients
+from sim.workloads.gradients.hccl import split_gradients
 from sim.workloads.gradients.step import Step
 from sim.workloads.gradients.strategies import DOCUMENTED_SEGMENTS, checked_indices, checked_percentages
 from sim.workloads.gradients.tuning import tuned_split
@@ -81,15 +81,13 @@ class Split(Spec):
             return {"hccl": self._hccl, "ddp": self._ddp, "megatron": self._megatron}[self.name](step)
 
     def _hccl(self, step: Step) -> Buckets:
-        # The device's buffer has a half for input and a half for output, each of HCCL_BUFFSIZE.
-        buffer_bytes = step.setting.cluster.device.buffer_bytes
         ends = split_gradients(
             step.profile.sizes_bytes,
             self.by_index,
             self.by_size,
             force_size=self.force_size,
             unknown_shape=self.unknown_shape,
-            buffer_mib=max(buffer_bytes // (2 * MIB), 1) if buffer_bytes else DEFAULT_BUFFER_MIB,
+            buffer_mib=hccl_buffsize_mib(step.setting.cluster.device),
         )
         return buckets_at(step.profile.sizes_bytes, ends)
 

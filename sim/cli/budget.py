@@ -1,0 +1,80 @@
+"""`omnipipe budget`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from sim.base.errors import InputError
+from sim.base.units import format_size
+from sim.cli.groups import spell_ranks
+from sim.cli.options import AsJson, Plugins, ScenarioFile, Settings, open_study
+from sim.cli.output import print_table, say
+
+_FIGURES = ("streams", "events", "notifies", "tasks", "sync_tasks", "workspace_bytes", "buffer_bytes")
+
+
+def budget(
+    scenario: ScenarioFile,
+    settings: Settings = None,
+    rank: Annotated[int | None, typer.Option(metavar="N", help="Show only this rank's totals.")] = None,
+    deterministic: Annotated[
+        str, typer.Option(metavar="OPTION", help="HCCL's deterministic option: disable, enable or strict.")
+    ] = "disable",
+    aiv: Annotated[
+        str, typer.Option(metavar="MODE", help="Use of the vector cores: none, aiv, aiv_rdma or aiv_only.")
+    ] = "none",
+    pipeline: Annotated[bool, typer.Option("--pipeline", help="Let HCCL cut pipeline slices.")] = False,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Count streams as HCCL does when it compiles without devices.")
+    ] = False,
+    plugins: Plugins = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what HCCL reserves, what the simulated schedules use, and the device's limits."""
+    from sim.budgets.reservation import HcclOptions
+    from sim.cli.answers import print_answers
+    from sim.studies import budget as budgets
+
+    try:
+        options = HcclOptions.parse(
+            {"deterministic": deterministic, "aiv": aiv, "pipeline": pipeline, "offline": offline}
+        )
+    except InputError as error:
+        raise InputError(error.message, file=f"--{error.key}") from None
+    study = open_study(scenario, settings, plugins)
+    print_answers(study, budgets.budget(study, options, rank), _show, as_json)
+
+
+def _show(answer: dict[str, Any]) -> None:
+    if answer["device"] != answer["hccl_device"]:
+        say(f"The device is {answer['device']}, so HCCL's figures are those for an {answer['hccl_device']}.")
+    rows: list[list[Any]] = []
+    for entry in answer["operations"]:
+        first, *others = entry["names"]
+        slices = entry["reserved"]["pipeline_slices"]
+        rows += _rows(
+            f"{first} and {len(others)} more" if others else first,
+            f"{entry['op']} of {format_size(entry['size_bytes'])} in {entry['group']}",
+            entry,
+            f" ({slices} slices)" if slices else "",
+        )
+    for entry in answer["ranks"]:
+        groups = ", ".join(entry["groups"]) or "no group"
+        rows += _rows(f"each of ranks {spell_ranks(entry['ranks'].tolist())}", f"in {groups}", entry)
+    limits = answer["limits"] | {"tasks": answer["limits"]["queue_depth"]}
+    rows.append([f"device {answer['device']}", "limit", *_figures(limits)])
+    print_table(["for", "what", *(name.removesuffix("_bytes").replace("_", " ") for name in _FIGURES)], rows)
+
+
+def _rows(title: str, detail: str, entry: dict[str, Any], remark: str = "") -> list[list[Any]]:
+    return [
+        [title, f"HCCL reserves{remark}", *_figures(entry["reserved"])],
+        [f"  {detail}", "simulated", *_figures(entry["used"])],
+    ]
+
+
+def _figures(figures: dict[str, int | None]) -> list[Any]:
+    cells = ((name, figures.get(name)) for name in _FIGURES)
+    return [
+        format_size(cell) if name.endswith("_bytes") and cell is not None else cell for name, cell in cells
+    ]

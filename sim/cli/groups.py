@@ -1,0 +1,71 @@
+"""`omnipipe groups`."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from sim.cli.options import AsJson, ScenarioFile, Settings, open_study
+from sim.cli.output import print_table, say
+
+_LISTED_RANKS = 8
+
+
+def groups(
+    scenario: ScenarioFile,
+    settings: Settings = None,
+    rank: Annotated[int, typer.Option(metavar="N", help="Whose memberships to show.")] = 0,
+    kind: Annotated[
+        str | None, typer.Option(metavar="NAME", help="List every group of this kind in full.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the rank groups, the levels that each kind spans, and one rank's memberships."""
+    from sim.base.documents import Document
+    from sim.cli.answers import print_answers
+    from sim.scenario.scenario import WORKLOADS
+    from sim.studies.groups import describe_groups
+
+    written = Document.read(scenario).data
+    if isinstance(written, Mapping) and not written.keys() & WORKLOADS.keys():
+        # Groups do not depend on the workload, so here a scenario may do without one.
+        settings = ["collective={op: all_reduce, size: 0}", *(settings or ())]
+    study = open_study(scenario, settings)
+    print_answers(
+        study, describe_groups(study, rank, kind), partial(_show, in_full=kind is not None), as_json
+    )
+
+
+def _show(answer: dict[str, Any], in_full: bool) -> None:
+    say(f"{answer['ranks']:,} ranks: {_spell_grid(answer['levels'])}")
+    if answer["parallel"]:
+        say(", ".join(f"{key} {value}" for key, value in answer["parallel"].items()))
+    say()
+    rank = answer["rank"]
+    rows = [
+        [
+            *(kind[key] for key in ("kind", "count", "size")),
+            _spell_grid(kind["shape"]) if kind["shape"] else f"{', '.join(kind['spans'])} (uneven)",
+            kind["group_rank"],
+            None
+            if kind["group_index"] is None
+            else spell_ranks(kind["groups"][kind["group_index"]].tolist()),
+        ]
+        for kind in answer["kinds"]
+    ]
+    print_table(["kind", "groups", "ranks each", "spans", f"rank {rank} is member", "of the group"], rows)
+    if in_full:
+        say()
+        say("\n".join(map(str, answer["kinds"][0]["groups"].tolist())))
+
+
+def _spell_grid(sizes: Mapping[str, int]) -> str:
+    return " × ".join(f"{name} {size:,}" for name, size in sizes.items() if size > 1) or "-"
+
+
+def spell_ranks(ranks: Sequence[int]) -> str:
+    """A list of ranks, with the middle of a long one left out."""
+    if len(ranks) <= _LISTED_RANKS:
+        return str(list(ranks))
+    return f"[{', '.join(map(str, ranks[: _LISTED_RANKS - 4]))}, ..., {ranks[-1]}]"

@@ -1,0 +1,163 @@
+"""A scenario's resources: what HCCL reserves, what the simulated schedules use, and what the device has."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from sim.base.errors import InputError, OverBudgetError
+from sim.budgets.reservation import HcclOptions, Reservation, hccl_device, most_of, reservation
+from sim.cluster.topologies import Ints
+from sim.engine.clocks import latest
+from sim.engine.graph import Collective, Operation, collectives_in
+from sim.engine.needs import NeedCounter, Needs
+from sim.engine.simulate import Timeline, simulate
+from sim.groups.directory import Directory
+from sim.groups.placement import Placement
+from sim.scenario.scenario import Scenario
+from sim.scenario.study import Study
+from sim.studies.groups import check_rank, group_names
+from sim.studies.survey import survey
+from sim.workloads.workload import Row
+
+_ROUNDING = 1e-12
+
+
+def budget(study: Study, options: HcclOptions, rank: int | None = None) -> list[Row]:
+    """For each point: its distinct operations, and each set of ranks that are in the same groups.
+
+    With `rank`, only that rank's set is listed. A point that does not fit keeps its figures.
+    """
+    return survey(study, partial(_budget, options=options, rank=rank), lambda name: True)
+
+
+def _budget(scenario: Scenario, options: HcclOptions, rank: int | None) -> Row:
+    setting, device = scenario.setting(), scenario.cluster.device
+    check_rank(rank or 0, scenario.cluster.ranks)
+    operations = scenario.workload.lower(setting).operations
+    needs = NeedCounter()
+    reserved = {each: _reservation(each, scenario, options) for each in collectives_in(operations)}
+    users: dict[tuple[str, Collective], list[str]] = defaultdict(list)
+    namer = _GroupNamer(setting.groups)
+    for operation, written in zip(operations, _written_groups(scenario, len(operations)), strict=True):
+        for collective in collectives_in([operation]):
+            users[written or namer.name(collective.placement), collective].append(operation.name)
+    answer: Row = {
+        "device": device.base,
+        "hccl_device": hccl_device(scenario.cluster),
+        "limits": {
+            **{key: getattr(device, key) for key in ("streams", "events", "notifies", "queue_depth")},
+            "buffer_bytes": device.buffer_bytes,
+        },
+        "operations": [
+            {
+                "names": names,
+                "group": group,
+                "op": collective.schedule.request.op,
+                "size_bytes": collective.schedule.request.size_bytes,
+                "algorithm": collective.schedule.algorithm,
+                "reserved": reserved[collective]._asdict(),
+                "used": needs(collective)._asdict() | {"buffer_bytes": _buffer_bytes(collective)},
+            }
+            for (group, collective), names in users.items()
+        ],
+    }
+    try:
+        timeline = simulate(operations, setting.network)
+    except OverBudgetError as error:
+        timeline = None
+        answer |= {"status": "over_budget", "message": str(error)}
+    by_group: dict[tuple[str, Placement], list[Collective]] = defaultdict(list)
+    for group, collective in users:
+        by_group[group, collective.placement].append(collective)
+    answer["ranks"] = []
+    for ranks, place in _alike_ranks(scenario, operations, [placement for _, placement in by_group], rank):
+        own = {key: each for key, each in by_group.items() if place in key[1].cohort.places}
+        cohorts = {cohort for cohort in {each.cohort for each in operations} if place in cohort.places}
+        held = {each: needs(each.program) for each in operations if each.cohort in cohorts}
+        buffer_bytes = max((_buffer_bytes(one) for each in own.values() for one in each), default=0)
+        answer["ranks"].append(
+            {
+                "ranks": ranks,
+                "groups": list(dict.fromkeys(group for group, _ in own)),
+                "reserved": _total([most_of(map(reserved.__getitem__, each)) for each in own.values()]),
+                "used": _peak(held, timeline)._asdict() | {"buffer_bytes": buffer_bytes},
+            }
+        )
+    return answer
+
+
+def _reservation(collective: Collective, scenario: Scenario, options: HcclOptions) -> Reservation:
+    try:
+        return reservation(collective, scenario.cluster, options)
+    except InputError as error:
+        raise InputError(error.message, rule=error.rule, file=f"--{error.key}") from None
+
+
+def _buffer_bytes(collective: Collective) -> int:
+    return max((loop.buffer_bytes for loop in collective.schedule.loops), default=0)
+
+
+def _written_groups(scenario: Scenario, operations: int) -> list[str | None]:
+    """Each operation's group as the scenario names it, if it does."""
+    if scenario.ops:
+        return [entry.group for entry in scenario.ops]
+    return [getattr(scenario.workload, "group", None)] * operations
+
+
+class _GroupNamer:
+    """Names the placements of a workload that chooses its own groups."""
+
+    def __init__(self, directory: Directory) -> None:
+        self._directory = directory
+        self._names: dict[Placement, str] = {}
+
+    def name(self, placement: Placement) -> str:
+        if placement not in self._names:
+            groups = placement.places.reshape(-1, placement.group_ranks)
+            world, *others = group_names(self._directory)
+            kinds = (name for name in [*others, world] if self._includes(name, groups[0]))
+            self._names[placement] = next(kinds, "point to point")
+        return self._names[placement]
+
+    def _includes(self, name: str, places: Ints) -> bool:
+        groups = self._directory.cluster.places_of(self._directory.ranks(name))
+        return groups.shape[1] == len(places) and bool((groups == places).all(axis=1).any())
+
+
+def _alike_ranks(
+    scenario: Scenario, operations: Sequence[Operation], placements: Sequence[Placement], only: int | None
+) -> list[tuple[Ints, int]]:
+    """The sets of ranks that take part in the same work, each with the place of one of them."""
+    places = scenario.cluster.places_of(np.arange(scenario.cluster.ranks))
+    labels = np.zeros(len(places), dtype=np.int64)
+    for cohort in {each.cohort for each in operations} | {each.cohort for each in placements}:
+        labels = np.unique(2 * labels + np.isin(places, cohort.places), return_inverse=True)[1]
+    firsts = np.sort(np.unique(labels, return_index=True)[1]).tolist() if only is None else [only]
+    return [(np.flatnonzero(labels == labels[first]), int(places[first])) for first in firsts]
+
+
+def _total(by_group: Sequence[Reservation]) -> Row:
+    """Each group is a communicator with resources of its own, enough for its greediest operation."""
+    totals: Row = {}
+    for name in ("streams", "tasks", "sync_tasks", "workspace_bytes"):
+        figures = [getattr(each, name) for each in by_group]
+        totals[name] = None if None in figures else sum(figures)
+    return totals
+
+
+def _peak(held: dict[Operation, Needs], timeline: Timeline | None) -> Needs:
+    """The most that a rank holds at once. Without a timeline, the most that one operation needs."""
+    amounts = [Needs(), *held.values()]
+    if timeline:
+        changes = []
+        for operation, needs in held.items():
+            start_us = latest(timeline.starts[operation])
+            end_us = latest(timeline.ends[operation]) * (1 - _ROUNDING)
+            if start_us < end_us:
+                changes += [(start_us, np.array(needs)), (end_us, -np.array(needs))]
+        changes.sort(key=lambda change: change[0])
+        amounts += [Needs(*amount.tolist()) for amount in accumulate(change for _, change in changes)]
+    return Needs(*map(max, zip(*amounts, strict=True)))

@@ -1,0 +1,64 @@
+"""A scenario's groups: their members, and how they lie on the cluster."""
+
+from functools import partial
+
+import numpy as np
+
+from sim.base.errors import InputError, unknown
+from sim.groups.directory import Directory
+from sim.scenario.scenario import Scenario
+from sim.scenario.study import Study
+from sim.studies.survey import survey
+from sim.workloads.workload import Row
+
+_RATE_KEYS = ("bandwidth", "latency", "oversubscription", "efficiency")
+
+
+def describe_groups(study: Study, rank: int = 0, kind: str | None = None) -> list[Row]:
+    """For each point: the world, the kinds and the named groups, or `kind` alone, with the rank's places."""
+
+    def matters(name: str) -> bool:
+        return name.startswith(("cluster", "parallel", "groups")) and not name.endswith(_RATE_KEYS)
+
+    return survey(study, partial(_describe, rank=rank, kind=kind), matters)
+
+
+def check_rank(rank: int, ranks: int) -> None:
+    if not 0 <= rank < ranks:
+        raise InputError(f"there is no rank {rank}; the cluster's ranks are 0 to {ranks - 1}", file="--rank")
+
+
+def group_names(directory: Directory) -> list[str]:
+    return ["world", *(directory.parallel.kinds if directory.parallel else ()), *directory.named.names]
+
+
+def _describe(scenario: Scenario, rank: int, kind: str | None) -> Row:
+    cluster, parallel = scenario.cluster, scenario.parallel
+    directory = Directory(cluster, parallel, scenario.groups)
+    check_rank(rank, cluster.ranks)
+    names = group_names(directory)
+    if kind is not None and kind not in (*names, *directory.kinds):
+        raise InputError(unknown("group", kind, names), file="--kind")
+    return {
+        "ranks": cluster.ranks,
+        "levels": {level.name: level.size for level in cluster.levels},
+        "parallel": {"layout": parallel.layout} | parallel.written() if parallel else None,
+        "rank": rank,
+        "kinds": [_describe_kind(directory, name, rank) for name in (names if kind is None else [kind])],
+    }
+
+
+def _describe_kind(directory: Directory, name: str, rank: int) -> Row:
+    groups, placement = directory.ranks(name), directory.placement(name)
+    levels, shape = directory.cluster.levels, placement.shape(directory.cluster)
+    rows, columns = np.nonzero(groups == rank)
+    return {
+        "kind": name,
+        "count": len(groups),
+        "size": placement.group_ranks,
+        "spans": [levels[level].name for level in placement.levels],
+        "shape": None if shape.uneven else {axis.name: axis.size for axis in shape.axes},
+        "group_index": int(rows[0]) if len(rows) else None,
+        "group_rank": int(columns[0]) if len(rows) else None,
+        "groups": groups,
+    }
