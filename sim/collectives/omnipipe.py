@@ -1,20 +1,24 @@
 """`omnipipe`: every level at work at once, each relaying what the others have brought."""
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from math import inf
 
 from sim.base.errors import OverBudgetError
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
+from sim.collectives.algorithms import hierarchical
 from sim.collectives.omnipipe_levels import HALVES, Levels, levels_of
 from sim.collectives.omnipipe_run import Run
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.groups.shape import Shape
 from sim.slicing import nested, tuned
-from sim.slicing.plan import Policy
+from sim.slicing.plan import Job, Policy
 from sim.slicing.plugins import find_policy
 
 _HALVES_OF = {"all_reduce": HALVES, "reduce_scatter": HALVES[:1], "all_gather": HALVES[1:]}
+_ROUNDING = 1e-12
 _NESTED: dict[str, Policy] = {"hccl": nested.hccl, "equal": nested.equal}
 
 
@@ -41,14 +45,22 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
         return Schedule(request, shape, "omnipipe", (), 1, 0)
     run = Run(request, shape, device, levels, lean=slicing == "tuned")
     halves = _HALVES_OF[request.op]
-    if slicing == "tuned":
-        return _tuned(run, levels, halves, cost)
-    policy: Policy = _NESTED[slicing] if isinstance(slicing, str) else slicing
-    return run.schedule(dict.fromkeys(halves, policy))
+    if slicing != "tuned":
+        policy: Policy = _NESTED[slicing] if isinstance(slicing, str) else slicing
+        return run.schedule(dict.fromkeys(halves, policy))
+    policies, time_us = _tuned(run, levels, halves, device, cost)
+    # With the levels in turn, `hierarchical` lays the buffer out so that each transfer is one write.
+    with suppress(OverBudgetError):
+        packed = hierarchical.build(algorithm, request, shape, device, cost)
+        if cost(packed) < time_us * (1 - _ROUNDING):
+            return replace(packed, algorithm="omnipipe (levels in turn)")
+    return run.schedule(policies)
 
 
-def _tuned(run: Run, levels: Levels, halves: tuple[str, ...], cost: Cost) -> Schedule:
-    """Choose each half's policy in turn, by the time of the schedule so far."""
+def _tuned(
+    run: Run, levels: Levels, halves: tuple[str, ...], device: Device, cost: Cost
+) -> tuple[dict[str, Policy], float]:
+    """Choose each half's policy in turn, by the time of the schedule so far. Returns the time too."""
 
     @cache
     def time_us(*policies: Policy) -> float:
@@ -60,8 +72,18 @@ def _tuned(run: Run, levels: Levels, halves: tuple[str, ...], cost: Cost) -> Sch
     chosen: tuple[Policy, ...] = ()
     for op in halves:
         job = levels.jobs[op]._replace(block_bytes=run.most_loop_bytes)
+        if op == "reduce_scatter" and device.reduce_bytes_per_s:
+            job = job._replace(bandwidths=_with_reduces(job, levels, device.reduce_bytes_per_s / 1e9))
         chosen += (tuned.choose(job, levels.alone, partial(time_us, *chosen)),)
-    if len(halves) > 1:  # With skewed ranks, or a level's own all-reduce, the halves' times do not add up.
-        pairs = [chosen, *((policy, policy) for policy in tuned.baselines(job))]
-        chosen = min(pairs, key=lambda pair: time_us(*pair))
-    return run.schedule(dict(zip(halves, chosen, strict=True)))
+    if len(halves) > 1 and len(levels.sizes) <= nested.MAX_LEVELS:
+        # When ranks are skewed, the best halves need not make the best whole.
+        chosen = min(chosen, (tuned.pruned_hccl,) * 2, key=lambda pair: time_us(*pair))
+    return dict(zip(halves, chosen, strict=True)), time_us(*chosen)
+
+
+def _with_reduces(job: Job, levels: Levels, reduce_gb_per_s: float) -> tuple[float, ...]:
+    """The per-peer rates, counting the time that a mesh's links idle while it reduces from scratch."""
+    return tuple(
+        1 / (1 / rate + (size - 1) / reduce_gb_per_s) if template.needs_scratch else rate
+        for size, rate, template in zip(job.sizes, job.bandwidths, levels.templates, strict=True)
+    )

@@ -57,7 +57,8 @@ class Run:
         loops, plans = [], []
         for size_bytes, count in loop_runs(self._block_bytes, self._loop_bytes(scatter)):
             plans.append({op: self._plan(policy, op, size_bytes) for op, policy in policies.items()})
-            body = self._staged(self._halves(plans[-1]), size_bytes)
+            steps = [node for op, plan in plans[-1].items() for node in nodes_of(plan, op, self._levels)]
+            body = self._staged(steps, size_bytes)
             loops.append(Loop(body, count, size_bytes, self._need_bytes(scatter, size_bytes)))
         levels = list(zip(self._levels.templates, self._levels.sizes, strict=True))
         own = [template.streams(n) for template, n in levels]
@@ -115,12 +116,6 @@ class Run:
         blocks_in, blocks_out = (1 if op == own else self._ranks for own in ("all_gather", "reduce_scatter"))
         return Serial([copy(blocks_in, "copy in"), *steps, copy(blocks_out, "copy out")])
 
-    def _halves(self, plans: Mapping[str, Plan]) -> list[Node]:
-        if self._lean and len(plans) == 2 and _turns_on_one_level(*plans.values()):
-            scatter, gather = plans.values()
-            plans = {"reduce_scatter": scatter[:-1], "all_reduce": gather[:1], "all_gather": gather[1:]}
-        return [node for op, plan in plans.items() for node in nodes_of(plan, op, self._levels)]
-
     def _most_at_once(self, loops: Iterable[Mapping[str, Plan]], streams: list[int]) -> int:
         most = 0
         for stage in (stage for plans in loops for plan in plans.values() for stage in plan):
@@ -132,9 +127,3 @@ class Run:
                     most, *(sum(streams[level] for level in part) for part in (apart, running - apart))
                 )
         return most
-
-
-def _turns_on_one_level(scatter: Plan, gather: Plan) -> bool:
-    """Whether one level ends the first half and begins the second, so that it can run its own all-reduce."""
-    last = scatter[-1]
-    return not isinstance(last, Overlap) and last == gather[0] and len({piece.level for piece in last}) == 1

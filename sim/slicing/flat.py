@@ -18,8 +18,8 @@ import numpy as np
 
 from sim.slicing.plan import Job, Piece, Plan, class_sizes
 
-_MAX_MOVES = 1600  # About 50 ms of solving.
 _MAX_LEVELS_WITH_EARLY_SENDS = 4
+_MAX_SIMPLEX_MOVES = 500  # Beyond that the interior-point method is faster, at times five-fold.
 _NEGLIGIBLE = 1e-9
 
 Span = tuple[int, float, float]
@@ -82,17 +82,17 @@ def in_turn(order: tuple[int, ...]) -> FlatPolicy:
 def balance(
     op: str, sizes: tuple[int, ...], bandwidths: tuple[float, ...], steps: int, alone: int | None = None
 ) -> Balance | None:
-    """The flat plan of at most `steps` steps that ends soonest; None if it would take too long to find.
+    """The flat plan of at most `steps` steps that ends soonest; None if the solver gives up.
 
     A step lasts as long as its busiest level. The level `alone`, if any, does not overlap the others.
     """
     moves = _moves(op, bandwidths, steps)
-    solution = _solve(moves, sizes, bandwidths, steps, alone) if moves else None
+    solution = _solve(moves, sizes, bandwidths, steps, alone)
     return solution and Balance(_lay_out(moves, solution[0], sizes, steps), solution[1])
 
 
 def _moves(op: str, bandwidths: tuple[float, ...], steps: int) -> list[_Move]:
-    """Every move that leaves time to finish, or none if there are too many. The first duty is the owner's."""
+    """Every move that leaves time to finish. The first duty is the owner's."""
     levels = sorted(range(len(bandwidths)), key=bandwidths.__getitem__)
     pause = 0 if op == "all_gather" else 1
 
@@ -120,8 +120,6 @@ def _moves(op: str, bandwidths: tuple[float, ...], steps: int) -> list[_Move]:
                     if later.ahead and later not in seen:
                         seen.add(later)
                         duties.append(later)
-        if len(moves) > _MAX_MOVES:
-            return []
     return moves
 
 
@@ -129,7 +127,7 @@ def _solve(
     moves: list[_Move], sizes: tuple[int, ...], bandwidths: tuple[float, ...], steps: int, alone: int | None
 ) -> tuple[list[float], float] | None:
     """How many blocks take each move, and the total time. The last unknowns are the steps' durations."""
-    from scipy.optimize import LinearConstraint, milp
+    from scipy.optimize import linprog
     from scipy.sparse import coo_array
 
     levels = range(len(sizes))
@@ -151,12 +149,14 @@ def _solve(
             if handed_on.ahead:
                 entries.append((rows[handed_on], column, 1.0 - sizes[level]))
     at_rows, at_columns, values = map(np.array, zip(*entries, strict=True))
-    upper = np.zeros(busy_rows + len(rows))
-    upper[busy_rows] = 1
-    lower = np.concatenate([np.full(busy_rows, -np.inf), upper[busy_rows:]])
-    result = milp(
+    matrix = coo_array((values, (at_rows, at_columns))).tocsr()
+    result = linprog(  # type: ignore[call-overload]  # The stubs lack sparse matrices.
         np.concatenate([np.zeros(len(moves)), np.ones(steps)]),
-        constraints=LinearConstraint(coo_array((values, (at_rows, at_columns))).tocsc(), lower, upper),
+        A_ub=matrix[:busy_rows],
+        b_ub=np.zeros(busy_rows),
+        A_eq=matrix[busy_rows:],
+        b_eq=np.eye(1, len(rows))[0],  # One block enters, as the owner's duty.
+        method="highs-ds" if len(moves) <= _MAX_SIMPLEX_MOVES else "highs-ipm",
     )
     if not result.success or result.x is None or result.fun is None:
         return None

@@ -7,10 +7,22 @@ from math import inf, prod
 from sim.slicing import nested
 from sim.slicing.flat import balance, in_turn
 from sim.slicing.plan import Job, Plan, Policy, without_empties
-from sim.slicing.split import scatter_parts
+from sim.slicing.split import STEP_LIMIT, scatter_parts
 
 MAX_LEVELS = 10
-_STEP_COUNTS = (2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48)
+_STEP_COUNTS = {
+    2: (2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48),
+    3: (3, 4, 5, 6, 8, 12, 16, 24),
+    4: (4, 6, 9, 14),
+    5: (5, 7, 12),
+    6: (6, 8),
+    7: (7,),
+}
+"""Those tried, by the number of levels. Each row's linear programs take about as long in all."""
+_OTHER_CAPS = (2, 3, 4, 8)
+_CLOSE_ENOUGH = 1.0005
+_FAR_OFF = 8
+"""While this many times a plan's latency is still to gain, every other step count is skipped."""
 _BYTES_PER_US = 1e3  # At 1 GB/s.
 
 
@@ -26,43 +38,48 @@ def choose(job: Job, alone: int | None, time_us: Callable[[Policy], float]) -> P
     # The estimate leaves out the device's costs, and they favour fewer steps.
     while len(ladder) > 1 and time_us(ladder[-2]) <= time_us(ladder[-1]):
         ladder.pop()
-    # Each level adds its inbound rate's share to all that follows, so the slowest goes first.
-    order = sorted(range(len(job.sizes)), key=lambda level: job.bandwidths[level] * (job.sizes[level] - 1))
-    candidates: list[Policy] = [*baselines(job), in_turn(tuple(order)), *ladder[-1:]]
-    if job.op == "reduce_scatter" and len(job.sizes) <= nested.MAX_LEVELS and _unclamped(job) != _nested(job):
-        candidates.append(_unclamped)
+    levels = range(len(job.sizes))
+    # In turn, each level multiplies what the later ones carry, so the one that takes in least goes first.
+    order = sorted(levels, key=lambda level: job.bandwidths[level] * (job.sizes[level] - 1))
+    candidates: list[Policy] = [in_turn(tuple(order)), in_turn(tuple(reversed(levels))), *ladder[-1:]]
+    if len(levels) <= nested.MAX_LEVELS:
+        # Nested plans can still win where the outer level has the longest latency: it takes fewer steps.
+        variants: list[Policy] = [pruned_hccl, partial(pruned_hccl, clamp=False)]
+        if not job.max_steps and len(set(job.latencies_us)) > 1:
+            variants += [partial(pruned_hccl, clamp=False, max_steps=cap) for cap in _OTHER_CAPS]
+        plans: list[Plan] = []
+        for variant in variants:
+            if (plan := variant(job)) not in plans:
+                plans.append(plan)
+                candidates.append(variant)
     return min(candidates, key=time_us)
 
 
-def baselines(job: Job) -> list[Policy]:
-    """The plans of `hierarchical` and of `hccl`, less its empty exchanges. `tuned` must not lose to them."""
-    hierarchical = in_turn(tuple(reversed(range(len(job.sizes)))))
-    return [hierarchical, _nested] if 1 < len(job.sizes) <= nested.MAX_LEVELS else [hierarchical]
-
-
-def _nested(job: Job) -> Plan:
-    return without_empties(nested.hccl(job))
-
-
-def _unclamped(job: Job) -> Plan:
-    return without_empties(nested.hccl(job, partial(scatter_parts, clamp=False)))
+def pruned_hccl(job: Job, clamp: bool = True, max_steps: int | None = None) -> Plan:
+    """HCCL's plan without its empty exchanges, and so never slower than it."""
+    parts = partial(scatter_parts, clamp=clamp) if job.op == "reduce_scatter" else None
+    return without_empties(nested.hccl(job._replace(max_steps=max_steps or job.max_steps), parts))
 
 
 def _ladder(job: Job, alone: int | None) -> list[Policy]:
     """Flat plans of more and more steps, for as long as a step saves more than its latency."""
     levels, scale_us = len(job.sizes), job.block_bytes / _BYTES_PER_US
-    most = max(job.max_steps or _STEP_COUNTS[-1], levels)
-    floor_us = _least_wire_time(job) * scale_us
+    most = max(job.max_steps or STEP_LIMIT, levels)
+    counts = sorted({min(count, most) for count in _STEP_COUNTS.get(levels, ())})
+    floor_us = _least_wire_time(job) * scale_us * _CLOSE_ENOUGH
     ladder: list[Policy] = []
-    best_us = inf
-    for steps in sorted(count for count in {levels, most, *_STEP_COUNTS} if levels <= count <= most):
+    best_us, may_skip = inf, False
+    for steps in counts:
         latency_us = steps * max(job.latencies_us)
-        if floor_us * (1 + 1e-6) + latency_us >= best_us:
+        if floor_us + latency_us >= best_us:
             break
+        if may_skip and steps < counts[-1] and best_us - floor_us > _FAR_OFF * latency_us:
+            may_skip = False
+            continue
         found = balance(job.op, job.sizes, job.bandwidths, steps, alone)
-        if found is None or found.wire_time * scale_us + latency_us >= best_us * (1 - 1e-6):
+        if found is None or found.wire_time * scale_us + latency_us >= best_us:
             break
-        best_us = found.wire_time * scale_us + latency_us
+        best_us, may_skip = found.wire_time * scale_us + latency_us, steps > levels
         ladder.append(found.policy)
     return ladder
 
