@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
+import sim
 from sim.cluster.cluster import Cluster
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.bounds import bound_us
@@ -70,3 +71,16 @@ def levels(draw, most_levels=3):
 SIZES = st.one_of(
     st.sampled_from([0, 1, 2**20, 2**32 + 2**20, 5 * 2**30 + 7]), st.integers(2, 5000), st.integers(1, 2**28)
 )
+
+
+def scenario(section, algorithm, op, size, **keys):
+    return {"cluster": section, "algorithm": algorithm, "collective": {"op": op, "size": size, **keys}}
+
+
+def row(section, algorithm, op, size, **keys):
+    """The result of one point, through the public interface."""
+    return sim.run(scenario(section, algorithm, op, size, **keys), jobs=1).iloc[0]
+
+
+def flat(template):
+    return {"name": "flat", "levels": template}
