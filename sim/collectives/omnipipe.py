@@ -18,6 +18,7 @@ from sim.slicing.plan import Job, Policy
 from sim.slicing.plugins import find_policy
 
 _HALVES_OF = {"all_reduce": HALVES, "reduce_scatter": HALVES[:1], "all_gather": HALVES[1:]}
+_MAX_REPLAYED_RANKS = 16
 _ROUNDING = 1e-12
 _NESTED: dict[str, Policy] = {"hccl": nested.hccl, "equal": nested.equal}
 
@@ -45,9 +46,10 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
         return Schedule(request, shape, "omnipipe", (), 1, 0)
     run = Run(request, shape, device, levels, lean=slicing == "tuned")
     halves = _HALVES_OF[request.op]
-    if slicing != "tuned":
-        policy: Policy = _NESTED[slicing] if isinstance(slicing, str) else slicing
-        return run.schedule(dict.fromkeys(halves, policy))
+    if not isinstance(slicing, str):
+        return _replayed(run.schedule(dict.fromkeys(halves, slicing)), device)
+    if slicing in _NESTED:
+        return run.schedule(dict.fromkeys(halves, _NESTED[slicing]))
     policies, time_us = _tuned(run, levels, halves, device, cost)
     # With the levels in turn, `hierarchical` lays the buffer out so that each transfer is one write.
     with suppress(OverBudgetError):
@@ -55,6 +57,15 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
         if cost(packed) < time_us * (1 - _ROUNDING):
             return replace(packed, algorithm="omnipipe (levels in turn)")
     return run.schedule(policies)
+
+
+def _replayed(schedule: Schedule, device: Device) -> Schedule:
+    """A plug-in's plans are proved on classes for every group. Where it is cheap, they are replayed too."""
+    from sim.collectives.verifier import verify_schedule
+
+    if schedule.shape.ranks <= _MAX_REPLAYED_RANKS:
+        verify_schedule(schedule, device.buffer_bytes)
+    return schedule
 
 
 def _tuned(

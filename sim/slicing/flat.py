@@ -144,7 +144,8 @@ def _solve(
         if kept.ahead:
             entries.append((rows[kept], column, -1.0))
         if level is not None:
-            time, delayed = 1 / bandwidths[level] / unit_time, levels if level == alone else [level]
+            time = min(1 / bandwidths[level] / unit_time, 1 / _NEGLIGIBLE)
+            delayed = levels if level == alone else [level]
             entries += [(duty.step * len(sizes) + other, column, time) for other in delayed]
             if handed_on.ahead:
                 entries.append((rows[handed_on], column, 1.0 - sizes[level]))

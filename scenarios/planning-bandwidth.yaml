@@ -1,0 +1,12 @@
+# HCCL slices for hard-coded bandwidths (50 GB/s on every level). What that costs when the links differ.
+cluster:
+  levels:
+    - {name: board,  size: 4, topology: mesh,   bandwidth: 50 GB/s, latency: 1 us}
+    - {name: server, size: 4, topology: switch, bandwidth: 50 GB/s, latency: 2 us}
+    - {name: pod,    size: 8, topology: switch, bandwidth: 50 GB/s, latency: 5 us}
+collective: {op: all_reduce, size: 4 GiB}
+algorithm: omnipipe
+sweep:
+  cluster.levels.server.bandwidth: [12.5 GB/s, 50 GB/s, 200 GB/s]
+  cluster.levels.pod.bandwidth: [12.5 GB/s, 50 GB/s]
+  algorithm.planning_bandwidth: [hccl, links]
