@@ -32,11 +32,9 @@ _THEME = {
     "range": {"category": COLOURS},
     "mark": {"color": COLOURS[0]},
     "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": GREY, "offset": 12},
-    "axis": {
-        **{"gridColor": "#eceef1", "domainColor": "#c9ced6", "tickColor": "#c9ced6"},
-        **{"labelColor": GREY, "labelFontSize": 11, "labelLimit": 260, "titlePadding": 8},
-        **{"titleColor": INK, "titleFontSize": 12, "titleFontWeight": "normal"},
-    },
+    "axis": {"gridColor": "#eceef1", "domainColor": "#c9ced6", "tickColor": "#c9ced6", "titlePadding": 8}
+    | {"labelColor": GREY, "labelFontSize": 11, "labelLimit": 420}
+    | {"titleColor": INK, "titleFontSize": 12, "titleFontWeight": "normal"},
     "legend": {"labelColor": INK, "labelFontSize": 12, "labelLimit": 320, "titleColor": GREY},
     "header": {"labelColor": INK, "labelFontSize": 12, "titleColor": GREY},
 }
@@ -119,7 +117,7 @@ def save_page(title: str, notes: Sequence[str], sections: Sequence[Section], pat
         font=_THEME["font"],
         ink=INK,
         grey=GREY,
-        library=vl_convert.javascript_bundle(None),
+        library=vl_convert.javascript_bundle(),  # type: ignore[call-arg, unused-ignore]  # Its stub is wrong.
         body="\n".join(body),
         # Without a "<", nothing in the data can end the script element.
         charts=json.dumps(charts, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),

@@ -1,10 +1,65 @@
 """A study as a trace for Perfetto."""
 
+import json
 from pathlib import Path
 
+from sim.base.errors import InputError
+from sim.base.files import replacing
+from sim.results.trace import Tracer, default_ranks
 from sim.scenario.study import Study
+from sim.scenario.values import as_text
+from sim.studies.details import reruns
+
+MAX_POINTS = 64
+MAX_RANKS = 1024
+MAX_EVENTS = 1_000_000
+
+
+def check_trace(study: Study, ranks: list[int] | None = None) -> None:
+    """Refuse, before it runs, a study that `write_trace` would."""
+    _tracers(study, ranks)
 
 
 def write_trace(study: Study, path: Path, ranks: list[int] | None = None) -> None:
-    """Write Chrome trace JSON for these ranks; by default, for a few that tell the story."""
-    raise NotImplementedError
+    """Write Chrome trace JSON, with a process for each of the ranks at each `ok` point.
+
+    By default the ranks are those that tell the story: see `default_ranks`.
+    """
+    tracers, pid, separator = _tracers(study, ranks), 1, "\n"
+    with replacing(path) as draft, draft.open("w", encoding="ascii") as file:
+        file.write('{"displayTimeUnit": "ns", "traceEvents": [')
+        for point, tracer in tracers.items():
+            cells = ", ".join(f"{name}={as_text(cell)}" for name, cell in study.cells(point).items())
+            for event in tracer.events(pid, f"{cells}: " if cells else ""):
+                file.write(separator + json.dumps(event))
+                separator = ",\n"
+            pid += len(tracer.ranks)
+        file.write("\n]}\n")
+
+
+def _tracers(study: Study, ranks: list[int] | None) -> dict[int, Tracer]:
+    chosen = sorted(set(ranks or ()))
+    if len(study) > MAX_POINTS:
+        raise InputError(
+            f"{len(study):,} points is past the limit of {MAX_POINTS} for a trace; "
+            "fix some swept keys with --set"
+        )
+    if len(chosen) > MAX_RANKS:
+        raise InputError(
+            f"{len(chosen):,} ranks is past the limit of {MAX_RANKS:,} for a trace; choose fewer"
+        )
+    tracers, events, most_ranks = {}, 0, 0
+    for point, rerun in reruns(study):
+        count = rerun.network.cluster.ranks
+        most_ranks = max(most_ranks, count)
+        if here := [rank for rank in chosen or default_ranks(rerun) if 0 <= rank < count]:
+            tracers[point] = Tracer(rerun, here)
+            events += tracers[point].most_events
+    if most_ranks and (missing := [rank for rank in chosen if not 0 <= rank < most_ranks]):
+        raise InputError(f"there is no rank {missing[0]} to trace; the ranks are 0 to {most_ranks - 1}")
+    if events > MAX_EVENTS:
+        raise InputError(
+            f"{events:,} events is past the limit of {MAX_EVENTS:,} for a trace; "
+            "choose fewer ranks or points, a smaller size, or fewer repeats"
+        )
+    return tracers

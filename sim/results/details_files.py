@@ -1,0 +1,107 @@
+"""Detail tables on disk: `NAME.TABLE.parquet` beside `NAME.parquet`, stamped with that file's digest."""
+
+import glob
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sim.base.errors import InputError
+from sim.base.files import replacing
+from sim.results.store import METADATA_KEY, batch_of, schema_of
+from sim.workloads.workload import Row
+
+_BATCH_ROWS = 16_384
+
+
+def path_of(out: Path, table: str) -> Path:
+    return out.with_name(f"{_stem(out)}.{table}.parquet")
+
+
+def _stem(out: Path) -> str:
+    return out.name.removesuffix(".parquet")
+
+
+def _digest(out: Path) -> str:
+    with out.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp_of(path: Path) -> dict[str, Any] | None:
+    """The metadata of a detail table; None for any other file."""
+    try:
+        with pa.OSFile(str(path)) as source:
+            metadata: dict[str, Any] = json.loads(pq.read_schema(source).metadata[METADATA_KEY])
+        return metadata if {"table", "result_sha256"} <= metadata.keys() else None
+    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError, AttributeError):
+        return None
+
+
+def remove_details(out: Path) -> None:
+    """Delete the detail tables of the result file `out`, and no other file."""
+    for path in out.parent.glob(f"{glob.escape(_stem(out))}.*.parquet"):
+        if (stamp := stamp_of(path)) and path == path_of(out, stamp["table"]):
+            path.unlink(missing_ok=True)
+
+
+def read_details(out: Path, table: str, point: int) -> Any:
+    """A point's rows as an Arrow table; None unless the table was written for this very result file."""
+    path = path_of(out, table)
+    if (stamp := stamp_of(path)) is None or stamp["result_sha256"] != _digest(out):
+        return None
+    try:
+        with pa.OSFile(str(path)) as source:
+            return pq.read_table(source, filters=[("point", "=", point)])
+    except (pa.ArrowException, OSError):
+        return None
+
+
+class DetailWriter(ExitStack):
+    """Writes rows as they come. No table appears under its name until the context is left without error."""
+
+    def __init__(
+        self, out: Path, swept: Mapping[str, type], tables: Mapping[str, Mapping[str, type]]
+    ) -> None:
+        super().__init__()
+        self._out, self._swept, self._declared = out, swept, tables
+        self._stamp = {"result_file": out.name, "result_sha256": _digest(out)}
+        self._waiting: dict[str, list[Row]] = {table: [] for table in tables}
+        self._writers: dict[str, Any] = {}
+
+    def add(self, table: str, row: Row) -> None:
+        """A table that was not declared takes its columns from its first rows."""
+        rows = self._waiting.setdefault(table, [])
+        rows.append(row)
+        if len(rows) == _BATCH_ROWS:
+            self._flush(table)
+
+    def finish(self) -> list[Path]:
+        for table in self._waiting:
+            self._flush(table)
+        return [path_of(self._out, table) for table in self._waiting]
+
+    def _flush(self, table: str) -> None:
+        rows = self._waiting[table]
+        writer = self._writers.get(table) or self._writers.setdefault(table, self._open(table, rows))
+        writer.write(batch_of(rows, writer.schema))
+        rows.clear()
+
+    def _open(self, table: str, rows: list[Row]) -> Any:
+        path, leading = path_of(self._out, table), {"point": int, **self._swept}
+        if path.exists() and not stamp_of(path):
+            raise InputError("a detail table would replace this file; choose another --out", file=str(path))
+        own = self._declared.get(table) or {name: _type_of(name, rows) for name in rows[0]}
+        schema = schema_of({**leading, **own, **leading}, table=table, **self._stamp)
+        draft = self.enter_context(replacing(path))
+        return self.enter_context(pq.ParquetWriter(draft, schema, compression="zstd"))
+
+
+def _type_of(name: str, rows: list[Row]) -> type:
+    """A time is a float even where its first cells are whole or missing."""
+    types = {type(row.get(name)) for row in rows} & {bool, int, float, str}
+    return types.pop() if len(types) == 1 and not name.endswith("_us") else float

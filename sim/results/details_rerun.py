@@ -1,0 +1,80 @@
+"""A point, ready to be played again with every step in view."""
+
+from functools import cached_property
+
+import numpy as np
+
+from sim.base.errors import InputError
+from sim.cluster.topologies import Floats, Ints
+from sim.engine.graph import collectives_in
+from sim.engine.player import Observer
+from sim.engine.programs import MAX_RANK_STEPS
+from sim.engine.simulate import Timeline, simulate
+from sim.engine.usage import StepCounter
+from sim.scenario.scenario import Scenario
+
+MAX_STEPS = 2_000_000
+
+
+class Rerun:
+    def __init__(self, scenario: Scenario) -> None:
+        setting = scenario.setting()
+        self.scenario, self.network = scenario, setting.network
+        self.lowered = scenario.workload.lower(setting)
+        count = StepCounter()
+        self.steps_of = {operation: count(operation.program) for operation in self.lowered.operations}
+        self.steps = sum(self.steps_of.values())
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """Of a plain run. Raises if the point is over budget or deadlocks."""
+        return simulate(self.lowered.operations, self.network)
+
+    def refuse_past_limits(self, most_steps: int = MAX_STEPS, most_rank_steps: int = MAX_RANK_STEPS) -> None:
+        """Unlike a plain run, this one cannot time a repeated step once and multiply."""
+        remedy = "use a smaller size, fewer repeats or layers, or an algorithm with fewer steps"
+        if self.steps > most_steps:
+            raise InputError(
+                f"{self.steps:,} steps is past the limit of {most_steps:,} to look into; {remedy}"
+            )
+        rank_steps = sum(steps * operation.cohort.size for operation, steps in self.steps_of.items())
+        if rank_steps > most_rank_steps and self._ranks_differ():
+            raise InputError(
+                f"{rank_steps:,} rank-steps on ranks that differ (through faults or an uneven group) is past "
+                f"the limit of {most_rank_steps:,} to look into; {remedy}"
+            )
+
+    def _ranks_differ(self) -> bool:
+        wiring = self.network.wiring
+        return (
+            wiring.delays_us is not None
+            or any(slowdown is not None for slowdown in wiring.slowdowns)
+            or any(each.placement.tables is None for each in collectives_in(self.lowered.operations))
+        )
+
+    def play(self, observer: Observer) -> Timeline:
+        return simulate(self.lowered.operations, self.network, observer)
+
+    def ranks_of(self, places: Ints | int) -> Ints:
+        """The inverse of `Cluster.places_of`."""
+        return np.asarray(places - self._absent.searchsorted(places))
+
+    @cached_property
+    def _absent(self) -> Ints:
+        return np.sort(np.array(self.network.cluster.absent, dtype=np.int64))
+
+    @cached_property
+    def ends_us(self) -> Floats:
+        """When each place finishes; NaN for those with nothing to do."""
+        ends_us = np.full(self.network.wiring.places, np.nan)
+        for operation in {(each.cohort, each.stream): each for each in self.lowered.operations}.values():
+            cohort, end = operation.cohort, self.timeline.ends[operation]
+            end = end if isinstance(end, float) else end[cohort.slots]
+            ends_us[cohort.places] = np.fmax(ends_us[cohort.places], end)
+        return ends_us
+
+    def position_of(self, place: int) -> str:
+        """The place's coordinate on each level, innermost first, such as `board 1, pod 4`."""
+        cluster = self.network.cluster
+        pairs = zip(cluster.levels, cluster.strides, strict=True)
+        return ", ".join(f"{level.name} {place // stride % level.size}" for level, stride in pairs)

@@ -1,0 +1,68 @@
+"""Scenarios for the tests of details, traces and reports."""
+
+from collections import defaultdict
+
+from hypothesis import strategies as st
+
+from sim.results.details import record_details
+from sim.results.details_rerun import Rerun
+from sim.scenario.study import Study
+
+MIB = 1 << 20
+HOSTILE = ["<script>alert(1)</script>", "</script><!--", "=1+1", 'a.b[0]"\\', "constructor", "bell\x07"]
+
+
+def level(name, size, topology="switch", gb_per_s=10, latency_us=1, **more):
+    rates = {"bandwidth": f"{gb_per_s} GB/s", "latency": f"{latency_us} us"}
+    return {"name": name, "size": size, "topology": topology, **rates, **more}
+
+
+def two_levels(inner=4, outer=8, **sections):
+    """Meshes of 50 GB/s and 1 us under a switch of 10 GB/s and 5 us."""
+    levels = [level("server", inner, "mesh", 50), level("pod", outer, "switch", 10, 5)]
+    scenario = {"cluster": {"levels": levels}, "algorithm": "hierarchical"}
+    if not sections.keys() & {"ops", "gradients", "training"}:
+        scenario["collective"] = {"op": "all_reduce", "size": 64 * MIB}
+    return scenario | sections
+
+
+def details_of(scenario):
+    """The tables by name, and the time of a plain run."""
+    tables, rerun = defaultdict(list), Rerun(Study(scenario).scenario(0))
+    record_details(rerun, lambda table, row: tables[table].append(row))
+    return tables, rerun.timeline.time_us
+
+
+@st.composite
+def busy_scenarios(draw):
+    """Concurrent operations on even and uneven groups, with any topologies and faults."""
+    topologies = st.sampled_from(["mesh", "ring", "switch"])
+    levels = [
+        level(f"l{index}", draw(st.integers(2, 4)), draw(topologies), draw(st.sampled_from([5, 20, 50])))
+        for index in range(draw(st.integers(2, 3)))
+    ]
+    if levels[-1]["topology"] == "switch":
+        levels[-1]["oversubscription"] = draw(st.sampled_from([1, 2]))
+    ranks = st.integers(0, levels[0]["size"] * levels[1]["size"] - 1)
+    entry = st.fixed_dictionaries(
+        {
+            "op": st.sampled_from(["all_reduce", "all_gather", "all_to_all", "broadcast", "send_recv"]),
+            "size": st.sampled_from([1024, MIB, 9 * MIB]),
+            "group": st.sampled_from(["world", "some"]),
+            "stream": st.sampled_from(["main", "side"]),
+        }
+    ) | st.just({"compute": "30 us"})
+    faults = st.sampled_from([{}, {"bandwidth_jitter": 0.3}]) | st.builds(
+        lambda slow, late: {
+            "slow_links": [{"ranks": [slow], "factor": 0.25}],
+            "late_ranks": [{"ranks": [late], "delay": "40 us"}],
+        },
+        ranks,
+        ranks,
+    )
+    return {
+        "cluster": {"levels": levels, "device": draw(st.sampled_from(["ideal", "a3"]))},
+        "groups": {"some": sorted(draw(st.sets(ranks, min_size=2, max_size=4)))},
+        "ops": draw(st.lists(entry, min_size=1, max_size=3)),
+        "faults": draw(faults),
+    }

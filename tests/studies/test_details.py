@@ -1,0 +1,76 @@
+"""Detail files."""
+
+import pandas as pd
+import pytest
+
+import sim
+from sim.results.details_files import read_details, remove_details
+from sim.scenario.study import Study
+from sim.studies.details import check_details, write_details
+from tests.detail_cases import two_levels
+
+
+def written(scenario, out):
+    results = sim.run(scenario, out=out)
+    paths = write_details(Study(scenario), out)
+    return results, {path.suffixes[-2][1:]: pd.read_parquet(path) for path in paths}
+
+
+def test_a_sweep_has_rows_for_its_ok_points(tmp_path):
+    sweep = {"collective.size": ["1 MiB", "8 MiB"], "collective.group": ["nobody", "world"]}
+    results, tables = written(two_levels(sweep=sweep), tmp_path / "run.parquet")
+    assert list(tables) == ["levels", "steps", "operations", "ranks"]
+    operations = tables["operations"]
+    assert operations["point"].tolist() == results.index[results["status"] == "ok"].tolist() == [1, 3]
+    assert operations["collective.size"].tolist() == [1 << 20, 8 << 20]
+    assert operations["end_us"].tolist() == pytest.approx(results["time_us"].dropna().tolist())
+
+
+def test_gradients_add_their_buckets(tmp_path):
+    sweep = {"gradients.op": ["all_reduce", "reduce_scatter"]}
+    results, tables = written(
+        two_levels(gradients={"profile": "resnet50"}, sweep=sweep), tmp_path / "a.parquet"
+    )
+    buckets = tables["buckets"].groupby("point")
+    assert buckets.size().tolist() == results["buckets"].tolist()
+    ends_us = buckets[["end_us", "gather_end_us"]].max().max(axis=1)
+    assert ends_us.tolist() == pytest.approx(results["time_us"].tolist())
+
+
+def test_an_earlier_runs_tables_never_pass_for_this_ones(tmp_path):
+    out = tmp_path / "run[1].parquet"
+    written(two_levels(gradients={"profile": "resnet50"}), out)
+    assert read_details(out, "levels", 0).num_rows == 2
+    sim.run(two_levels(), out=out)
+    assert read_details(out, "levels", 0) is None
+    write_details(Study(two_levels()), out)
+    assert not (tmp_path / "run[1].buckets.parquet").exists()
+
+
+def test_other_files_are_neither_removed_nor_replaced(tmp_path):
+    out, other = tmp_path / "run.parquet", tmp_path / "run.steps.parquet"
+    written(two_levels(), tmp_path / "run.v2.parquet")
+    sim.run(two_levels(), out=other)
+    sim.run(two_levels(), out=out)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    remove_details(out)
+    with pytest.raises(sim.InputError, match="would replace this file"):
+        write_details(Study(two_levels()), out)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+REPEATED = [{"op": "all_reduce", "size": "1 MiB", "repeat": 100_000}]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "limit"),
+    [
+        (two_levels(ops=REPEATED * 3), "steps is past the limit of 2,000,000"),
+        (two_levels(sweep={"collective.size": {"from": 1, "to": 200_000, "step": 1}}), "limit of 100,000"),
+        (two_levels(ops=REPEATED, sweep={"ops.0.size": list(range(1, 41))}), "limit of 20,000,000"),
+        (two_levels(256, 16, ops=REPEATED, faults={"bandwidth_jitter": 0.1}), "rank-steps"),
+    ],
+)
+def test_past_a_limit_details_are_refused_before_any_step_is_played(scenario, limit):
+    with pytest.raises(sim.InputError, match=limit):
+        check_details(Study(scenario))
