@@ -7,7 +7,8 @@ from sim.base.cache import Cache
 from sim.cluster.topologies import Floats, Ints
 from sim.engine.traffic import Traffic
 
-_LANE_SPREAD = 1.25
+# A transfer less than this much faster than the slowest would, once its link is shared, still be running.
+_LANE_SPREAD = 3.0
 
 
 class Lane:
