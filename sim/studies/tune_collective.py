@@ -1,8 +1,11 @@
 """The best algorithm and settings for each size of a collective, and the sizes where the winner changes."""
 
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from itertools import pairwise
 from math import inf, isqrt
+from multiprocessing import get_context
 from typing import Any, NamedTuple
 
 from sim.base.errors import InputError, OverBudgetError, VerificationError
@@ -14,10 +17,14 @@ from sim.engine.cost import cost_on
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.point import refuse_common_faults
+from sim.studies.survey import MAX_SURVEYED_POINTS
+from sim.studies.sweep.execute import usable_cores
+from sim.studies.sweep.parcel import pack, unpack
 from sim.workloads.collective import OneCollective
 
 _SIZE_KEY = "collective.size"
 _PRECISION = 0.01
+_WORKERS_PAY_FROM_POINTS = 200
 
 
 class Winner(NamedTuple):
@@ -48,12 +55,30 @@ class Tuning(NamedTuple):
 
 
 def tune_collective(study: Study, jobs: int | None = None) -> list[Tuning]:
-    """A result for each combination of the swept keys other than the size and the algorithm."""
-    return [_tune_series(study, points) for points in _series_of(study)]
+    """A result for each combination of the swept keys other than the size and the algorithm.
+
+    `jobs` processes share the combinations: by default all cores, if the study is large.
+    """
+    series = _series_of(study)
+    workers = min(jobs or (usable_cores() if len(study) >= _WORKERS_PAY_FROM_POINTS else 1), len(series))
+    if workers == 1:
+        return [_tune_series(study, points) for points in series]
+    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+        return list(pool.map(partial(_tune_packed, pack(study)), series))
+
+
+def _tune_packed(parcel: bytes, points: Sequence[int]) -> Tuning:
+    return _tune_series(_unpacked(parcel), points)
+
+
+_unpacked = cache(unpack)
 
 
 def _series_of(study: Study) -> list[list[int]]:
     """The points that differ only in size and algorithm, in sweep order."""
+    if len(study) > MAX_SURVEYED_POINTS:
+        message = f"{len(study):,} points is past the limit of {MAX_SURVEYED_POINTS:,} for tuning"
+        raise study.located(InputError(f"{message}; fix some keys with --set", key="sweep"))
     if study.is_sweep:
         refuse_common_faults(study)
     series: dict[tuple[Any, ...], list[int]] = {}

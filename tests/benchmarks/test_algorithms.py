@@ -1,0 +1,65 @@
+"""The cost of building, timing, choosing and verifying schedules."""
+
+from itertools import count
+
+import pytest
+
+import sim
+from sim.collectives.templates import TEMPLATES
+from sim.collectives.verifier import verify_schedule
+from tests.algorithm_cases import built, cluster, flat, level, scenario
+
+GIB = 2**30
+ALGORITHMS = {
+    **{name: name for name in ("omnipipe", "hierarchical", "pipeline", "hccl", "best")},
+    "chunks": {"name": "hierarchical", "chunks": 16},
+    **{f"hierarchical-{name}": {"name": "hierarchical", "levels": name} for name in TEMPLATES},
+    **{f"flat-{name}": flat(name) for name in TEMPLATES},
+}
+
+
+def three_levels(*sizes, device="ideal"):
+    inner, middle, outer = sizes
+    return cluster(
+        level(inner, "mesh", 50, 1),
+        level(middle, "switch", 100, 2),
+        level(outer, "switch", 25, 5),
+        device=device,
+    )
+
+
+def one_point(benchmark, section, algorithm, op="all_reduce"):
+    """Each round has another size, so that no plan is reused."""
+    sizes = count(GIB, 2**25)
+    rows = benchmark.pedantic(
+        lambda: sim.run(scenario(section, algorithm, op, next(sizes)), jobs=1), rounds=3
+    )
+    assert rows.status[0] == "ok"
+
+
+@pytest.mark.benchmark(group="all-reduce on 16,384 ranks")
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_algorithm(benchmark, name):
+    one_point(benchmark, three_levels(8, 16, 128), ALGORITHMS[name])
+
+
+@pytest.mark.benchmark(group="other operations on 16,384 ranks")
+@pytest.mark.parametrize("name", ["hierarchical", "flat", "best"])
+@pytest.mark.parametrize("op", ["all_to_all", "broadcast", "reduce", "send_recv"])
+def test_every_operation(benchmark, name, op):
+    one_point(benchmark, three_levels(8, 16, 128), name, op)
+
+
+@pytest.mark.benchmark(group="best on 1,000,000 ranks")
+def test_best_on_the_largest_cluster(benchmark):
+    one_point(benchmark, three_levels(8, 125, 1000), "best")
+
+
+@pytest.mark.benchmark(group="verifying an all-reduce on 512 ranks")
+@pytest.mark.parametrize("device", ["ideal", "a2"])
+@pytest.mark.parametrize("name", ["omnipipe", "hierarchical", "flat-ring"])
+def test_verifier(benchmark, name, device):
+    schedule = built(
+        three_levels(8, 8, 8, device=device), ALGORITHMS[name], "all_reduce", GIB + 12346
+    ).schedule
+    benchmark.pedantic(verify_schedule, (schedule, None), rounds=2)
