@@ -10,7 +10,7 @@ _TITLES = {"hccl": "HCCL's default", "ddp": "DDP's buckets", "scenario": "this s
 
 
 def show(study: Study, jobs: int | None, as_json: bool) -> None:
-    print_answers(study, tune_gradients(study), _show_point, as_json)
+    print_answers(study, tune_gradients(study, jobs), _show_point, as_json)
 
 
 def _show_point(answer: Row) -> None:

@@ -1,38 +1,66 @@
 """Asking one question of each point of a study, but only once of points that must give the same answer."""
 
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
 
 from sim.base.errors import InputError, OverBudgetError
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
+from sim.studies.sweep.execute import usable_cores
+from sim.studies.sweep.parcel import pack, unpack
 from sim.workloads.workload import Row
 
 MAX_SURVEYED_POINTS = 10_000
 
+_WORKERS_PAY_FROM = 30
 
-def survey(study: Study, examine: Callable[[Scenario], Row], matters: Callable[[str], bool]) -> list[Row]:
+
+def survey(
+    study: Study, examine: Callable[[Scenario], Row], matters: Callable[[str], bool], jobs: int | None = 1
+) -> list[Row]:
     """An answer for each combination of the swept keys that matter, with its `point`, `status` and `message`.
 
-    Bad input at some points makes them `invalid`. At all of them, it is raised.
+    Bad input at some points makes them `invalid`. At all of them, it is raised. `jobs=None` uses all cores
+    once that pays.
     """
     if len(study) > MAX_SURVEYED_POINTS:
         message = f"{len(study):,} points is past this command's limit of {MAX_SURVEYED_POINTS:,}"
         raise study.located(InputError(f"{message}; fix some keys with --set", key="sweep"))
-    answers: dict[tuple[object, ...], Row] = {}
-    fault = None
+    alike: dict[tuple[tuple[str, object], ...], list[int]] = {}
     for point in range(len(study)):
-        cells = {name: cell for name, cell in study.cells(point).items() if matters(name)}
-        key = tuple(cells.values())
-        if key in answers and answers[key]["status"] != "invalid":
-            continue
-        answers[key] = answer = {"point": cells, "status": "ok", "message": ""}
+        cells = tuple(cell for cell in study.cells(point).items() if matters(cell[0]))
+        alike.setdefault(cells, []).append(point)
+    workers = min(jobs or (usable_cores() if len(alike) >= _WORKERS_PAY_FROM else 1), len(alike))
+    if workers == 1:
+        answers = [_answer(study, examine, points) for points in alike.values()]
+    else:
+        with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+            answers = list(pool.map(partial(_answer_packed, pack(study), examine), alike.values()))
+    if all(answer["status"] == "invalid" for answer in answers):
+        raise study.located(answers[0]["message"])
+    return [
+        {"point": dict(cells), **answer, "message": str(answer["message"])}
+        for cells, answer in zip(alike, answers, strict=True)
+    ]
+
+
+def _answer(study: Study, examine: Callable[[Scenario], Row], points: list[int]) -> Row:
+    """The answer for the first of the points that is valid. If none is, the message is the error itself."""
+    faults = []
+    for point in points:
         try:
-            answer |= examine(study.scenario(point))
+            return {"status": "ok", "message": "", **examine(study.scenario(point))}
         except InputError as error:
-            fault = fault or error
-            answer |= {"status": "invalid", "message": str(error)}
+            faults.append(error)
         except OverBudgetError as error:
-            answer |= {"status": "over_budget", "message": str(error)}
-    if fault and all(answer["status"] == "invalid" for answer in answers.values()):
-        raise study.located(fault)
-    return list(answers.values())
+            return {"status": "over_budget", "message": str(error)}
+    return {"status": "invalid", "message": faults[0]}
+
+
+def _answer_packed(parcel: bytes, examine: Callable[[Scenario], Row], points: list[int]) -> Row:
+    return _answer(_unpacked(parcel), examine, points)
+
+
+_unpacked = cache(unpack)

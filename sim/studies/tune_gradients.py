@@ -13,13 +13,13 @@ from sim.workloads.gradients.tuning import tuned_split
 from sim.workloads.workload import Row
 
 
-def tune_gradients(study: Study) -> list[Row]:
+def tune_gradients(study: Study, jobs: int | None = None) -> list[Row]:
     """An answer for each point. Points that differ only in their split are one."""
 
     def matters(name: str) -> bool:
         return not name.startswith("gradients.split") or name.endswith(".max_segments")
 
-    return survey(study, partial(_tune, compare_own=all(map(matters, study.sweep.keys))), matters)
+    return survey(study, partial(_tune, compare_own=all(map(matters, study.sweep.keys))), matters, jobs)
 
 
 def _tune(scenario: Scenario, compare_own: bool) -> Row:

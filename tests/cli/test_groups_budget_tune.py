@@ -90,5 +90,7 @@ def test_the_line_that_tune_prints_gives_the_time_that_it_prints(omnipipe):
     assert answer["splits"][1]["gain"] == 1 - tuned.time_us / hccl.time_us
 
 
-def test_tune_treats_swept_splits_as_one_point(omnipipe):
-    assert len(omnipipe("tune", (SCENARIOS / "resnet50-buckets.yaml").read_text(), "--json")) == 2
+def test_tune_treats_swept_splits_as_one_point_with_any_number_of_jobs(omnipipe):
+    text = (SCENARIOS / "resnet50-buckets.yaml").read_text()
+    answers = omnipipe("tune", text, "--json")
+    assert len(answers) == 2 and answers == omnipipe("tune", text, "--json", "--jobs", "2")
