@@ -14,6 +14,9 @@ _HOMES: dict[str, str] = {
     "Parallel": "sim.groups.parallel",
     "Piece": "sim.slicing.plan",
     "SplitStrategies": "sim.workloads.gradients.strategies",
+    "assert_no_regression": "sim.testing",
+    "check": "sim.studies.check",
+    "compare": "sim.results.compare",
     "estimate_sub_streams": "sim.budgets.streams",
     "estimate_tasks": "sim.budgets.tasks",
     "estimate_workspace": "sim.budgets.workspace",
@@ -34,11 +37,14 @@ if TYPE_CHECKING:
     from sim.groups.named import NamedGroups
     from sim.groups.orthogonal import orthogonal_groups
     from sim.groups.parallel import Parallel
+    from sim.results.compare import compare
     from sim.slicing.api import plan_loops, plan_omnipipe
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import load_plugin, register_policy
+    from sim.studies.check import check
     from sim.studies.run import run
     from sim.studies.verify import verify
+    from sim.testing import assert_no_regression
     from sim.workloads.gradients.hccl import split_gradients
     from sim.workloads.gradients.strategies import SplitStrategies
 
@@ -52,6 +58,9 @@ __all__ = [
     "SplitStrategies",
     "VerificationError",
     "__version__",
+    "assert_no_regression",
+    "check",
+    "compare",
     "estimate_sub_streams",
     "estimate_tasks",
     "estimate_workspace",

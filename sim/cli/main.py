@@ -14,6 +14,8 @@ from sim.base.version import __version__
 COMMANDS = (
     "init",
     "run",
+    "compare",
+    "check",
     "plan",
     "verify",
     "groups",

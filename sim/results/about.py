@@ -11,11 +11,15 @@ MAX_SECTION_BYTES = MIB
 
 
 def about(study: Study) -> dict[str, Any]:
-    """The name, the workload, each swept key's kind, the resolved scenario and the settings."""
+    """The name, the workload, each swept key's kind and axis, the resolved scenario and the settings."""
     return {
         "name": study.name,
         "workload": study.workload_key,
         "swept": {name: swept.key.kind for name, swept in study.sweep.keys.items()},
+        "axes": [
+            [name for name, swept in study.sweep.keys.items() if swept.axis == axis]
+            for axis in range(len(study.sweep.lengths))
+        ],
         "scenario": _resolved(study),
         "settings": study.settings,
     }

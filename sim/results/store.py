@@ -77,7 +77,13 @@ def schema_of(columns: Mapping[str, type], **about: Any) -> Any:
 
 def batch_of(rows: Sequence[Mapping[str, Any]], schema: Any) -> Any:
     """The rows as an Arrow batch. A cell that a row lacks is null."""
-    arrays = [_array([row.get(field.name) for row in rows], field.type) for field in schema]
+    names = schema.names
+    return batch_of_cells([list(map(row.get, names)) for row in rows], schema)
+
+
+def batch_of_cells(rows: Sequence[Sequence[Any]], schema: Any) -> Any:
+    """As `batch_of`, for rows that list their cells in the schema's order."""
+    arrays = [_array([row[at] for row in rows], kind) for at, kind in enumerate(schema.types)]
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 

@@ -1,0 +1,184 @@
+"""Times side by side: two results, or one along a swept key."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sim.base.errors import InputError, quoted, unknown
+from sim.results.cells import spell_swept
+from sim.results.join import ABSENT, Joined, join_results, join_rows, numbered
+from sim.results.store import Results, read_results
+from sim.scenario.keys import parse_key
+from sim.scenario.values import as_text
+
+MAX_SIDES = 1000
+TIE = 1e-9
+"""Times that differ by less than this share differ only by rounding."""
+
+Given = str | PathLike[str] | pd.DataFrame
+
+
+class Side(NamedTuple):
+    """One file, or one value of the key. Ratios are its times over the first side's, so below 1 is faster."""
+
+    name: str
+    points: int
+    ok: int
+    only_here: int
+    """Points that no other side has."""
+    compared: int
+    """Points that are `ok` both here and on the first side."""
+    geomean_ratio: float | None
+    min_ratio: float | None
+    max_ratio: float | None
+    wins: int
+    """Points at which it is faster than every other side that is `ok`, there being at least one."""
+
+
+class Comparison:
+    """`sides` sums up each side, and `points` has every point's times, ratios and winner."""
+
+    def __init__(self, names: Sequence[str], joined: Joined, tables: Sequence[Any]) -> None:
+        self.names, self.joined = list(names), joined
+        self._statuses = [joined.column(side, table, "status") for side, table in enumerate(tables)]
+        times_us = [joined.column(side, table, "time_us") for side, table in enumerate(tables)]
+        self.times_us = np.column_stack(
+            [
+                pc.if_else(pc.equal(status, "ok"), time_us.cast(pa.float64()), None).to_numpy()
+                for status, time_us in zip(self._statuses, times_us, strict=True)
+            ]
+        )
+        """Points × sides; NaN where the point is absent or not `ok`."""
+        self.ratios = ratios_of(self.times_us, self.times_us[:, :1])
+        fastest = self.times_us <= np.fmin.reduce(self.times_us, axis=1, keepdims=True) * (1 + TIE)
+        self._contested = (~np.isnan(self.times_us)).sum(axis=1) > 1
+        self.winners = np.where(self._contested & (fastest.sum(axis=1) == 1), fastest.argmax(axis=1), ABSENT)
+        self.ties = int((self._contested & (self.winners == ABSENT)).sum())
+        self._alone = (joined.rows != ABSENT).sum(axis=1) == 1
+        self.sides = [self._side(side) for side in range(len(names))]
+
+    def __repr__(self) -> str:
+        return repr(self.summary)
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """`sides`, a row for each."""
+        return pd.DataFrame(self.sides)
+
+    @property
+    def points(self) -> pd.DataFrame:
+        """The keys; then `status[SIDE]`, `time_us[SIDE]` and `ratio[SIDE]`; and `winner`, null for a tie."""
+        frame: pd.DataFrame = self.table().to_pandas()
+        return frame
+
+    def table(self) -> Any:
+        """`points`, as an Arrow table."""
+        columns = dict(self.joined.points)
+        for side, name in enumerate(self.names):
+            columns[f"status[{name}]"] = self._statuses[side]
+            columns[f"time_us[{name}]"] = pa.array(self.times_us[:, side], from_pandas=True)
+            if side:
+                columns[f"ratio[{name}]"] = pa.array(self.ratios[:, side], from_pandas=True)
+        columns["winner"] = pa.array(self.names).take(pa.array(self.winners, mask=self.winners == ABSENT))
+        return pa.table(columns)
+
+    def status(self, point: int, side: int) -> str | None:
+        """None if the side lacks the point."""
+        status: str | None = self._statuses[side][point].as_py()
+        return status
+
+    def contested(self, limit: int) -> list[int]:
+        """The points that are `ok` on several sides. If there are too many, those that differ most."""
+        points = np.flatnonzero(self._contested)
+        if len(points) > limit:
+            times_us = self.times_us[points]
+            spread = ratios_of(np.fmax.reduce(times_us, axis=1), np.fmin.reduce(times_us, axis=1))
+            points = points[np.argsort(-spread, kind="stable")[:limit]]
+        return list(map(int, points))
+
+    def uncontested(self, limit: int) -> list[int]:
+        """The first of the other points: those found, or `ok`, on one side at most."""
+        return list(map(int, np.flatnonzero(~self._contested)[:limit]))
+
+    def count_contested(self) -> int:
+        return int(self._contested.sum())
+
+    def _side(self, side: int) -> Side:
+        present, ratios = self.joined.rows[:, side] != ABSENT, self.ratios[:, side]
+        usable = ratios[np.isfinite(ratios) & (ratios > 0)]  # One zero time would decide a geometric mean.
+        return Side(
+            self.names[side],
+            points=int(present.sum()),
+            ok=int((~np.isnan(self.times_us[:, side])).sum()),
+            only_here=int((present & self._alone).sum()),
+            compared=int((~np.isnan(ratios)).sum()),
+            geomean_ratio=float(np.exp(np.log(usable).mean())) if len(usable) else None,
+            min_ratio=float(usable.min()) if len(usable) else None,
+            max_ratio=float(usable.max()) if len(usable) else None,
+            wins=int((self.winners == side).sum()),
+        )
+
+
+def ratios_of(values: Any, references: Any) -> Any:
+    """Zero against zero is 1, and anything else against zero is infinite."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return np.where(values == references, 1.0, values / references)
+
+
+def compare(first: Given, second: Given | None = None, *, by: str | None = None) -> Comparison:
+    """Two results joined on their points, or one along the swept key `by`.
+
+    A result is a file that a run wrote, or a DataFrame that `run` returned.
+    """
+    if second is not None and by is not None:
+        raise InputError("compare two results, or one along a key; leave out the second or `by`", key="by")
+    results = _results(first)
+    if second is None:
+        return _along(results, by)
+    other = _results(second)
+    return Comparison(_names(first, second), join_results(results, other), [results.table, other.table])
+
+
+def _along(results: Results, by: str | None) -> Comparison:
+    kinds, table = results.metadata["swept"], results.table
+    if by is None or not kinds:
+        choices = (
+            f", or one of its swept keys with --by: {', '.join(kinds)}" if kinds else ": it has no sweep"
+        )
+        raise InputError(f"give a second result to compare this one with{choices}")
+    if by not in kinds:
+        raise InputError(unknown("swept key", by, kinds), key="by")
+    sides, values = numbered(table[by])
+    if not 2 <= len(values) <= MAX_SIDES:
+        raise InputError(f"expected a key with 2 to {MAX_SIDES:,} values; {by} has {len(values):,}", key="by")
+    names = ["null" if value is None else spell_swept(kinds[by], value) for value in values.to_pylist()]
+    if len(set(names)) < len(names):
+        names = [as_text(value) for value in values.to_pylist()]
+    # Keys that vary together with this one are part of the side, and not of the point.
+    together = next((axis for axis in results.metadata.get("axes", ()) if by in axis), [by])
+    others = {key: kind for key, kind in kinds.items() if key not in together}
+    joined = join_rows(others, {key: table[key] for key in others}, sides, len(names))
+    return Comparison(names, joined, [table] * len(names))
+
+
+def _results(given: Given) -> Results:
+    if isinstance(given, str | PathLike):
+        return read_results(given)
+    if not isinstance(given, pd.DataFrame) or not {"status", "time_us"} <= set(given.columns):
+        raise InputError(f"expected a result file, or a DataFrame from sim.run, got {quoted(given)}")
+    keys = list(given.columns[: list(given.columns).index("status")])
+    table = pa.Table.from_pandas(given[[*keys, "status", "time_us"]], preserve_index=False)
+    return Results(table, {"swept": {key: parse_key(key).kind for key in keys}})
+
+
+def _names(*given: Given) -> list[str]:
+    """The files' shortest names that differ, or else A and B."""
+    paths = [Path(each) for each in given if isinstance(each, str | PathLike)]
+    choices = ([path.stem for path in paths], list(map(str, paths)))
+    return next((names for names in choices if len(set(names)) == 2), ["A", "B"])

@@ -1,0 +1,159 @@
+"""What changed between a baseline and the current result, and whether that passes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sim.results.cells import spell_point
+from sim.results.compare import ratios_of
+from sim.results.join import ABSENT, Joined, join_results
+from sim.results.store import Results
+
+FIGURES = ("time_us", "streams", "events", "notifies", "tasks")
+"""The columns that are checked. Less is better in all."""
+
+MAX_LISTED = 10
+_ROUNDING = 1e-12
+
+
+class Change(NamedTuple):
+    point: dict[str, Any]
+    column: str
+    """One of `FIGURES`, or `status`."""
+    baseline: Any
+    current: Any
+    """None if the point, or the figure, is gone."""
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """True if it passes. Its text is the report."""
+
+    name: str
+    baseline: str
+    tolerance: float
+    passed: bool
+    points: int
+    regressed: int = 0
+    """How many points are worse beyond the tolerance, gone, `failed` or no longer `ok`."""
+    improved: int = 0
+    added: int = 0
+    regressions: list[Change] = field(default_factory=list)
+    """The worst few, the worst first."""
+    improvements: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    updated: bool = False
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        counts = {"regressed": self.regressed, "improved": self.improved, "new": self.added}
+        found = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+        outcome = "updated" if self.updated else "ok" if self.passed else "FAILED"
+        points = f"{self.points:,} point{'s' * (self.points != 1)}"
+        lines = [
+            f"{outcome}: {self.name}: {points}{found} ({self.baseline}, tolerance {self.tolerance * 100:g}%)"
+        ]
+        for what, changes, count in (
+            ("worse", self.regressions, self.regressed),
+            ("better", self.improvements, self.improved),
+        ):
+            lines += [f"  {what}: {change.text}" for change in changes]
+            if count > len(changes):
+                lines.append(f"  {what}: {count - len(changes):,} more")
+        return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
+
+
+def judge(
+    baseline: Results, current: Results, file: str, tolerance: float, fail_on_improvement: bool
+) -> Verdict:
+    """`file` names the baseline."""
+    changes = _Changes(join_results(baseline, current), baseline.table, current.table)
+    limit = tolerance + _ROUNDING
+    regressed = changes.broken | (changes.worst > limit)
+    improved = changes.mended | (changes.best < -limit)
+    notes = list(_notes(baseline, current))
+    if not (any_ok := bool(changes.ok_in_both.any())) and not regressed.any():
+        notes.append("no point is ok both in the baseline and now, so nothing was checked")
+    return Verdict(
+        current.metadata["name"],
+        file,
+        tolerance,
+        passed=any_ok and not regressed.any() and not (fail_on_improvement and improved.any()),
+        points=current.table.num_rows,
+        regressed=int(regressed.sum()),
+        improved=int(improved.sum()),
+        added=int((changes.joined.rows[:, 0] == ABSENT).sum()),
+        regressions=changes.listed(regressed, changes.broken, 1),
+        improvements=changes.listed(improved, changes.mended, -1),
+        notes=notes,
+    )
+
+
+class _Changes:
+    """Arrays with a cell for each point of either side."""
+
+    def __init__(self, joined: Joined, *tables: Any) -> None:
+        self.joined, self._tables = joined, tables
+        self._figures = [name for name in FIGURES if name in tables[0].column_names]
+        was_ok, is_ok, has_failed = self._has(0, "ok"), self._has(1, "ok"), self._has(1, "failed")
+        was_there, is_there = (joined.rows != ABSENT).T
+        self.ok_in_both = was_ok & is_ok
+        self.broken = (was_there & ~is_there) | (was_ok & ~is_ok) | has_failed
+        self.mended = was_there & ~was_ok & is_ok
+        before, after = (np.column_stack([self._figure(s, name) for name in self._figures]) for s in (0, 1))
+        growth = np.where(np.isnan(after), np.inf, ratios_of(after, before) - 1)
+        self._growth = np.where(self.ok_in_both[:, None] & ~np.isnan(before), growth, 0.0)
+        self.worst, self.best = self._growth.max(axis=1), self._growth.min(axis=1)
+
+    def listed(self, chosen: Any, by_status: Any, sign: int) -> list[Change]:
+        """The greatest changes first. Those of status lead, but leave room for the greatest in figures."""
+        growth = sign * self._growth
+        in_figures = np.flatnonzero(chosen & ~by_status)
+        in_figures = in_figures[np.argsort(-growth[in_figures].max(axis=1), kind="stable")[:MAX_LISTED]]
+        in_status = np.flatnonzero(by_status)[: max(MAX_LISTED - len(in_figures), MAX_LISTED // 2)]
+        changes = [self._change(point, "status") for point in in_status.tolist()]
+        changes += [self._change(point, self._figures[growth[point].argmax()]) for point in in_figures]
+        return changes[:MAX_LISTED]
+
+    def _change(self, point: int, column: str) -> Change:
+        before, after = (self._cell(side, point, column) for side in (0, 1))
+        if column == "status":
+            what = f"{before or 'new'} -> {after or 'disappeared'}"
+            what += f" ({message})" if (message := self._cell(1, point, "message")) else ""
+        elif after is None:
+            what = f"{column} {before:,.7g} -> missing"
+        else:
+            share = f" ({after / before - 1:+.2%})" if before else ""
+            what = f"{column} {before:,.7g} -> {after:,.7g}{share}"
+        cells = self.joined.cells(point)
+        return Change(cells, column, before, after, f"{spell_point(self.joined.kinds, cells)}: {what}")
+
+    def _cell(self, side: int, point: int, column: str) -> Any:
+        row, table = self.joined.rows[point, side], self._tables[side]
+        return table[column][row].as_py() if row != ABSENT and column in table.column_names else None
+
+    def _has(self, side: int, status: str) -> Any:
+        statuses = self.joined.column(side, self._tables[side], "status")
+        return pc.equal(statuses, status).fill_null(False).to_numpy()
+
+    def _figure(self, side: int, name: str) -> Any:
+        if name not in self._tables[side].column_names:
+            return np.full(len(self.joined.rows), np.nan)
+        return self.joined.column(side, self._tables[side], name).cast(pa.float64(), safe=False).to_numpy()
+
+
+def _notes(baseline: Results, current: Results) -> Iterator[str]:
+    before, now = baseline.metadata, current.metadata
+    if before["swept"].keys() != now["swept"].keys():
+        was, are = (", ".join(each["swept"]) or "none" for each in (before, now))
+        yield f"the swept keys were {was}, and are now {are}"
+    for what in ("name", "workload"):
+        if before.get(what) != now[what]:
+            yield f"the baseline's {what} is {before.get(what)}, and not {now[what]}"

@@ -1,0 +1,159 @@
+"""The regression gate: a scenario, run again, against its baseline."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from sim.base.errors import InputError, quoted, within
+from sim.base.units import parse_fraction
+from sim.results.about import about
+from sim.results.places import BASELINES_FOLDER, file_stem, refuse_unwritable
+from sim.results.store import Results, read_results, schema_of, write_batches
+from sim.results.verdict import Verdict, judge
+from sim.scenario.study import Source, Study
+from sim.studies.run import inputs_of, run_study
+from sim.studies.sweep.execute import Execution
+
+Place = str | PathLike[str]
+
+
+def check(
+    scenario: Source,
+    baseline: Place | None = None,
+    *,
+    tolerance: float | str = "1%",
+    fail_on_improvement: bool = False,
+    update: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> Verdict:
+    """Run a scenario against its baseline: a file, or `<name>.parquet` in a folder (results/baselines).
+
+    A missing baseline is an `InputError`. Only `update` writes one.
+    """
+    gate = Gate(tolerance_of(tolerance), fail_on_improvement, update, Execution(jobs, scheduler))
+    return next(gate.check([(scenario, Study(scenario, settings))], baseline))
+
+
+def tolerance_of(given: object) -> float:
+    with within("tolerance"):
+        share = parse_fraction(given)
+        if share >= 1 and "%" not in str(given):
+            raise InputError(
+                f"{quoted(given)} would allow {share:.0%}; write it with its sign, like {given}%"
+            )
+    return share
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    tolerance: float
+    fail_on_improvement: bool
+    update: bool
+    execution: Execution
+
+    def check(self, studies: Sequence[tuple[Source, Study]], place: Place | None) -> Iterator[Verdict]:
+        """A verdict for each scenario. A fault in any baseline is raised before the first runs."""
+        if self.update and self.fail_on_improvement:
+            raise InputError("an update accepts every change, so it cannot fail on improvements; choose one")
+        cases = [_Case(source, study, place) for source, study in studies]
+        _refuse_shared_baselines(cases)
+        for case in cases:
+            if self.update:
+                case.refuse_to_replace()
+            else:
+                case.read_baseline()
+        return map(self._updated if self.update else self._judged, cases)
+
+    def _judged(self, case: "_Case") -> Verdict:
+        baseline = case.read_baseline()
+        verdict = judge(baseline, self._run(case), str(case.file), self.tolerance, self.fail_on_improvement)
+        if rival := case.rival(baseline):
+            verdict.notes.append(f"the baseline was recorded from {rival}, which has the same name")
+        return verdict
+
+    def _updated(self, case: "_Case") -> Verdict:
+        current, study = self._run(case), case.study
+        if old := case.old_baseline():
+            verdict = judge(old, current, str(case.file), self.tolerance, False)
+        else:
+            verdict = Verdict(study.name, str(case.file), self.tolerance, True, len(study), added=len(study))
+        statuses = current.table["status"].to_pylist()
+        if "failed" in statuses or "ok" not in statuses:
+            cause = "a point failed" if "failed" in statuses else "no point is ok"
+            message = current.table["message"][statuses.index("failed") if "failed" in statuses else 0]
+            return replace(verdict, passed=False, notes=[f"no baseline was written, as {cause}: {message}"])
+        schema = schema_of(study.columns, **current.metadata)
+        write_batches(case.file, schema, current.table.to_batches())
+        return replace(verdict, passed=True, updated=True)
+
+    def _run(self, case: "_Case") -> Results:
+        table = run_study(case.study, None, self.execution)
+        return Results(table, about(case.study) | {"source": case.source_from_baseline()})
+
+
+class _Case:
+    """A scenario and the file of its baseline."""
+
+    def __init__(self, source: Source, study: Study, place: Place | None) -> None:
+        self.study, self._source = study, source
+        self.scenario_file = None if isinstance(source, Mapping) else Path(source)
+        self._by_name = place is None or str(place).endswith("/") or Path(place).is_dir()
+        self.file = BASELINES_FOLDER if place is None else Path(place)
+        if self._by_name:
+            if isinstance(source, Mapping) and "name" not in source and "name" not in study.settings:
+                raise InputError(
+                    "a baseline goes by its scenario's name; add one, or name the file", key="name"
+                )
+            self.file /= f"{file_stem(study.name)}.parquet"
+
+    def read_baseline(self) -> Results:
+        if not self.file.exists():
+            message = f"{quoted(self.study.name)} has no baseline; write one with `omnipipe check --update`"
+            raise InputError(message, file=str(self.file))
+        return read_results(self.file)
+
+    def old_baseline(self) -> Results | None:
+        """None if there is none, or if it is damaged."""
+        try:
+            return read_results(self.file)
+        except InputError:
+            return None
+
+    def refuse_to_replace(self) -> None:
+        refuse_unwritable(self.file, inputs_of(self.study, self._source))
+        if (old := self.old_baseline()) and (rival := self.rival(old)):
+            message = f"this is the baseline of {rival}, which has the same name; give one another `name`"
+            raise InputError(message, file=str(self.file))
+
+    def source_from_baseline(self) -> str | None:
+        """The scenario file as seen from the baseline's folder, which is alike in every checkout."""
+        if self.scenario_file is None:
+            return None
+        return os.path.relpath(self.scenario_file.resolve(), self.file.resolve().parent)
+
+    def rival(self, baseline: Results) -> str | None:
+        """The other scenario file that recorded this baseline, if that still exists and has this name."""
+        source = baseline.metadata.get("source")
+        if not self._by_name or not source or source == self.source_from_baseline():
+            return None
+        file = os.path.relpath(self.file.resolve().parent / source)
+        try:
+            return file if Study(file).name.casefold() == self.study.name.casefold() else None
+        except InputError:
+            return None
+
+
+def _refuse_shared_baselines(cases: Sequence[_Case]) -> None:
+    owners: dict[str, _Case] = {}
+    for case in cases:
+        # Letter case does not keep files apart on every file system.
+        owner = owners.setdefault(str(case.file).casefold(), case)
+        if owner.source_from_baseline() != case.source_from_baseline():
+            remedy = "give each its own `name`, and --baseline a folder or nothing"
+            message = f"{owner.scenario_file} and {case.scenario_file} would share this baseline; {remedy}"
+            raise InputError(message, file=str(case.file))

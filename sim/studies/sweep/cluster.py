@@ -1,0 +1,126 @@
+"""Workers on a Dask cluster."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
+from threading import Lock, Timer
+from time import monotonic
+from typing import Any
+
+from sim.base.errors import InputError, quoted
+from sim.scenario.study import Study
+from sim.studies.sweep.child import Child, WorkerDiedError
+from sim.studies.sweep.code import package_build
+from sim.studies.sweep.shares import Cells, rows_of
+
+CONNECT_S = 4
+_POLL_S = 1
+_IDLE_S = 10
+_SAME_PACKAGE = "install the same omnipipe-sim for the scheduler and every worker"
+
+
+class DaskWorkers:
+    """Workers may join and leave at any time. While there is none the sweep waits, and says so."""
+
+    def __init__(self, parcel: bytes, address: str, tell: Callable[[str], None]) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise InputError("a scheduler needs Dask; pip install 'omnipipe-sim[cluster]'") from None
+        self._distributed: Any = distributed
+        self._parcel, self._address, self._tell = parcel, address, tell
+        self._threads: int | None = None
+        self._counted_s = 0.0
+        try:
+            self._client = self._distributed.Client(address, timeout=CONNECT_S, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError, AssertionError):
+            message = (
+                f"no Dask scheduler answers at {quoted(address)}; give the tcp://HOST:PORT that it prints"
+            )
+            raise InputError(message, key="scheduler") from None
+
+    def count(self) -> int:
+        if self._threads is None or monotonic() > self._counted_s + _POLL_S:
+            try:
+                if self._client.status != "running":
+                    raise self._lost()
+                threads = sum(self._client.nthreads(callback_timeout=60).values())
+            except (OSError, RuntimeError, AttributeError):
+                raise self._lost() from None
+            if not threads and self._threads != 0:
+                self._tell(f"The scheduler at {self._address} has no workers; waiting for one to join.")
+            self._threads, self._counted_s = threads, monotonic()
+        return self._threads
+
+    def submit(self, points: range) -> Any:
+        try:
+            return self._client.submit(
+                run_share, package_build(), self._parcel, points.start, points.stop, pure=False
+            )
+        except Exception:  # Dask raises a plain `Exception` once it has lost its scheduler.
+            if self._client.status == "running":
+                raise
+            raise self._lost() from None
+
+    def rows(self, future: Any) -> list[Cells]:
+        try:
+            rows: list[Cells] = future.result()
+            return rows
+        except self._distributed.KilledWorker:
+            raise WorkerDiedError from None
+        except (WorkerDiedError, InputError, ChildProcessError):
+            raise
+        except (Exception, self._distributed.CancelledError) as error:
+            if future.cancelled() or self._client.status != "running":
+                raise self._lost() from None
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"the cluster cannot run a point ({cause}); {_SAME_PACKAGE}") from None
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._client.close(timeout=CONNECT_S)
+
+    def _lost(self) -> ConnectionError:
+        return ConnectionError(f"lost the Dask scheduler at {self._address}")
+
+
+_idle: dict[Child, tuple[bytes, Timer]] = {}
+_idle_lock = Lock()
+
+
+def run_share(build: str, parcel: bytes, start: int, stop: int) -> list[Cells]:
+    """Dask's task. The points run in a child of the worker, which is kept for the study's next share.
+
+    So a worker's threads use as many cores, a crash spares the worker, and no sweep sees another's plug-ins.
+    """
+    _refuse_other_build(build)
+    owner = sha256(parcel).digest()
+    with _idle_lock:
+        child = next((child for child, (its_owner, _) in _idle.items() if its_owner == owner), None)
+        if child:
+            _idle.pop(child)[1].cancel()
+    child = child or Child(parcel)
+    rows = child.call(_rows_by_build, build, range(start, stop))
+    timer = Timer(_IDLE_S, _retire, [child])
+    timer.daemon = True
+    with _idle_lock:
+        _idle[child] = (owner, timer)
+    timer.start()
+    return rows
+
+
+def _retire(child: Child) -> None:
+    with _idle_lock:
+        if _idle.pop(child, None):
+            child.close()
+
+
+def _rows_by_build(study: Study, build: str, points: range) -> list[Cells]:
+    _refuse_other_build(build)  # The package may have been replaced since the Dask worker started.
+    return rows_of(study, points)
+
+
+def _refuse_other_build(build: str) -> None:
+    if build != package_build():
+        message = f"a worker runs omnipipe {package_build()}, and this is {build}; {_SAME_PACKAGE}"
+        raise InputError(f"{message}, and restart them")

@@ -1,0 +1,59 @@
+"""A study and its plug-ins as bytes, for a worker that may see none of their files. Never stored."""
+
+import io
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from sim.base.cache import Cache
+from sim.base.errors import InputError
+from sim.scenario.study import Study
+from sim.slicing.plugins import Plugin, PluginFile, export_plugins, import_plugins
+from sim.studies.sweep.code import is_users_own
+
+
+class _WithoutCaches(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        return (Cache, ()) if isinstance(value, Cache) else NotImplemented
+
+
+def pack(study: Study) -> bytes:
+    stream = io.BytesIO()
+    _sendable("the scenario", lambda: _WithoutCaches(stream).dump(study))
+    return pickle.dumps(([pack_plugin(plugin) for plugin in export_plugins()], stream.getvalue()))
+
+
+def unpack(parcel: bytes) -> Study:
+    """Also makes the plug-ins available in this process."""
+    plugins, packed = pickle.loads(parcel)
+    import_plugins(map(pickle.loads, plugins))
+    study: Study = pickle.loads(packed)
+    return study
+
+
+def pack_plugin(plugin: Plugin | PluginFile) -> bytes:
+    """A policy from a script, a notebook or a test goes as code, since a worker cannot import it."""
+    if isinstance(plugin, PluginFile):
+        return pickle.dumps(plugin)
+    return bytes(_sendable(f"the slicing policy {plugin.name!r}", lambda: _as_code(plugin)))
+
+
+def _as_code(plugin: Plugin) -> Any:
+    import cloudpickle  # type: ignore[import-untyped]
+
+    module = sys.modules.get(getattr(plugin.policy, "__module__", ""))
+    if not module or not is_users_own(module):
+        return cloudpickle.dumps(plugin)
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(plugin)
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)
+
+
+def _sendable(what: str, dump: Callable[[], Any]) -> Any:
+    try:
+        return dump()
+    except Exception as error:  # Pickling runs users' code.
+        raise InputError(f"{what} cannot be sent to a worker ({error}); run with jobs=1") from error

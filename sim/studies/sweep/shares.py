@@ -1,0 +1,33 @@
+"""A share: the consecutive points that are run, sent and saved as one."""
+
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any
+
+from sim.scenario.study import Study
+from sim.studies.point import row_of
+
+SHARE_S = 0.2
+"""The most work that a kill can lose, besides the point that was running."""
+
+Cells = list[Any]
+"""A row, in the order of the study's columns."""
+
+
+def each_row(study: Study, points: range) -> Iterator[Cells]:
+    """Rows from the first point on, until the share's time is up. There is at least one."""
+    columns, deadline_s = list(study.columns), monotonic() + SHARE_S
+    for point in points:
+        yield list(map(row_of(study, point).get, columns))
+        if monotonic() > deadline_s:
+            return
+
+
+def rows_of(study: Study, points: range) -> list[Cells]:
+    return list(each_row(study, points))
+
+
+def fatal_row(study: Study, point: int) -> Cells:
+    """The row of a point that kills whichever process runs it."""
+    message = "its worker died, twice: out of memory, or a crash in a plug-in"
+    return list(map((study.cells(point) | {"status": "failed", "message": message}).get, study.columns))
