@@ -25,6 +25,7 @@ _HOMES: dict[str, str] = {
     "plan_loops": "sim.slicing.api",
     "plan_omnipipe": "sim.slicing.api",
     "register_policy": "sim.slicing.plugins",
+    "report": "sim.results.report.compose",
     "run": "sim.studies.run",
     "split_gradients": "sim.workloads.gradients.hccl",
     "verify": "sim.studies.verify",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from sim.groups.orthogonal import orthogonal_groups
     from sim.groups.parallel import Parallel
     from sim.results.compare import compare
+    from sim.results.report.compose import report
     from sim.slicing.api import plan_loops, plan_omnipipe
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import load_plugin, register_policy
@@ -69,6 +71,7 @@ __all__ = [
     "plan_loops",
     "plan_omnipipe",
     "register_policy",
+    "report",
     "run",
     "split_gradients",
     "verify",

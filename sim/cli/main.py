@@ -16,6 +16,7 @@ COMMANDS = (
     "run",
     "compare",
     "check",
+    "report",
     "plan",
     "verify",
     "groups",

@@ -15,6 +15,8 @@ from sim.scenario.scenario import Scenario
 
 MAX_STEPS = 2_000_000
 
+_REMEDY = "use a smaller size, fewer repeats or layers, or an algorithm with fewer steps"
+
 
 class Rerun:
     def __init__(self, scenario: Scenario) -> None:
@@ -30,9 +32,10 @@ class Rerun:
         """Of a plain run. Raises if the point is over budget or deadlocks."""
         return simulate(self.lowered.operations, self.network)
 
-    def refuse_past_limits(self, most_steps: int = MAX_STEPS, most_rank_steps: int = MAX_RANK_STEPS) -> None:
+    def refuse_past_limits(
+        self, most_steps: int = MAX_STEPS, most_rank_steps: int = MAX_RANK_STEPS, remedy: str = _REMEDY
+    ) -> None:
         """Unlike a plain run, this one cannot time a repeated step once and multiply."""
-        remedy = "use a smaller size, fewer repeats or layers, or an algorithm with fewer steps"
         if self.steps > most_steps:
             raise InputError(
                 f"{self.steps:,} steps is past the limit of {most_steps:,} to look into; {remedy}"

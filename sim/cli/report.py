@@ -1,0 +1,41 @@
+"""`omnipipe report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sim.cli.output import tell
+
+
+def report(
+    results: Annotated[
+        list[Path], typer.Argument(metavar="RESULTS...", help="Result files. The first is the baseline.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="An .html, .svg or .png file. By default a page beside the last."),
+    ] = None,
+    charts: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--chart",
+            metavar="NAME",
+            help="Only this chart: changes, time, bandwidth, exposed, winners, links, timeline or ranks. "
+            "Repeatable.",
+        ),
+    ] = None,
+    points: Annotated[
+        list[int] | None,
+        typer.Option("--point", metavar="N", help="Show the steps of this row, counted from 0. Repeatable."),
+    ] = None,
+) -> None:
+    """Draw result files: a page that works offline, or a picture."""
+    from sim.base.errors import InputError
+    from sim.results.report import compose
+
+    path = out or results[-1].parent / f"{results[-1].stem}.html"
+    if out is None and path.exists():
+        raise InputError("this file exists; name it with --out to replace it", file=str(path))
+    compose.report(results, path, charts=charts, points=points)
+    tell(f"Wrote {path}")

@@ -1,0 +1,1 @@
+"""Reports: charts that suit the swept keys of result files."""

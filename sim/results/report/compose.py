@@ -1,0 +1,141 @@
+"""Which charts a report holds, and in what order."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+
+from sim.base.errors import InputError, unknown
+from sim.results.charts import Section, format_of, save_chart, save_page
+from sim.results.details_files import stamp_of
+from sim.results.places import refuse_unwritable
+from sim.results.report.anatomy import culprits_section, links_section, timeline_section
+from sim.results.report.changes import changes_section, comparable
+from sim.results.report.curves import bandwidth_section, exposed_section, time_section
+from sim.results.report.source import Source
+from sim.results.report.subjects import Subject, subjects_of
+from sim.results.report.vega import Json
+from sim.results.report.winners import winners_section
+
+MAX_FILES = 32
+MAX_POINTS = 16
+
+_OF_SWEEPS: dict[str, Callable[[Source], Section | None]] = {
+    "time": time_section,
+    "bandwidth": bandwidth_section,
+    "exposed": exposed_section,
+    "winners": winners_section,
+}
+_OF_POINTS: dict[str, Callable[[Sequence[Subject]], Section | None]] = {
+    "links": links_section,
+    "timeline": timeline_section,
+    "ranks": culprits_section,
+}
+CHARTS = ("changes", *_OF_SWEEPS, *_OF_POINTS)
+
+_MOST_MESSAGES = 5
+
+File = str | PathLike[str]
+
+
+def report(
+    results: File | Sequence[File],
+    out: File,
+    *,
+    charts: Sequence[str] | None = None,
+    points: Sequence[int] | None = None,
+) -> None:
+    """Draw result files as an HTML page that works offline, or as an SVG or PNG, by the suffix of `out`.
+
+    Files of one workload and the same swept keys are set against the first of them. `charts` picks among
+    `CHARTS`. `points` are the row numbers to look into, by default the slowest and its rivals.
+    """
+    kind = format_of(Path(out))
+    files = [Path(file) for file in ([results] if isinstance(results, str | PathLike) else results)]
+    refuse_unwritable(Path(out), files)
+    for name in charts or ():
+        if name not in CHARTS:
+            raise InputError(unknown("chart", name, CHARTS))
+    sources = _sources(files)
+    _check_points(sources, points or ())
+    sections = list(_sections(sources, charts or CHARTS, points))
+    drawn = [section for section in sections if section.chart]
+    if not drawn and (charts or kind != "html"):
+        reasons = [note for section in sections for note in section.notes] or [
+            "these results suit no such chart"
+        ]
+        raise InputError(f"there is nothing to draw: {reasons[0]}")
+    if kind == "html":
+        title = ", ".join(dict.fromkeys(str(source.metadata.get("name", source.label)) for source in sources))
+        save_page(title, [_summary(source) for source in sources], sections, Path(out))
+    else:
+        apart = dict.fromkeys(("color", "strokeDash"), "independent")
+        picture = {"vconcat": list(map(_titled, drawn)), "spacing": 36, "resolve": {"scale": apart}}
+        save_chart(picture, Path(out))
+
+
+def _sources(files: list[Path]) -> list[Source]:
+    """Detail tables are passed over, since a pattern such as results/*.parquet brings them along."""
+    paths = [path for path in files if not stamp_of(path)]
+    if not paths:
+        raise InputError(
+            "give a result file that `omnipipe run` wrote; its detail tables are found beside it"
+        )
+    if len(paths) > MAX_FILES:
+        raise InputError(f"{len(paths)} files is past the limit of {MAX_FILES} for a report")
+    stems_differ = len({path.stem for path in paths}) == len(paths)
+    return [Source(path, path.stem if stems_differ else str(path)) for path in paths]
+
+
+def _check_points(sources: list[Source], points: Sequence[int]) -> None:
+    if len(points) > MAX_POINTS:
+        raise InputError(f"{len(points)} points is past the limit of {MAX_POINTS} to look into; choose fewer")
+    for source in sources:
+        if missing := [point for point in points if not 0 <= point < len(source)]:
+            message = f"there is no point {missing[0]}; the points are 0 to {len(source) - 1}"
+            raise InputError(message, file=str(source.path))
+
+
+def _sections(
+    sources: list[Source], charts: Sequence[str], points: Sequence[int] | None
+) -> Iterator[Section]:
+    families: dict[Source, list[Source]] = {}
+    for source in sources:
+        baseline = next((first for first in families if comparable(first, source)), source)
+        families.setdefault(baseline, []).append(source)
+    for baseline, family in families.items():
+        current = family[-1]
+        if "changes" in charts:
+            yield from (changes_section(baseline, source) for source in family[1:])
+        own = [draw(current) for name, draw in _OF_SWEEPS.items() if name in charts]
+        for section in filter(None, [_not_ok(current), *own]):
+            yield section._replace(heading=f"{current.label}: " * (len(sources) > 1) + section.heading)
+        if _OF_POINTS.keys() & charts:
+            notes: list[str] = []
+            subjects = subjects_of(family if len(current) == 1 else [current], points, notes)
+            yield from filter(None, (draw(subjects) for name, draw in _OF_POINTS.items() if name in charts))
+            if notes:
+                yield Section("Points whose steps are missing", notes, None)
+
+
+def _summary(source: Source) -> str:
+    swept = ", ".join(f"{key.name} ({key.count:,})" for key in source.keys)
+    size = f"{len(source):,} points, {source.ok.sum():,} ok, over {swept}" if swept else "one point"
+    version = source.metadata.get("package_version")
+    return " ".join([f"{source.path.name}, from omnipipe {version}: {size}.", *source.roles.notes])
+
+
+def _not_ok(source: Source) -> Section | None:
+    rows = source.frame[~source.ok]
+    if rows.empty:
+        return None
+    counts = (rows["status"].astype(str) + ": " + rows.get("message", "")).value_counts()
+    notes = [f"{count:,} × {text}" for text, count in counts.head(_MOST_MESSAGES).items()]
+    if rest := counts.iloc[_MOST_MESSAGES:].sum():
+        notes.append(f"{rest:,} more, with other messages.")
+    return Section(f"Not ok, and left out: {len(rows):,} of {len(source):,} points", notes, None)
+
+
+def _titled(section: Section) -> Json:
+    lines = [line for note in section.notes for line in textwrap.wrap(note, 120)]
+    return {"title": {"text": section.heading, "subtitle": lines}, "vconcat": [section.chart]}

@@ -1,0 +1,97 @@
+"""Swept keys as charts see them, and the part that each one plays."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sim.cluster.topologies import Floats, Ints
+
+_POLICIES = ("algorithm", "gradients.split")
+_SEED = "faults.seed"
+
+
+@dataclass(frozen=True, eq=False)
+class Key:
+    name: str
+    codes: Ints
+    """For each row, which of the `count` values it has."""
+    count: int
+    spell: Callable[[int], str]
+    numbers: Floats | None = None
+    """The values, rising, if all are numbers."""
+    kind: str = "text"
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Of every value. Those that would read alike are numbered."""
+        labels = [self.spell(code) for code in range(self.count)]
+        return labels if len(set(labels)) == self.count else [f"{x} (#{i})" for i, x in enumerate(labels, 1)]
+
+    def at_most(self, limit: int, notes: list[str]) -> "Key":
+        """With neighbouring numbers in ranges, or the last names as one. Adds a note if that was needed."""
+        if self.count <= limit:
+            return self
+        if self.numbers is None:
+            rest = f"{self.count - limit + 1:,} others"
+            notes.append(f"Only the first {limit - 1} values of {self.name} are shown apart.")
+            codes = np.minimum(self.codes, limit - 1)
+            return Key(self.name, codes, limit, lambda code: rest if code == limit - 1 else self.spell(code))
+        notes.append(f"The {self.count:,} values of {self.name} are gathered into {limit} ranges.")
+        firsts = -(-np.arange(limit + 1) * self.count // limit)
+        middles = self.numbers[(firsts[:-1] + firsts[1:] - 1) // 2]
+
+        def spell(code: int) -> str:
+            return " to ".join(dict.fromkeys(map(self.spell, (firsts[code], firsts[code + 1] - 1))))
+
+        return Key(self.name, self.codes * limit // self.count, limit, spell, middles, self.kind)
+
+
+def combined(keys: Sequence[Key], rows: int) -> Key:
+    """One key for each combination that occurs, in order of appearance. No keys give a single value."""
+    codes = np.zeros(rows, dtype=np.int64)
+    for key in keys:
+        codes = pd.factorize(codes * key.count + key.codes)[0]
+    firsts = np.unique(codes, return_index=True)[1]
+
+    def spell(code: int) -> str:
+        return ", ".join(key.spell(key.codes[firsts[code]]) for key in keys)
+
+    return Key(", ".join(key.name for key in keys), codes, len(firsts), spell)
+
+
+class Roles(NamedTuple):
+    policy: Key | None
+    """What one is free to choose, such as the algorithm."""
+    others: list[Key]
+    """The keys that vary on their own, the best one for an x axis first."""
+    notes: list[str]
+
+
+def roles_of(keys: Sequence[Key], rows: int) -> Roles:
+    varying = [key for key in keys if key.count > 1]
+    choices = [key for key in varying if key.name.startswith(_POLICIES)]
+    names = [key for key in choices if key.numbers is None]
+    choices = names or (choices[:1] if len(varying) > len(choices) else choices[1:2])
+    policy = combined(choices, rows) if len(choices) > 1 else next(iter(choices), None)
+    others, notes = list[Key](), []
+    for key in sorted((key for key in varying if key not in choices), key=_unfitness_for_x):
+        leaders = [policy, *others] if policy else others
+        leader = next((each for each in leaders if combined([each, key], rows).count == each.count), None)
+        if leader:
+            notes.append(f"{key.name} varies together with {leader.name}.")
+        else:
+            others.append(key)
+    return Roles(policy, others, notes)
+
+
+def _unfitness_for_x(key: Key) -> tuple[bool, bool, bool, int]:
+    return key.name == _SEED, key.numbers is None, not (key.kind == "size" and key.count > 2), -key.count
+
+
+def drawable(others: Sequence[Key], policy: Key | None) -> list[Key]:
+    """Seeds are for averaging over, unless nothing else varies."""
+    return [key for key in others if key.name != _SEED] or ([] if policy else list(others))
