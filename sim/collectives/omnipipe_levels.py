@@ -63,7 +63,9 @@ def levels_of(algorithm: Algorithm, shape: Shape, element_bytes: int) -> Levels:
     for op in HALVES:
         believed = _believed(algorithm.planning_bandwidth, op, shape, by_axis, places)
         bandwidths = tuple(believed[index] for index in busy)
-        jobs[op] = Job(op, 0, sizes, bandwidths, latencies_us, algorithm.max_steps, alignment_bytes)
+        jobs[op] = Job(
+            op, 0, sizes, bandwidths, latencies_us, algorithm.max_steps, alignment_bytes, element_bytes
+        )
     alone = None if algorithm.outer_overlap else outer
     return Levels(busy, tuple(axis.name for axis in axes), sizes, templates, outer, alone, jobs)
 

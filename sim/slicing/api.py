@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.base.errors import InputError, quoted
+from sim.base.errors import InputError, quoted, within
 from sim.base.operations import parse_op
 from sim.base.spec import pick
 from sim.base.units import MAX_SIZE_BYTES, format_size
@@ -129,8 +129,10 @@ def plan_loops(
     meshes = _listed("level_is_mesh", level_is_mesh, len(job.sizes), "level")
     if any(mesh not in (True, False) for mesh in meshes):
         raise InputError(f"expected true or false for each level, got {quoted(meshes)}", key="level_is_mesh")
-    is_eager = pick("op_mode", op_mode, ("opbase", "offload")) == "opbase"
-    uses_buffer = pick("engine", engine, ("aicpu", "host_cpu", "ccu")) != "ccu"
+    with within("op_mode"):
+        is_eager = pick("op_mode", op_mode, ("opbase", "offload")) == "opbase"
+    with within("engine"):
+        uses_buffer = pick("engine", engine, ("aicpu", "host_cpu", "ccu")) != "ccu"
     element_bytes = _whole("element_bytes", element_bytes, 1)
     buffer_bytes = _whole("buffer_bytes", buffer_bytes, 0)
     block_bytes = _whole("bytes_per_rank", bytes_per_rank, 0)

@@ -159,8 +159,8 @@ class _Reader:
             fault = f"`differs` must be from 1 to {self._job.classes[-1]}, with bit {level} set"
         elif min(offset_bytes, size_bytes) < 0 or offset_bytes + size_bytes > self._job.block_bytes:
             fault = f"the bytes must lie within the block's {self._job.block_bytes}"
-        elif size_bytes and offset_bytes % self._job.alignment_bytes:
-            fault = f"the offset must be a multiple of {self._job.alignment_bytes}; cut with `job.align`"
+        elif size_bytes and offset_bytes % self._job.element_bytes:
+            fault = f"the offset lies inside an element of {self._job.element_bytes} bytes; use `job.align`"
         else:
             return piece
         raise VerificationError(f"{name}: in {piece}, {fault}")

@@ -20,6 +20,7 @@ from sim.slicing.plan import Job, Piece, Plan, class_sizes
 
 _MAX_LEVELS_WITH_EARLY_SENDS = 4
 _MAX_SIMPLEX_MOVES = 500  # Beyond that the interior-point method is faster, at times five-fold.
+_MAX_ITERATIONS = 5000
 _NEGLIGIBLE = 1e-9
 
 Span = tuple[int, float, float]
@@ -158,6 +159,7 @@ def _solve(
         A_eq=matrix[busy_rows:],
         b_eq=np.eye(1, len(rows))[0],  # One block enters, as the owner's duty.
         method="highs-ds" if len(moves) <= _MAX_SIMPLEX_MOVES else "highs-ipm",
+        options={"maxiter": _MAX_ITERATIONS},
     )
     if not result.success or result.x is None or result.fun is None:
         return None

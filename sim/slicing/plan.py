@@ -58,6 +58,8 @@ class Job(NamedTuple):
     max_steps: int | None = None
     """The scenario's, if it gives one."""
     alignment_bytes: int = ALIGNMENT_BYTES
+    """A multiple of `element_bytes`."""
+    element_bytes: int = 1
 
     @property
     def classes(self) -> range:
