@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from itertools import accumulate
 from math import prod
 from operator import mul
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, GetJsonSchemaHandler, model_validator
+from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, PlainSerializer, model_validator
 
 from sim.base.errors import InputError, unknown
 from sim.base.spec import Count, Index, Spec
+from sim.cluster.calibration import Calibration, refuse_newer_format
+from sim.cluster.defaults import Rule, as_rules, spell_rules
 from sim.cluster.device import Device
 from sim.cluster.grid import MAX_RANKS, refuse_too_many_ranks, resize
 from sim.cluster.level import Level
@@ -33,15 +35,23 @@ class Cluster(Spec):
     levels: tuple[Level, ...] = Field(min_length=1)
     device: Device = Field(default_factory=Device)
     absent: tuple[Index, ...] = ()
-    algorithm: str | dict[str, Any] | None = None
-    """What a scenario gets if it names no algorithm."""
+    algorithm: Annotated[
+        tuple[Rule, ...],
+        BeforeValidator(as_rules, json_schema_input_type=str | dict[str, Any] | tuple[Rule, ...]),
+        PlainSerializer(spell_rules),
+    ] = ()
+    """If a scenario names no algorithm, a collective gets that of the first rule that fits and can run it."""
     node_levels: Count | None = None
     """How many of the innermost levels lie within a node. By default all but the outermost."""
+    calibration: Calibration | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, data: Any) -> Any:
-        return expand(data) if isinstance(data, Mapping) and any(key in data for key in SOURCE_KEYS) else data
+        if not isinstance(data, Mapping):
+            return data
+        refuse_newer_format(data.get("calibration"))
+        return expand(data) if any(key in data for key in SOURCE_KEYS) else data
 
     @classmethod
     def keys_by_name(cls) -> dict[str, Any]:

@@ -3,16 +3,26 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import (
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
-from sim.base.errors import InputError
+from sim.base.errors import InputError, quoted
+from sim.base.operations import parse_op
 from sim.base.spec import Count, Index, Rate, Size, Spec, Time, one_of, pick
+from sim.base.units import parse_time_us, spell_time
 
 # Limits: the CANN runtime's manual and device registers (hicann/runtime 681ef7610d).
 # Buffer: twice HCCL_BUFFSIZE's default. docs/clusters.md gives the source of each cost.
 _ASCEND = {"buffer": "400 MiB", "launch": "20 us", "task": "2 us", "notify": "30 ns"}
 _A2_LIMITS = {"streams": 1984, "events": 65536, "notifies": 8192, "queue_depth": 2048}
 _A3_MEMORY = {"copy_bandwidth": "585 GB/s", "reduce_bandwidth": "390 GB/s"}
+_TIME_KEYS = ("launch", "task", "notify")
 
 DEVICES: dict[str, dict[str, Any]] = {
     "ideal": {},
@@ -28,11 +38,28 @@ DEVICES: dict[str, dict[str, Any]] = {
 }
 
 
+def _parse_times(value: object) -> tuple[tuple[str, float], ...]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"expected a time by operation, like {{all_to_all: 80 us}}, got {quoted(value)}")
+    return tuple((parse_op(op), parse_time_us(time)) for op, time in value.items())
+
+
+TimeByOp = Annotated[
+    tuple[tuple[str, float], ...],
+    PlainValidator(_parse_times, json_schema_input_type=dict[str, str]),
+    PlainSerializer(lambda times: {op: spell_time(time_us) for op, time_us in times}),
+]
+
+
 class Device(Spec):
     """A named device with any of its figures replaced. `None` means free, or unlimited."""
 
     base: Annotated[str, one_of("device", DEVICES)] = "ideal"
     launch_us: Time = Field(0.0, alias="launch")
+    floor_us: Time = Field(0.0, alias="floor")
+    """The least that a collective takes, its launch included."""
+    launch_by_op: TimeByOp = ()
+    floor_by_op: TimeByOp = ()
     task_us: Time = Field(0.0, alias="task")
     notify_us: Time = Field(0.0, alias="notify")
     copy_bytes_per_s: Rate | None = Field(None, alias="copy_bandwidth")
@@ -42,6 +69,19 @@ class Device(Spec):
     events: Index | None = None
     notifies: Index | None = None
     queue_depth: Count | None = None
+
+    def launch_us_of(self, op: str) -> float:
+        return dict(self.launch_by_op).get(op, self.launch_us)
+
+    def floor_us_of(self, op: str) -> float:
+        return dict(self.floor_by_op).get(op, self.floor_us)
+
+    @model_serializer(mode="wrap")
+    def _keep_cleared_figures(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """A figure set back to free or unlimited is written out, or the base's would take its place."""
+        cleared = {key: 0 if key in _TIME_KEYS else None for key in DEVICES[self.base]}
+        keys = dump(self)
+        return keys | {key: value for key, value in cleared.items() if key not in keys}
 
     @model_validator(mode="before")
     @classmethod

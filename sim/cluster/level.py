@@ -1,48 +1,18 @@
 """One level of a cluster."""
 
-from bisect import bisect
-from collections.abc import Mapping
-from math import log
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema, model_validator
+from pydantic import Field, model_validator
 
 from sim.base.errors import InputError
-from sim.base.operations import parse_op
-from sim.base.spec import Count, Number, Rate, Spec, Time, one_of
-from sim.base.units import parse_fraction, parse_size_bytes, spell_size
+from sim.base.spec import Count, Number, Rate, Share, Size, Spec, Time, one_of
+from sim.cluster.efficiency import Curve, Efficiency, Reach, Scaling, curve_for, efficiency_at
 from sim.cluster.topologies import TOPOLOGIES
 
-Curve = tuple[tuple[int, float], ...]
-"""(message bytes, share of the bandwidth reached), by rising size."""
+__all__ = ["RING_OPS", "Level", "efficiency_at", "ring_load"]
 
-
-def _parse_curve(points: object) -> Curve:
-    pairs = points.items() if isinstance(points, Mapping) else [(1, points)]
-    curve = tuple(sorted((max(parse_size_bytes(size), 1), parse_fraction(share)) for size, share in pairs))
-    if not curve or not all(0 < share <= 1 for _, share in curve):
-        raise InputError("an efficiency is above 0 and at most 1; write it like {64 KiB: 0.3, 16 MiB: 0.9}")
-    if len(dict(curve)) < len(curve):
-        raise InputError("the efficiency curve gives one size twice; keep one")
-    return curve
-
-
-def _parse_efficiency(value: object) -> tuple[tuple[str, Curve], ...]:
-    if not (isinstance(value, Mapping) and value and all(str(key)[:1].isalpha() for key in value)):
-        value = {"default": value}
-    return tuple((op if op == "default" else parse_op(op), _parse_curve(c)) for op, c in value.items())
-
-
-def _spell_efficiency(curves: tuple[tuple[str, Curve], ...]) -> dict[str, Any]:
-    return {op: {spell_size(size): share for size, share in curve} for op, curve in curves}
-
-
-Efficiency = Annotated[
-    tuple[tuple[str, Curve], ...],
-    BeforeValidator(_parse_efficiency),
-    PlainSerializer(_spell_efficiency),
-    WithJsonSchema({"type": ["number", "string", "object"]}),
-]
+RING_OPS = ("all_reduce", "all_gather", "reduce_scatter")
+"""The operations that libraries run round rings through every rank."""
 
 
 class Level(Spec):
@@ -55,25 +25,42 @@ class Level(Spec):
     latency_us: Time = Field(0.0, alias="latency")
     oversubscription: Number = Field(1.0, ge=1)
     efficiency: Efficiency = ()
+    scaling: Scaling = ()
+    """A factor on the efficiency, by how many of the level's members a group has."""
+    ring_traffic: Share = Field(0.0, le=1)
+    """How much of a unit's own data comes back into it over this level, as on a ring through every rank."""
+    alignment_bytes: Size | None = Field(None, alias="alignment")
+    unaligned_efficiency: Share = Field(1.0, gt=0, le=1)
     capacity: Count | None = None
     """How far resizing may fill the level before it adds units on the next. By default its size."""
 
     @model_validator(mode="after")
-    def _only_switches_are_oversubscribed(self) -> Self:
+    def _check(self) -> Self:
         if self.oversubscription != 1 and not TOPOLOGIES[self.topology].switched:
             raise InputError(f"a {self.topology} has no uplink to share; remove it", key="oversubscription")
+        if bool(self.alignment_bytes) != ("unaligned_efficiency" in self.model_fields_set):
+            message = "give an alignment above 0 together with unaligned_efficiency, or neither"
+            raise InputError(message, key="alignment")
         return self
 
     def efficiency_curve(self, op: str) -> Curve:
         """The operation's own curve, else the level's. Empty where links reach their full rate."""
-        curves = dict(self.efficiency)
-        return curves.get(op) or curves.get("default", ())
+        return curve_for(self.efficiency, op)
+
+    def reach(self, op: str, members: int, ranks_per_member: int) -> Reach | None:
+        """What a group with so many ranks in so many members gets of the bandwidth. `None` if all of it."""
+        if not (self.efficiency or self.scaling or self.ring_traffic or self.alignment_bytes):
+            return None
+        factor = efficiency_at(curve_for(self.scaling, op), members)
+        factor /= ring_load(self.ring_traffic, op, members, ranks_per_member)
+        return Reach(self.efficiency_curve(op), factor, self.alignment_bytes, self.unaligned_efficiency)
 
 
-def efficiency_at(curve: Curve, message_bytes: float) -> float:
-    """Straight lines between the points on log-log axes, and level beyond the ends."""
-    index = bisect(curve, (message_bytes, 1.0))
-    if index in (0, len(curve)):
-        return curve[max(index - 1, 0)][1] if curve else 1.0
-    (low_bytes, low), (high_bytes, high) = curve[index - 1], curve[index]
-    return float(low * (high / low) ** (log(message_bytes / low_bytes) / log(high_bytes / low_bytes)))
+def ring_load(ring_traffic: float, op: str, members: int, ranks_per_member: int) -> float:
+    """The bytes that enter a member over the fewest that must.
+
+    A ring through N ranks carries (N − 1)/N of the data into each of M members, where (M − 1)/M would do.
+    """
+    if op not in RING_OPS or members == 1:
+        return 1.0
+    return 1 + ring_traffic * (1 - 1 / ranks_per_member) / (members - 1)

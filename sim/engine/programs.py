@@ -8,7 +8,7 @@ from sim.base.cache import Cache
 from sim.base.errors import InputError
 from sim.cluster.topologies import Ints
 from sim.collectives.schedule import Exchange, Fork, Node, Repeat, Schedule, Serial
-from sim.engine.clocks import Clock, latest, simplest
+from sim.engine.clocks import Clock, later, latest, simplest
 from sim.engine.graph import Collective, Compute, Program, Work
 from sim.engine.network import Network
 from sim.engine.site import Site
@@ -65,11 +65,13 @@ class Programs(Walker[Work]):
         slowed = any(self.network.wiring.slowdowns[level] is not None for level in placement.levels)
         if slowed or placement.tables is None or not isinstance(clock, float):
             _refuse_past_limit(collective)
-        return clock + self.network.device.launch_us
+        return clock + self.network.device.launch_us_of(collective.schedule.request.op)
 
     def leave(self, collective: Collective, before: Clock, end: Clock) -> Clock:
         """The cohort's clocks, given the placement's at the end and the cohort's own before."""
-        placement = collective.placement
+        placement, device, op = collective.placement, self.network.device, collective.schedule.request.op
+        if floor_us := device.floor_us_of(op):
+            end = later(end, self.enter(collective, before) + (floor_us - device.launch_us_of(op)))
         if isinstance(end, float) and placement.size == self.cohort.size:
             return end
         clock = np.full(self.cohort.clocks, before)

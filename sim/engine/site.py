@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 
 import numpy as np
 
-from sim.cluster.level import efficiency_at
 from sim.collectives.patterns import AllPairs, Pairs, Pattern, Shift
 from sim.collectives.schedule import Exchange, Local, Step
 from sim.engine import meeting
@@ -28,7 +28,9 @@ class Site(Walker[Step]):
         rates = (device.copy_bytes_per_s, device.reduce_bytes_per_s)
         self._local_us_per_byte = [1e6 / rate if rate else 0.0 for rate in rates]
         levels = network.cluster.levels
-        self._curves = {i: levels[i].efficiency_curve(op) for i in placement.levels if levels[i].efficiency}
+        members = [table.shape[1] for table in placement.tables or ()] or placement.sizes
+        reaches = {i: levels[i].reach(op, members[i], prod(members[:i])) for i in placement.levels}
+        self._curves = {level: reach for level, reach in reaches.items() if reach}
         self._linear: dict[tuple[range, Pattern], tuple[float, float] | None] = {}
         self._last: tuple[Exchange, Advance] | None = None
 
@@ -75,9 +77,9 @@ class Site(Walker[Step]):
         """How long each transfer would take with a healthy link of this level to itself."""
         us_per_byte, curve = self.network.us_per_byte[level], self._curves.get(level)
         if not isinstance(step.size_bytes, np.ndarray):
-            return step.size_bytes * us_per_byte / (efficiency_at(curve, step.size_bytes) if curve else 1.0)
+            return step.size_bytes * us_per_byte / (curve.at(step.size_bytes) if curve else 1.0)
         sizes, which = np.unique(step.size_bytes, return_inverse=True) if curve else (np.zeros(0), None)
-        shares = np.array([efficiency_at(curve, size) for size in sizes])[which] if curve else 1.0
+        shares = np.array([curve.at(size) for size in sizes])[which] if curve else 1.0
         return (step.size_bytes * us_per_byte / shares).reshape(
             traffic.span.merged((1,) * len(traffic.span.grid))
         )

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from sim.base.errors import InputError, within
+from sim.base.errors import InputError
 from sim.base.spec import Index, Spec
 from sim.cluster.cluster import Cluster
 from sim.cluster.faults import Faults
@@ -16,9 +16,15 @@ from sim.groups.parallel import Parallel
 from sim.workloads.collective import OneCollective
 from sim.workloads.gradients.workload import Gradients
 from sim.workloads.ops import MAX_OPS, Entry, OpList
+from sim.workloads.training.workload import Training
 from sim.workloads.workload import Setting, Workload
 
-WORKLOADS: dict[str, type[Workload]] = {"collective": OneCollective, "ops": OpList, "gradients": Gradients}
+WORKLOADS: dict[str, type[Workload]] = {
+    "collective": OneCollective,
+    "ops": OpList,
+    "gradients": Gradients,
+    "training": Training,
+}
 
 
 class Scenario(Spec):
@@ -28,6 +34,7 @@ class Scenario(Spec):
     collective: OneCollective | None = None
     ops: tuple[Entry, ...] | None = Field(None, min_length=1, max_length=MAX_OPS)
     gradients: Gradients | None = None
+    training: Training | None = None
     parallel: Parallel | None = None
     groups: dict[str, tuple[Index, ...]] = Field(default_factory=dict)
     faults: Faults | None = None
@@ -53,12 +60,8 @@ class Scenario(Spec):
         return workload
 
     def setting(self) -> Setting:
-        algorithm = self.algorithm
-        if algorithm is None and self.cluster.algorithm:
-            with within("cluster.algorithm"):
-                algorithm = Algorithm.parse(self.cluster.algorithm)
         groups = Directory(self.cluster, self.parallel, self.groups)
-        return Setting(Network(self.cluster, self.faults), groups, algorithm)
+        return Setting(Network(self.cluster, self.faults), groups, self.algorithm)
 
 
 def workload_key(keys: Mapping[str, Any]) -> str:

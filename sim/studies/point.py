@@ -6,6 +6,7 @@ from sim.engine.graph import collectives_in
 from sim.engine.simulate import simulate
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
+from sim.studies.calibration.range import range_message
 from sim.workloads.workload import Row
 
 
@@ -14,12 +15,16 @@ def measure(scenario: Scenario) -> Row:
     setting = scenario.setting()
     lowered = scenario.workload.lower(setting)
     timeline = simulate(lowered.operations, setting.network)
-    algorithms = dict.fromkeys(each.schedule.algorithm for each in collectives_in(lowered.operations))
+    schedules = [each.schedule for each in collectives_in(lowered.operations)]
+    algorithms = dict.fromkeys(schedule.algorithm for schedule in schedules)
+    columns = lowered.columns(timeline)
+    messages = (columns.get("message"), range_message(scenario.cluster, schedules))
     return {
         "algorithm_used": ", ".join(algorithms),
         "time_us": timeline.time_us,
         **timeline.peak._asdict(),
-        **lowered.columns(timeline),
+        **columns,
+        "message": "; ".join(filter(None, messages)),
     }
 
 

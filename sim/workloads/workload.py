@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+from sim.base.errors import within
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.build import build_schedule
+from sim.collectives.build import build_schedule, why_not
 from sim.collectives.schedule import Request
 from sim.engine.cost import cost_on
 from sim.engine.graph import Collective, Operation
@@ -13,6 +14,7 @@ from sim.engine.network import Network
 from sim.engine.simulate import Timeline
 from sim.groups.directory import Directory
 from sim.groups.placement import Placement
+from sim.groups.shape import Shape
 
 Row = dict[str, Any]
 
@@ -34,9 +36,20 @@ class Setting:
         key = (request, placement, algorithm, label)
         if key not in self._collectives:
             shape, cost = placement.shape(self.cluster), cost_on(self.network, placement)
-            schedule = build_schedule(algorithm or self.algorithm, request, shape, self.cluster.device, cost)
+            algorithm = algorithm or self.algorithm or self._cluster_default(request, shape)
+            schedule = build_schedule(algorithm, request, shape, self.cluster.device, cost)
             self._collectives[key] = Collective(schedule, placement, label or request.op)
         return self._collectives[key]
+
+    def _cluster_default(self, request: Request, shape: Shape) -> Algorithm | None:
+        levels = sum(size > 1 for size in shape.sizes)
+        for rule in self.cluster.algorithm:
+            if rule.fits(request.op, request.size_bytes, shape.ranks, levels):
+                with within("cluster.algorithm"):
+                    algorithm = Algorithm.parse(rule.use)
+                if not why_not(algorithm, request, shape):
+                    return algorithm
+        return None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,63 @@
+"""What a calibrated cluster records of its fit."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import Field
+
+from sim.base.errors import InputError, quoted
+from sim.base.operations import Op
+from sim.base.spec import Count, Share, Size, Spec
+from sim.base.units import format_size
+
+FORMAT = 1
+"""Of calibrated cluster files. Raise it when an older release would misread a file."""
+
+
+class Measured(Spec):
+    """The least and the greatest of each quantity at which an operation was measured."""
+
+    nodes: tuple[Count, Count]
+    ranks_per_node: tuple[Count, Count]
+    size_bytes: tuple[Size, Size] = Field(alias="size")
+
+
+class Calibration(Spec):
+    format: Count
+    sources: tuple[str, ...] = ()
+    rows: Count
+    median_error: Share
+    p90_error: Share
+    """Both on the rows that were fitted."""
+    measured: dict[Op, Measured]
+    assumed: tuple[str, ...] = ()
+    """The dotted keys that the measurements did not determine."""
+
+    def outside(self, op: str, size_bytes: int, nodes: int, ranks_per_node: int) -> str:
+        """How a collective lies outside what was measured; empty if it does not."""
+        if op not in self.measured:
+            return f"{op} was not measured"
+        ranges = self.measured[op]
+        beyond = [
+            _beyond("on {} nodes", nodes, ranges.nodes, str),
+            _beyond("with {} ranks per node", ranks_per_node, ranges.ranks_per_node, str),
+            _beyond("at {}", size_bytes, ranges.size_bytes, format_size),
+        ]
+        return f"{op} was measured {', '.join(filter(None, beyond))}" if any(beyond) else ""
+
+
+def _beyond(phrase: str, value: int, ends: tuple[int, int], spell: Callable[[int], str]) -> str:
+    if ends[0] <= value <= ends[1]:
+        return ""
+    return phrase.format(" to ".join(dict.fromkeys(map(spell, ends)))).replace("on 1 nodes", "on 1 node")
+
+
+def refuse_newer_format(record: Any) -> None:
+    """Before anything else is validated, since a newer file may have keys that would read as slips."""
+    found = record.get("format") if isinstance(record, dict) else None
+    if isinstance(found, int) and found > FORMAT:
+        raise InputError(
+            f"the file has format {quoted(found)}, and this release reads up to {FORMAT}; "
+            "upgrade omnipipe-sim, or calibrate again",
+            key="calibration.format",
+        )
