@@ -23,7 +23,7 @@ UNKNOWN_KEY = "unknown_key"
 _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 
 
-def _refuse_boolean(value: object) -> object:
+def refuse_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise InputError(f"expected a number, got {str(value).lower()}")
     return value
@@ -40,9 +40,9 @@ Time = Annotated[
     float, PlainValidator(units.parse_time_us), PlainSerializer(units.spell_time), _TEXT_OR_NUMBER
 ]
 Share = Annotated[float, BeforeValidator(units.parse_fraction), _TEXT_OR_NUMBER]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_refuse_boolean)]
-Index = Annotated[int, Field(ge=0), BeforeValidator(_refuse_boolean)]
-Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_boolean)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(refuse_boolean)]
+Index = Annotated[int, Field(ge=0), BeforeValidator(refuse_boolean)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(refuse_boolean)]
 
 
 def pick(what: str, value: object, choices: Collection[str], aliases: Mapping[str, str] | None = None) -> str:
@@ -83,7 +83,7 @@ class Spec(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise _input_error(cls, error) from None
+            raise input_error(cls, error) from None
 
     def written(self) -> dict[str, Any]:
         """The section as a user would write it, without the keys that have their defaults."""
@@ -102,7 +102,7 @@ def sections_in(annotation: Any) -> list[type[Spec]]:
     return [section for inner in getattr(annotation, "__args__", ()) for section in sections_in(inner)]
 
 
-def _input_error(root: type[Spec], error: ValidationError) -> InputError:
+def input_error(root: type[Spec], error: ValidationError) -> InputError:
     # A mistyped key also makes the right one missing, and the slip is the more useful of the two.
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     path = [str(part) for part in fault["loc"] if part != "[key]"]

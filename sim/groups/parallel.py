@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, ValidationError, model_validator
 
 from sim.base.errors import InputError, quoted, unknown
-from sim.base.spec import Spec, _input_error, _refuse_boolean
+from sim.base.spec import Spec, input_error, refuse_boolean
 from sim.cluster.grid import MAX_RANKS
 from sim.cluster.topologies import Ints
 from sim.groups import layouts
@@ -19,7 +19,7 @@ KIND_ALIASES = {"ep": "exp", "tp_ep_mp": "tp_exp", "tp_ep_pp": "mp_exp", "ep_dp"
 """Current Megatron-LM's names for the expert kinds."""
 
 # Ranges are checked by the rules, whose order decides which fault is reported.
-_Whole = Annotated[int, BeforeValidator(_refuse_boolean)]
+_Whole = Annotated[int, BeforeValidator(refuse_boolean)]
 
 
 def _short_layout(name: object) -> object:
@@ -63,7 +63,7 @@ class Parallel(Spec):
         try:
             super().__init__(**config)
         except ValidationError as error:
-            raise _input_error(type(self), error) from None
+            raise input_error(type(self), error) from None
 
     @classmethod
     def filling(cls, config: Mapping[str, Any], ranks: int) -> Self:

@@ -1,0 +1,58 @@
+"""Runs the examples of the README and the manual, and checks the output shown against the real one."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w*)(?: title="([^"]*)")?\n(.*?)^```$', re.M | re.S)
+# A line of dots stands for omitted output, and file names and durations change from run to run.
+VARIES = re.compile(r"^\s*(\.\.\.|…)|\d{8}-\d{6}|in [\d.]+ s\b")
+
+
+def words(line):
+    return " ".join(line.split())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_print_what_is_shown(page, tmp_path):
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    here = {
+        "cwd": tmp_path,
+        "env": environment,
+        "text": True,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+    }
+    program = ""
+    for language, title, body in BLOCK.findall(page.read_text("utf-8")):
+        if title:
+            (tmp_path / title).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / title).write_text(body, "utf-8")
+        elif language == "python":
+            program += body
+        elif language == "console":
+            for session in re.split(r"^\$ ", body, flags=re.M)[1:]:
+                command, *shown = session.splitlines()
+                done = subprocess.run(command, shell=True, **here)
+                status = re.search(r"# exits (\d)$", command)
+                assert done.returncode == (int(status[1]) if status else 0), f"{command}\n{done.stdout}"
+                printed = {words(line) for line in done.stdout.splitlines()}
+                stale = [
+                    line for line in shown if line and not VARIES.search(line) and words(line) not in printed
+                ]
+                assert not stale, f"{command}\n{done.stdout}"
+    if program:
+        done = subprocess.run([sys.executable, "-c", program], **here)
+        assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target

@@ -1,0 +1,177 @@
+"""Random scenarios, and their time on the plain model."""
+
+import random
+from math import prod
+
+from sim import InputError
+from sim.scenario.scenario import Scenario
+from sim.studies.point import measure
+from tests.plain_model import PlainModel, PlainOp
+
+MAIN_OPS = ["all_reduce", "all_gather", "reduce_scatter"]
+ALL_OPS = [*MAIN_OPS, *MAIN_OPS, "all_to_all", "broadcast", "reduce", "send_recv"]
+TEMPLATES = ["mesh", "ring", "nhr", "rhd", "double_ring", "nb", "pairwise", "tree"]
+
+
+def plain_time_us(data):
+    """The scenario's schedules, timed by the plain model."""
+    scenario = Scenario.parse(data)
+    setting, cluster = scenario.setting(), scenario.cluster
+    entries = scenario.ops or [scenario.collective]
+    operations = scenario.workload.lower(setting).operations
+    ops = []
+    for entry, operation in zip(entries, operations, strict=True):
+        work = getattr(operation.program, "body", operation.program)
+        ops.append(
+            PlainOp(
+                cluster.places_of(setting.groups.ranks(entry.group)).tolist(),
+                getattr(work, "schedule", None),
+                getattr(work, "duration_us", 0.0),
+                operation.stream,
+                [operations.index(other) for other in operation.after],
+                getattr(entry, "repeat", 1),
+            )
+        )
+    if not scenario.faults:
+        return PlainModel(cluster).time_us(ops)
+    ones = [1.0] * prod(cluster.sizes)
+    factors = [ones if slow is None else 1 / slow for slow in scenario.faults.slowdowns(cluster)]
+    return PlainModel(cluster, factors, scenario.faults.delays_us(cluster)).time_us(ops)
+
+
+class Trial(random.Random):
+    def cluster(self, most_ranks=36):
+        sizes = [most_ranks + 1]
+        while not 1 < prod(sizes) <= most_ranks:
+            sizes = [self.choice([1, 2, 2, 3, 4, 4, 5, 6, 8]) for _ in range(self.choice([1, 2, 2, 3, 3, 4]))]
+        self.ranks = prod(sizes)
+        self.levels = [self.level(f"l{index}", size) for index, size in enumerate(sizes)]
+        device = self.choice(
+            ["ideal", "ideal", "a2", {"base": "950", "buffer": "2 MiB", "queue_depth": None}]
+        )
+        return {"levels": self.levels, "device": device}
+
+    def level(self, name, size):
+        level = {"name": name, "size": size, "topology": self.choice(["mesh", "ring", "switch", "switch"])}
+        level |= {"bandwidth": f"{self.uniform(5, 200):.2f} GB/s", "latency": f"{self.uniform(0, 5):.2f} us"}
+        if level["topology"] == "switch" and self.random() < 0.3:
+            level["oversubscription"] = self.choice([1.5, 2, 4])
+        if self.random() < 0.15:
+            level["efficiency"] = {"4 KiB": 0.3, "1 MiB": 0.9}
+        return level
+
+    def faults(self):
+        faults = {}
+        while not faults:
+            if self.random() < 0.5:
+                link = {"ranks": [self.randrange(self.ranks)], "factor": self.uniform(0.3, 0.9)}
+                faults["slow_links"] = [link | self.choice([{}, {"level": self.choice(self.levels)["name"]}])]
+            if self.random() < 0.4:
+                delay = f"{self.uniform(1, 200):.1f} us"
+                faults["late_ranks"] = [{"ranks": [self.randrange(self.ranks)], "delay": delay}]
+            if self.random() < 0.5:
+                faults |= {"bandwidth_jitter": self.uniform(0.02, 0.3), "seed": self.randrange(1000)}
+        return faults
+
+    def groups(self):
+        """The keys that define some groups, and the groups' names."""
+        tp = self.choice([d for d in range(1, self.ranks + 1) if self.ranks % d == 0])
+        some = sorted(self.sample(range(self.ranks), self.randint(2, self.ranks)))
+        return {"parallel": {"tp": tp}, "groups": {"some": some}}, ["world", "world", "tp", "dp", "some"]
+
+    def call(self, groups=("world",), ops=ALL_OPS):
+        size = int(2 ** self.uniform(12, 24))
+        return {"op": self.choice(ops), "size": size, "group": self.choice(groups)}
+
+    def algorithm(self):
+        return self.choice(
+            [
+                None,
+                {
+                    "name": "omnipipe",
+                    "outer_overlap": self.random() < 0.8,
+                    "max_steps": self.choice([2, 3, 5]),
+                },
+                {"name": "hierarchical"},
+                {"name": "hierarchical", "chunks": self.randint(2, 4)},
+                {"name": "hierarchical", "levels": [self.choice(TEMPLATES) for _ in self.levels]},
+                {"name": "flat", "levels": self.choice(TEMPLATES)},
+                {"name": "flat", "levels": self.choice(TEMPLATES)},
+                {"name": "pipeline"},
+            ]
+        )
+
+
+def one_collective(trial):
+    scenario = {"cluster": trial.cluster()}
+    if trial.ranks > 4 and trial.random() < 0.1:
+        scenario["cluster"]["absent"] = trial.sample(range(trial.ranks), 2)
+        trial.ranks -= 2
+    keys, groups = trial.groups()
+    faults = trial.faults() if trial.random() < 0.5 else None
+    return (
+        scenario | keys | {"collective": trial.call(groups), "algorithm": trial.algorithm(), "faults": faults}
+    )
+
+
+def sequence(trial):
+    """Collectives one after another on different groups, with compute beside them."""
+    scenario = {"cluster": trial.cluster(16)}
+    for index, level in enumerate(
+        trial.levels
+    ):  # No relay or uplink, on which early ranks could meet late ones.
+        level |= {"topology": "switch" if index else "mesh", "oversubscription": 1}
+    scenario["cluster"]["device"] = {"launch": "3 us", "task": "0.2 us", "notify": "40 ns"}
+    keys, groups = trial.groups()
+    ops = []
+    for index in range(5):
+        compute = {
+            "compute": f"{trial.uniform(0, 300):.1f} us",
+            "group": trial.choice(groups),
+            "stream": "side",
+        }
+        entry = compute if trial.random() < 0.4 else trial.call(groups)
+        after = [f"op{trial.randrange(index)}"] if index and trial.random() < 0.6 else []
+        ops.append(entry | {"name": f"op{index}", "after": after, "repeat": trial.choice([1, 1, 7])})
+    return scenario | keys | {"ops": ops, "faults": trial.faults()}
+
+
+def concurrent(trial, faults, anything=False):
+    """Two or three collectives at once: in the world by a multi-level algorithm, or else `anything`."""
+    scenario = {"cluster": trial.cluster(24) | {"device": "ideal"}}
+    keys, groups = trial.groups()
+    ops = [
+        trial.call(groups if anything else ["world"], MAIN_OPS)
+        | {"size": int(2 ** trial.uniform(20, 24)), "stream": f"s{index}"}
+        | {"algorithm": trial.algorithm() if anything else trial.choice(["omnipipe", "hierarchical"])}
+        for index in range(trial.choice([2, 2, 3]))
+    ]
+    return scenario | keys | {"ops": ops, "faults": trial.faults() if faults else None}
+
+
+def errors(make, seeds):
+    """The engine's relative error on each trial whose algorithm can run at all, which most must."""
+    found = []
+    for seed in seeds:
+        scenario = make(Trial(seed))
+        try:
+            time_us = measure(Scenario.parse(scenario))["time_us"]
+        except InputError:
+            continue
+        expected_us = plain_time_us(scenario)
+        found.append(time_us / expected_us - 1 if expected_us else time_us)
+    assert len(found) > len(seeds) / 2
+    return found
+
+
+if __name__ == "__main__":
+    for title, make in {
+        "one collective": one_collective,
+        "operations in turn": sequence,
+        "concurrent, no skew": lambda trial: concurrent(trial, faults=False),
+        "concurrent, with faults": lambda trial: concurrent(trial, faults=True),
+        "concurrent, with faults, any groups and algorithms": lambda trial: concurrent(trial, True, True),
+    }.items():
+        found = sorted(map(abs, errors(make, range(1000, 2000))))
+        shares = [f"{sum(error < limit for error in found) / len(found):.1%}" for limit in (1e-9, 0.02, 0.1)]
+        print(f"{title}: {len(found)} trials; within 1e-9, 2 % and 10 %: {shares}; worst {found[-1]:.2g}")
