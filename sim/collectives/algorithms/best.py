@@ -1,29 +1,30 @@
 """`best`: the fastest of the algorithms, and of a search over their settings, by simulated time."""
 
-from collections.abc import Iterator
-from math import inf
+from collections.abc import Iterator, Sequence
+from math import inf, prod
 from typing import NamedTuple
 
 from sim.base.errors import InputError, OverBudgetError
 from sim.cluster.device import Device
+from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.algorithms import hccl
+from sim.collectives.algorithms import flat, hccl
+from sim.collectives.algorithms.floors import chain_floor_us, floor_us
 from sim.collectives.algorithms.hierarchical import CHUNKED_OPS
 from sim.collectives.bounds import bound_us
 from sim.collectives.build import build_schedule, named
-from sim.collectives.patterns import Pairs
 from sim.collectives.request import ROOTED_OPS
-from sim.collectives.schedule import Cost, Exchange, Fork, Node, Repeat, Request, Schedule, Serial
-from sim.collectives.templates import TEMPLATES, default_template
-from sim.groups.shape import Shape
+from sim.collectives.schedule import Cost, Request, Schedule
+from sim.collectives.templates import TEMPLATES, default_template, level_templates
+from sim.groups.shape import Axis, Shape
 
 _CHUNKS = (2, 4, 8, 16, 32, 64)
 MARGIN = 1e-9
 """A later, more elaborate candidate must win by more than rounding."""
 
-_LONGEST_LINE = {"mesh": 16_384, "rhd": 4096, "tree": 16_384, "nb": 4096, "pairwise": 256}
-_LONGEST_CHAIN = 256
-"""Longer lines try these templates only where they are the default: they take long to time."""
+# On longer lines these take long to simulate, so they are tried only where they are the default.
+_SHORT_LINE, _SHORT_RING = 256, 16
+_LONGEST_LINE = {"mesh": 16_384, "rhd": 4096, "tree": 16_384, "nb": 4096, "pairwise": _SHORT_LINE}
 
 
 class Choice(NamedTuple):
@@ -44,13 +45,15 @@ def choose(request: Request, shape: Shape, device: Device, cost: Cost) -> Choice
     """The winner, with its settings. Its time is infinite if the device can hold no candidate."""
     search = _Search(request, shape, device, cost)
     levels = [axis for axis in shape.axes if axis.size > 1]
+    if len(levels) == 1 and shape.ranks > _SHORT_LINE and search.is_chain(named("flat")):
+        search.time_us(named("flat", levels="nhr"))  # With a time to beat, the long chain is never simulated.
     if not shape.uneven:
         search.try_hierarchies(len(levels) > 1 and request.op in CHUNKED_OPS)
     for name in ("flat", "omnipipe", "pipeline"):
         search.time_us(named(name))
     search.time_us(hccl.choose(named("hccl"), request, shape, device))
     if shape.uneven or len(levels) > 1:
-        for template in _templates_for(request.op, shape.ranks):
+        for template in _templates_for(request.op, levels):
             search.time_us(named("flat", levels=template))
     search.time_us(named("omnipipe", slicing="tuned"))
     if search.best is None:
@@ -70,9 +73,9 @@ class _Search:
         """The levels take turns, so each one's template is chosen on its own; then the chunks."""
         op, axes = self.request.op, self.shape.axes
         least_us = self.time_us(named("hierarchical"))
-        levels = defaults = tuple(default_template(axis, op) for axis in axes)
+        levels = defaults = tuple(default_template(axis, self.request) for axis in axes)
         for index, axis in enumerate(axes):
-            for template in _templates_for(op, axis.size):
+            for template in _templates_for(op, [axis]):
                 if template != defaults[index]:
                     trial = (*levels[:index], template, *levels[index + 1 :])
                     time_us = self.time_us(named("hierarchical", levels=trial))
@@ -95,12 +98,22 @@ class _Search:
                 self.refusals.append(refusal)
         return self._times_us[algorithm]
 
+    def is_chain(self, algorithm: Algorithm) -> bool:
+        request, shape = self.request, self.shape
+        if request.op not in ROOTED_OPS:
+            return False
+        if algorithm.name == "hierarchical" and shape.ranks in shape.sizes:
+            return level_templates(algorithm, shape)[shape.sizes.index(shape.ranks)].name == "ring"
+        return algorithm.name == "flat" and flat.template_of(algorithm, request, shape).name == "ring"
+
     def _race(self, algorithm: Algorithm) -> float:
         to_beat_us = self.best.time_us * (1 - MARGIN) if self.best else inf
         if self._bound_us >= to_beat_us:
             return inf
+        if self.is_chain(algorithm) and chain_floor_us(self.request, self.shape) >= to_beat_us:
+            return inf
         schedule = build_schedule(algorithm, self.request, self.shape, self.device, self.cost)
-        if not self.shape.uneven and _latency_us(schedule) >= to_beat_us:
+        if floor_us(schedule) >= to_beat_us:
             return inf
         time_us = self.cost(schedule)
         if self.best is None or time_us < to_beat_us:
@@ -108,26 +121,17 @@ class _Search:
         return time_us
 
 
-def _templates_for(op: str, n: int) -> Iterator[str]:
+def _templates_for(op: str, axes: Sequence[Axis]) -> Iterator[str]:
+    """Those worth trying on the line along these axes."""
+    n = prod(axis.size for axis in axes)
     if op == "send_recv" or n == 1:
         return
-    for name in TEMPLATES:
-        is_chain = op in (*ROOTED_OPS, "all_to_all") and name in ("ring", "double_ring")
-        if n <= (_LONGEST_CHAIN if is_chain else _LONGEST_LINE.get(name, n)):
-            yield name
-
-
-def _latency_us(schedule: Schedule) -> float:
-    """The first rank's least latency: in a symmetric step it crosses the line's outermost level."""
-    axes = schedule.shape.axes
-
-    def within(node: Node) -> float:
-        if isinstance(node, Exchange) and not isinstance(node.pattern, Pairs):
-            return next((axes[axis].latency_us for axis in reversed(node.axes) if axes[axis].size > 1), 0.0)
-        if isinstance(node, Repeat):
-            return node.count * within(node.body)
-        if isinstance(node, Serial):
-            return sum(map(within, node.parts))
-        return max(map(within, node.parts), default=0.0) if isinstance(node, Fork) else 0.0
-
-    return sum(loop.count * within(loop.body) for loop in schedule.loops)
+    widest_ring = max(axis.size if TOPOLOGIES[axis.topology].relays else 0 for axis in axes)
+    longest = dict(_LONGEST_LINE)
+    if op != "all_to_all":  # A ring takes the same steps over shorter ways.
+        longest["pairwise"] = 0
+    if op in (*ROOTED_OPS, "all_to_all"):  # Here the steps of a ring all differ.
+        longest["ring"] = longest["double_ring"] = _SHORT_LINE if widest_ring else _SHORT_RING
+    if widest_ring > _SHORT_RING:
+        longest["mesh"] = longest["rhd"] = _SHORT_LINE
+    yield from (name for name in TEMPLATES if n <= longest.get(name, n))

@@ -5,7 +5,7 @@ from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.levelled import levelled
 from sim.collectives.algorithms.line import Line
 from sim.collectives.schedule import Cost, Request, Schedule
-from sim.collectives.templates import TEMPLATES, default_template
+from sim.collectives.templates import TEMPLATES, Template, default_template
 from sim.groups.shape import Shape
 
 
@@ -14,8 +14,12 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
 
 
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
-    outermost = next((axis for axis in reversed(shape.axes) if axis.size > 1), shape.axes[0])
-    levels = algorithm.levels or default_template(outermost, request.op)
-    template = TEMPLATES[levels if isinstance(levels, str) else str(levels[0])]
-    line = Line(template, range(len(shape.axes)), shape.ranks, "flat")
+    line = Line(template_of(algorithm, request, shape), range(len(shape.axes)), shape.ranks, "flat")
     return levelled("flat", request, shape, device, [line])
+
+
+def template_of(algorithm: Algorithm, request: Request, shape: Shape) -> Template:
+    """The one given, or else the default of the outermost level that the group spans."""
+    outermost = next((axis for axis in reversed(shape.axes) if axis.size > 1), shape.axes[0])
+    levels = algorithm.levels or default_template(outermost, request)
+    return TEMPLATES[levels if isinstance(levels, str) else str(levels[0])]

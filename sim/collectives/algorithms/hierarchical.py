@@ -22,7 +22,7 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
 
 
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
-    templates = level_templates(algorithm, shape, request.op)
+    templates = level_templates(algorithm, shape, request)
     lines = [
         Line(templates[index], range(index, index + 1), axis.size, axis.name)
         for index, axis in enumerate(shape.axes)

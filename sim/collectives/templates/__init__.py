@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from sim.base.errors import InputError, unknown
 from sim.cluster.topologies import TOPOLOGIES
+from sim.collectives.schedule import Request
 from sim.collectives.templates.double_ring import DoubleRing
 from sim.collectives.templates.mesh import Mesh
 from sim.collectives.templates.nb import Nb
@@ -26,13 +27,21 @@ TEMPLATES: dict[str, Template] = {
 }
 
 
-def default_template(axis: Axis, op: str = "") -> str:
-    """What a level runs unless told otherwise. An all-to-all gains nothing from passing data on."""
-    name = TOPOLOGIES[axis.topology].default_algorithm
-    return "pairwise" if op == "all_to_all" and name != "mesh" else name
+def default_template(axis: Axis, request: Request | None = None) -> str:
+    """What a level runs unless told otherwise. An all-to-all goes straight to its peers where it can."""
+    topology = TOPOLOGIES[axis.topology]
+    if (
+        request
+        and request.op == "all_to_all"
+        and (topology.switched or (request.peer_bytes and topology.relays))
+    ):
+        return "pairwise"
+    return topology.default_algorithm
 
 
-def level_templates(algorithm: "Algorithm", shape: Shape, op: str = "") -> tuple[Template, ...]:
+def level_templates(
+    algorithm: "Algorithm", shape: Shape, request: Request | None = None
+) -> tuple[Template, ...]:
     """The template of each axis."""
     levels, names = algorithm.levels, [axis.name for axis in shape.axes]
     if isinstance(levels, str):
@@ -49,4 +58,4 @@ def level_templates(algorithm: "Algorithm", shape: Shape, op: str = "") -> tuple
     for name in chosen:
         if name not in names:
             raise InputError(unknown("level", name, names), key="algorithm.levels")
-    return tuple([TEMPLATES[chosen.get(axis.name) or default_template(axis, op)] for axis in shape.axes])
+    return tuple([TEMPLATES[chosen.get(axis.name) or default_template(axis, request)] for axis in shape.axes])

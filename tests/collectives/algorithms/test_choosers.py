@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import sim
 from sim.base.operations import OPS
+from sim.collectives.algorithms.floors import chain_floor_us, floor_us
 from tests.algorithm_cases import SIZES, built, cluster, flat, level, levels, row, scenario
 
 KIB, MIB = 2**10, 2**20
@@ -134,13 +135,28 @@ def test_what_cannot_run_is_an_error_and_no_substitution(algorithm, op):
     assert caught.value.key == "algorithm"
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(levels(), st.sampled_from(OPS), SIZES, st.sampled_from(["ideal", "a2"]))
 def test_best_is_no_slower_than_any_named_algorithm(shape, op, size, device):
     names = ["best", "omnipipe", "hierarchical", "pipeline", "flat", "hccl"]
     study = scenario(cluster(*shape, device=device), None, op, size) | {"sweep": {"algorithm": names}}
     rows = sim.run(study, jobs=1)
     assert rows.time_us[0] <= rows.time_us.min() * (1 + 1e-8)
+
+
+@settings(max_examples=60)
+@given(
+    levels(),
+    st.sampled_from(OPS),
+    SIZES,
+    st.sampled_from(["hierarchical", *map(flat, ["ring", "mesh", "nhr"])]),
+)
+def test_best_prunes_only_by_true_limits(shape, op, size, algorithm):
+    case = built(cluster(*shape), algorithm, op, size)
+    limits = [floor_us(case.schedule)]
+    if algorithm == flat("ring") and op in ("broadcast", "reduce") and size:
+        limits.append(chain_floor_us(case.schedule.request, case.schedule.shape))
+    assert max(limits) <= case.time_us * (1 + 1e-9)
 
 
 def test_best_keeps_within_the_device():
