@@ -22,6 +22,7 @@ COMMANDS = (
     "groups",
     "budget",
     "tune",
+    "schema",
 )
 
 app = typer.Typer(

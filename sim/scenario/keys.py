@@ -9,7 +9,7 @@ from sim.base.spec import UNKNOWN_KEY, Spec
 from sim.scenario.scenario import Scenario
 
 # A bare name may stand for a whole section: `algorithm: omnipipe` is `algorithm: {name: omnipipe}`.
-_SHORTHANDS = {"algorithm": "name", "device": "base", "split": "name"}
+SHORTHANDS = {"algorithm": "name", "device": "base", "split": "name"}
 _UNITS = {"_bytes_per_s": "rate", "_bytes": "size", "_us": "time"}
 
 Path = tuple[str, ...]
@@ -72,7 +72,7 @@ def assigned(data: Any, path: Path, value: Any, done: Path = ()) -> Any:
         index = _position(data, part, done)
         return [*data[:index], assigned(data[index], rest, value, (*done, part)), *data[index + 1 :]]
     if not isinstance(data, Mapping):
-        shorthand = _SHORTHANDS.get(done[-1]) if done and data is not None else None
+        shorthand = SHORTHANDS.get(done[-1]) if done and data is not None else None
         data = {shorthand: data} if shorthand else {}
     return {**data, part: assigned(data.get(part), rest, value, (*done, part))}
 
