@@ -10,8 +10,12 @@ from sim.base.errors import InputError, quoted
 from sim.cluster.rank_table import read_rank_table
 from sim.scenario import keys
 from sim.workloads.gradients.profile import find_profile
+from sim.workloads.training.model import read_model
 
-READERS: dict[keys.Path, Callable[[str, Path], Any]] = {("gradients", "profile"): find_profile}
+READERS: dict[keys.Path, Callable[[str, Path], Any]] = {
+    ("gradients", "profile"): find_profile,
+    ("training", "model"): read_model,
+}
 """For a key that may name a file: a function of the name and its folder, giving what stands in its place."""
 
 _RANK_TABLE_KEYS = (("cluster", "rank_table"), ("cluster", "topology_file"))

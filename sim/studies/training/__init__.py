@@ -1,0 +1,1 @@
+"""Training iterations against published times, and the search for a layout."""

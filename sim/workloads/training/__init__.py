@@ -1,0 +1,1 @@
+"""One training iteration of a transformer, across all its groups of ranks."""

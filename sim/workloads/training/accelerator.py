@@ -1,0 +1,154 @@
+"""How long an accelerator takes over a kernel: its launch, plus its arithmetic, plus its memory traffic."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+from pydantic import Field, model_validator
+
+from sim.base.errors import InputError, unknown, within
+from sim.base.spec import Number, Rate, Share, Size, Spec, Time
+from sim.cluster.cluster import Cluster
+
+
+class Sheet(NamedTuple):
+    """The maker's figures. Rates are for dense matrices."""
+
+    tflops: float
+    has_fp8: bool
+    memory_gib: int
+    memory_gb_per_s: int
+    link_gb_per_s: int | None
+    """One way, to the rest of its server. Ascend servers are presets of their own."""
+    like: str | None
+    """The accelerator whose fitted numbers it takes; with none, they are `UNFITTED`."""
+
+
+SHEETS = {
+    "V100-32GB": Sheet(125, False, 32, 900, 150, "A100"),
+    "A100-80GB": Sheet(312, False, 80, 2039, 300, "A100"),
+    "A100-40GB": Sheet(312, False, 40, 1555, 300, "A100"),
+    "A800": Sheet(312, False, 80, 2039, 200, "A100"),
+    "H100": Sheet(989, True, 80, 3350, 450, "H100"),
+    "H800": Sheet(989, True, 80, 3350, 200, "H100"),
+    "H200": Sheet(989, True, 140, 4800, 450, "H100"),
+    "B200": Sheet(2250, True, 180, 7700, 900, "B200"),
+    "GB200": Sheet(2500, True, 186, 8000, 900, "B200"),
+    "310p": Sheet(70, False, 24, 205, None, None),
+    "910": Sheet(256, False, 32, 1200, None, None),
+    "a2": Sheet(320, False, 64, 1600, None, None),
+    "a3": Sheet(376, False, 64, 1600, None, None),
+    "950": Sheet(500, True, 144, 4000, None, None),
+}
+_ALIASES = {"910b": "a2", "910c": "a3", "910a": "910"}
+
+UNFITTED = {
+    "matmul_efficiency": 0.8,
+    "fp8_efficiency": 0.65,
+    "attention_efficiency": 0.55,
+    "memory_efficiency": 0.8,
+    "kernel": "5 us",
+}
+"""Assumed. Every fit starts here, and stays here in whatever its rows cannot tell."""
+
+FITTED: dict[str, dict[str, Any]] = {"A100": {}, "H100": {}, "B200": {}}
+"""As `omnipipe validate TABLE --refit` prints them; see docs/training-accuracy.md."""
+
+PRESET_GPUS = {"dgx-a100": "A100-80GB", "dgx-h100": "H100", "dgx-b200": "B200"}
+DEFAULT_GPU = "A100-80GB"
+
+
+class Accelerator(Spec):
+    """A named accelerator with any of its figures replaced."""
+
+    base: str
+    tflops: Number = Field(ge=1e-3)
+    fp8_tflops: Number | None = Field(None, ge=1e-3)
+    memory_bytes: Size = Field(alias="memory")
+    memory_bytes_per_s: Rate = Field(alias="memory_bandwidth")
+    matmul_efficiency: Share = Field(ge=1e-3, le=1)
+    fp8_efficiency: Share = Field(ge=1e-3, le=1)
+    attention_efficiency: Share = Field(ge=1e-3, le=1)
+    memory_efficiency: Share = Field(ge=1e-3, le=1)
+    kernel_us: Time = Field(alias="kernel")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_base(cls, data: Any) -> Any:
+        if isinstance(data, str | int):
+            return _figures(str(data))
+        if not isinstance(data, Mapping):
+            return data
+        with within("base"):
+            if data.get("base") is None:
+                raise InputError("this key is required; name the accelerator most like yours, such as H100")
+            figures = _figures(str(data["base"]))
+        return {**figures, **data, "base": figures["base"]}
+
+    def peak_tflops(self, precision: str) -> float:
+        return self.fp8_tflops if precision == "fp8" and self.fp8_tflops else self.tflops
+
+    def memory_us(self, size_bytes: float, kernels: float = 1) -> float:
+        """Kernels that only stream through memory."""
+        bytes_per_us = self.memory_bytes_per_s * self.memory_efficiency / 1e6
+        return kernels * self.kernel_us + size_bytes / bytes_per_us
+
+    def matmul_us(self, flops: float, size_bytes: float, kernels: float = 1, fp8: bool = False) -> float:
+        """A small or thin product has few FLOPs for each byte and launch, and so is less efficient."""
+        rate = self.peak_tflops("fp8") * self.fp8_efficiency if fp8 else self.tflops * self.matmul_efficiency
+        return flops / (rate * 1e6) + self.memory_us(size_bytes, kernels)
+
+    def attention_us(self, flops: float, size_bytes: float) -> float:
+        """One kernel of flash attention."""
+        return flops / (self.tflops * self.attention_efficiency * 1e6) + self.memory_us(size_bytes)
+
+
+def _figures(name: str) -> dict[str, Any]:
+    """Names are read as people write them: `NVIDIA A100-SXM4-40GB`, `Ascend 910B`."""
+    words = [_ALIASES.get(word, word) for word in re.findall(r"[a-z0-9]+", name.lower())]
+    sizes = re.findall(r"(?<![a-z\d])(\d{1,4}) ?g(?:i?b)?\b", name.lower().replace("_", " "))
+    family = [base for base in SHEETS if base.lower().partition("-")[0] in words]
+    if not family:
+        raise InputError(
+            f"{unknown('gpu', name, SHEETS)}; or give figures, as in {{base: H100, tflops: 800}}"
+        )
+    base = next((base for base in family if sizes and SHEETS[base].memory_gib == int(sizes[0])), family[0])
+    sheet = SHEETS[base]
+    return {
+        "base": base,
+        "tflops": sheet.tflops,
+        "fp8_tflops": 2 * sheet.tflops if sheet.has_fp8 else None,
+        "memory": f"{sizes[0] if sizes else sheet.memory_gib} GiB",
+        "memory_bandwidth": f"{sheet.memory_gb_per_s} GB/s",
+        **UNFITTED,
+        **FITTED.get(sheet.like or "", {}),
+    }
+
+
+def accelerator_of(cluster: Cluster) -> Accelerator:
+    """An Ascend device's own; that of the DGX preset which the cluster is or varies; else `DEFAULT_GPU`."""
+    if cluster.device.base in SHEETS:
+        return _named(cluster.device.base)
+    for preset, gpu in PRESET_GPUS.items():
+        # A cluster does not remember its preset, and a sweep may have changed any one figure.
+        if (
+            sum(ours == theirs for ours, theirs in zip(_marks(cluster), _preset_marks(preset), strict=True))
+            > 1
+        ):
+            return _named(gpu)
+    return _named(DEFAULT_GPU)
+
+
+def _marks(cluster: Cluster) -> tuple[object, ...]:
+    return cluster.device.launch_us, cluster.levels[0].bandwidth_bytes_per_s, cluster.levels[0].efficiency
+
+
+@cache
+def _preset_marks(preset: str) -> tuple[object, ...]:
+    return _marks(Cluster.parse({"preset": preset}))
+
+
+@cache
+def _named(name: str) -> Accelerator:
+    return Accelerator.parse(name)

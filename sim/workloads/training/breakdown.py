@@ -1,0 +1,83 @@
+"""Where an iteration's time went, and what it sent."""
+
+from collections import Counter
+
+from sim.engine.clocks import latest
+from sim.engine.simulate import Timeline
+from sim.workloads.training.iteration import REPLICAS, Iteration
+from sim.workloads.training.recipe import DIMENSIONS
+from sim.workloads.training.work import Message, Stopwatch, Work, messages_in
+from sim.workloads.workload import Row
+
+PARTS = {"compute": "compute_us", "bubble": "bubble_us"} | {name: f"exposed_{name}_us" for name in DIMENSIONS}
+
+
+def time_by_stage(iteration: Iteration, timeline: Timeline) -> list[dict[str, float]]:
+    """For each stage's slowest rank, the `PARTS`, which add up to the iteration time."""
+    # Between two stages there are only pipeline messages, so they need no weighing against others.
+    watch = Stopwatch(lambda message: 1.0 if message.dimension == "pp" else iteration.sites.alone_us(message))
+    ends_us = [latest(timeline.ends[main[-1].operation]) for main in iteration.main]
+    stages = []
+    for stage, end_us in enumerate(ends_us):
+        parts = _main_stream(iteration, stage, timeline, watch)
+        update_us = iteration.passes.update(stage).duration_us
+        parts["compute"] += update_us
+        parts["bubble"] += max(ends_us) - end_us
+        # What follows the last backward pass serves the replicas, or without any the model's own cut.
+        parts["dp"] += timeline.time_us - max(ends_us) - update_us
+        stages.append(parts)
+    if iteration.job.dp * iteration.job.cp == 1:
+        for parts in stages:
+            parts["pp" if iteration.job.pp > 1 else "tp"] += parts["dp"]
+            parts["dp"] = 0.0
+    return [{column: max(parts[name], 0.0) for name, column in PARTS.items()} for parts in stages]
+
+
+def _main_stream(iteration: Iteration, stage: int, timeline: Timeline, watch: Stopwatch) -> dict[str, float]:
+    """A wait is a message's while that is under way, and otherwise bubble."""
+    parts, now_us = dict.fromkeys(PARTS, 0.0), 0.0
+    busy_us: dict[Work, list[float]] = {}
+    starts, ends = timeline.starts, timeline.ends
+    for operation, work in iteration.main[stage]:
+        start_us, end_us = latest(starts[operation]), latest(ends[operation])
+        if start_us > now_us:
+            waits = [(latest(starts[other]), latest(ends[other]), other.stream) for other in operation.after]
+            for begin_us, until_us, stream in sorted(waits):
+                if until_us > now_us:
+                    idle_us = 0.0 if stream == REPLICAS else max(begin_us - now_us, 0.0)
+                    parts["bubble"] += idle_us
+                    parts["dp" if stream == REPLICAS else "pp"] += until_us - now_us - idle_us
+                    now_us = until_us
+            parts["bubble"] += start_us - now_us
+        busy_us.setdefault(work, []).append(end_us - start_us)
+        now_us = end_us
+    for work, durations_us in busy_us.items():
+        # What exceeds the compute is shared among the dimensions as their messages would be exposed alone.
+        exposed = dict(watch.parts_us(work))
+        compute_us = exposed.pop("compute", 0.0) * len(durations_us) if len(exposed) > 1 else 0.0
+        parts["compute"] += compute_us
+        for name, weight in exposed.items():
+            parts[name] += (sum(durations_us) - compute_us) * (
+                weight / sum(exposed.values()) if weight else 1
+            )
+    return parts
+
+
+def traffic(iteration: Iteration) -> list[Row]:
+    """Each distinct message, and how often one pipeline sends it: that is, one rank of every stage."""
+    calls: Counter[Message] = Counter()
+    for work, count in Counter(iteration.works).items():
+        for message, each in messages_in(work).items():
+            calls[message._replace(pairs=None)] += count * each * len(message.pairs or "1")
+    return [
+        {
+            "dimension": message.dimension,
+            "group": message.kind,
+            "op": message.op,
+            "carries": message.purpose,
+            "size_bytes": message.size_bytes,
+            "calls": count,
+            "total_bytes": count * message.size_bytes,
+        }
+        for message, count in sorted(calls.items(), key=lambda entry: DIMENSIONS.index(entry[0].dimension))
+    ]

@@ -1,0 +1,169 @@
+"""One iteration as an operation graph, listed in the order in which the framework issues it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sim.engine.graph import Operation
+from sim.workloads.training.job import Job
+from sim.workloads.training.passes import Passes
+from sim.workloads.training.pipeline import Pass, Transfer, issue_order
+from sim.workloads.training.replicas import Segment, closing_messages, segments_of
+from sim.workloads.training.sites import Sites, Stages
+from sim.workloads.training.work import Message, Work, serial
+
+MAIN, REPLICAS = "main", "dp"
+
+
+class Entry(NamedTuple):
+    """An operation, and the work that it was made from."""
+
+    operation: Operation
+    work: Work
+
+
+def pipeline_message(job: Job, pairs: tuple[tuple[int, int], ...]) -> Message:
+    is_cut = job.sequence_parallel or job.tp_2d or job.recipe.scatter_gather
+    size_bytes = job.activation_bytes // (job.tp if is_cut else 1)
+    return Message("pp", "send_recv", size_bytes, "activations and gradients", pairs=pairs)
+
+
+def sends_block(job: Job) -> bool:
+    return job.recipe.virtual_stages == 1 or "pp" not in job.recipe.overlap
+
+
+class Iteration:
+    """Passes run on each stage's main stream, and data-parallel messages that overlap them on a second.
+
+    In 1F1B a transfer holds the main streams of both stages. Interleaved, each direction between two stages
+    has a stream, and a sender waits for its transfer unless pp overlaps.
+    """
+
+    def __init__(self, job: Job, sites: Sites) -> None:
+        self.job, self.sites, self.passes = job, sites, Passes(job, sites.windows_apart)
+        self.operations: list[Operation] = []
+        self.works: list[Work] = []
+        """What each operation was made from."""
+        self.main: list[list[Entry]] = [[] for _ in range(job.pp)]
+        """Each stage's main stream, up to its last backward pass."""
+        self._segments = [segments_of(job, index) for index in range(len(job.chunks))]
+        self._whole = [
+            (self.passes.chunk(i, False), self.passes.chunk(i, True)) for i in range(len(job.chunks))
+        ]
+        self._awaited: list[list[Operation]] = [[] for _ in range(job.pp)]
+        self._last_reduction: dict[int, Operation] = {}
+        self._outputs: dict[Pass, Operation] = {}
+        self._inputs: dict[Pass, Operation] = {}
+        self._routes: dict[tuple[int, int, int], tuple[Stages, Message, str]] = {}
+        self._replica_stream = REPLICAS if "dp" in job.recipe.overlap else MAIN
+        for step in issue_order(job.pp, job.recipe.virtual_stages, job.micro_batches):
+            if isinstance(step, Pass):
+                self._pass(step)
+            else:
+                self._transfer(step)
+        self._close()
+
+    def _add(
+        self, name: str, stages: Stages, work: Work, stream: str = MAIN, after: Sequence[Operation] = ()
+    ) -> Operation:
+        operation = Operation(
+            name, self.sites.cohort(stages), self.sites.program(stages, work), stream, after
+        )
+        self.operations.append(operation)
+        self.works.append(work)
+        return operation
+
+    def _on_main(self, name: str, stage: int, work: Work) -> Operation:
+        operation = self._add(name, (stage,), work, MAIN, self._awaited[stage])
+        self._awaited[stage] = []
+        self.main[stage].append(Entry(operation, work))
+        return operation
+
+    def _pass(self, one: Pass) -> None:
+        job, stage = self.job, one.chunk % self.job.pp
+        name = f"{'backward' if one.backward else 'forward'} {one.micro_batch}, chunk {one.chunk}"
+        if arrival := self._inputs.pop(one, None):
+            self._awaited[stage].append(arrival)
+        segments = self._segments[one.chunk]
+        is_turn = job.reshards or one.micro_batch == (job.micro_batches - 1 if one.backward else 0)
+        if segments and is_turn and (one.backward or job.recipe.dp_mode != "all_reduce"):
+            self._outputs[one] = self._in_segments(name, one, segments[::-1] if one.backward else segments)
+        else:
+            self._outputs[one] = self._on_main(name, stage, self._whole[one.chunk][one.backward])
+
+    def _in_segments(self, name: str, one: Pass, segments: list[Segment]) -> Operation:
+        """A segment's weights are asked for while the one before runs, and its gradients leave after it."""
+        job, stage = self.job, one.chunk % self.job.pp
+        main, overlaps = self.main[stage], self._replica_stream != MAIN
+        arrives = one.chunk != (len(job.chunks) - 1 if one.backward else 0)
+
+        def gather(index: int, running: int) -> list[Operation]:
+            """`running` is how many of the main stream's latest operations it may overlap."""
+            if index == len(segments) or not segments[index].gathers or (one.backward and not job.reshards):
+                return []
+            work = serial(segments[index].gathers)
+            if not overlaps:
+                self._on_main(f"weights for {name}", stage, work)
+                return []
+            # Weights that are dropped after use have room for only one segment ahead.
+            after = [main[-1 - running].operation] if job.reshards and len(main) > running else []
+            return [self._add(f"weights for {name}", (stage,), work, REPLICAS, after)]
+
+        gathered = gather(0, 1)
+        for index, segment in enumerate(segments):
+            self._awaited[stage] += gathered
+            gathered = gather(index + 1, 0) if overlaps else []
+            work = self.passes.through(segment.units, one.backward, arrives and not index)
+            operation = self._on_main(f"{name}, part {index}" if segments[1:] else name, stage, work)
+            if one.backward and segment.reductions:
+                self._reduce(f"gradients of {name}", stage, serial(segment.reductions), operation)
+            if not overlaps:
+                gather(index + 1, 0)
+        return operation
+
+    def _reduce(self, name: str, stage: int, work: Work, producer: Operation) -> None:
+        if self._replica_stream == MAIN:
+            self._on_main(name, stage, work)
+        else:
+            self._last_reduction[stage] = self._add(name, (stage,), work, REPLICAS, [producer])
+
+    def _transfer(self, transfer: Transfer) -> None:
+        job, first = self.job, transfer.sources[0]
+        source, target = first.chunk % job.pp, transfer.targets[0].chunk % job.pp
+        if (key := (source, target, len(transfer.sources))) not in self._routes:
+            pairs = ((0, 1), (1, 0)) if transfer.sources[1:] else ((0, 1),) if source < target else ((1, 0),)
+            ends = (min(source, target), max(source, target))
+            self._routes[key] = ends, pipeline_message(job, pairs), f"pp {source} to {target}"
+        stages, message, stream = self._routes[key]
+        name = (
+            f"send {'gradient' if first.backward else 'activation'} {first.micro_batch}, chunk {first.chunk}"
+        )
+        if job.recipe.virtual_stages == 1:
+            if transfer.sources[1:]:
+                name += f", for gradient {transfer.sources[1].micro_batch}"
+            entry = Entry(self._add(name, stages, message), message)
+            self.main[source].append(entry)
+            self.main[target].append(entry)
+            return
+        operation = self._add(name, stages, message, stream, [self._outputs.pop(first)])
+        self._inputs[transfer.targets[0]] = operation
+        if sends_block(job):
+            self._awaited[source].append(operation)
+
+    def _close(self) -> None:
+        """The last reductions, the gradient's norm over all stages, and the optimizer's step."""
+        job = self.job
+        closing = [closing_messages(job, stage) for stage in range(job.pp)]
+        for stage, (reductions, _) in enumerate(closing):
+            after = self._awaited[stage] + ([last] if (last := self._last_reduction.get(stage)) else [])
+            if reductions or after:
+                self._add(f"finish gradients, stage {stage}", (stage,), serial(reductions), MAIN, after)
+        if job.model.is_tied and job.pp > 1:
+            element_bytes = job.recipe.gradient_bytes
+            size_bytes = job.weights("embedding").dense[0] * element_bytes
+            tied = Message("embd", "all_reduce", size_bytes, "tied embedding", element_bytes)
+            self._add("gradients of the tied embedding", (0, job.pp - 1), tied)
+        kind = "mp" if job.recipe.dp_mode == "all_reduce" else "world"
+        if job.tp * job.pp > 1 or (kind == "world" and job.parallel.world_size > 1):
+            self._add("gradient norm", (), Message(kind, "all_reduce", 4, "gradient norm", 4))
+        for stage, (_, gathers) in enumerate(closing):
+            self._add(f"optimizer, stage {stage}", (stage,), serial([self.passes.update(stage), *gathers]))

@@ -1,0 +1,231 @@
+"""A recipe on a parallel configuration: whether they suit each other, and each rank's share of the work."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from sim.base.errors import InputError
+from sim.groups import layouts
+from sim.groups.parallel import Parallel
+from sim.workloads.training.accelerator import Accelerator
+from sim.workloads.training.model import Unit
+from sim.workloads.training.recipe import CP_ALGORITHMS, Recipe
+
+ELEMENT_BYTES = 2
+"""Of activations and weights. In fp8 training too, only the products' inputs are narrower."""
+
+MAX_PASSES = 500_000
+
+Chunk = tuple[Unit, ...]
+
+
+class Weights(NamedTuple):
+    """The parameters of each of a rank's tensors."""
+
+    dense: tuple[int, ...]
+    expert: tuple[int, ...]
+
+
+class Job:
+    """Building one checks it. Chunk c of the model lies on stage c mod pp."""
+
+    def __init__(self, recipe: Recipe, parallel: Parallel, gpu: Accelerator) -> None:
+        self.recipe, self.parallel, self.gpu, self.model = recipe, parallel, gpu, recipe.model
+        self.tp, self.cp, self.dp, self.pp = parallel.tp, parallel.cp, parallel.dp, parallel.pp
+        grid = recipe.expert_grid
+        self.expert_tp, self.ep = (grid.tp, grid.ep) if grid else (self.tp, parallel.ep)
+        self.tp_2d = parallel.uses_tp_2d and self.tp > 1
+        self.tp_x = parallel.nd1_dim1 if self.tp_2d else self.tp
+        """How many ways heads and MLP widths are cut."""
+        self.tp_y = self.tp // self.tp_x
+        self.sequence_parallel = self.tp > 1 and _given(recipe.sequence_parallel, not self.tp_2d)
+        self.context = self.cp * self.tp_y
+        """How many ways the attention core sees a sequence cut."""
+        self.cp_algo = recipe.cp_algo or CP_ALGORITHMS.get(parallel.cp_algo, "ring")
+        self.ulysses = {"ring": 1, "ulysses": self.context, "hybrid": parallel.ulysses_degree}[self.cp_algo]
+        self.ring = self.context // self.ulysses
+        self.flash = _given(recipe.flash_attention, not predates_flash(recipe) or self.context > 1)
+        self.reshards = recipe.dp_mode == "fsdp" and _given(recipe.reshard, self.pp == 1)
+        self.micro_batches = recipe.global_batch // (self.dp * recipe.micro_batch)
+        self.tokens = recipe.micro_batch * recipe.seq_len // self.cp
+        """Of one micro-batch, on one rank."""
+        self.own_tokens = self.tokens // self.tp if self.sequence_parallel or self.tp_2d else self.tokens
+        """Those whose norms and residuals the rank computes."""
+        self.activation_bytes = self.tokens * self.model.hidden_size * ELEMENT_BYTES
+        self._weights: dict[Unit, Weights] = {}
+        self._check_layout()
+        self._check_attention()
+        self._check_experts()
+        self._check_pipeline()
+
+    @cached_property
+    def group_ranks(self) -> dict[str, int]:
+        """The size of a group, for each kind that carries messages within a stage."""
+        window = self.parallel.window_size if self.parallel.uses_window_size else 1
+        return {
+            "tp": self.tp,
+            "nd1_dim1": self.tp_x,
+            "nd1_dim2": self.tp_y,
+            "cp": self.cp,
+            "cp_2d": self.context,
+            "cp_ulysses": self.ulysses,
+            "cp_ring": self.ring,
+            "cp_ring_intra": window,
+            "cp_ring_inter": self.ring // window,
+            "exp": self.ep,
+            "expert_tp": self.expert_tp,
+            "tp_exp": self.expert_tp * self.ep,
+            "dp-cp": self.dp * self.cp,
+            "dp_modulo_exp_cp": self.tp * self.cp * self.dp // (self.expert_tp * self.ep),
+        }
+
+    @cached_property
+    def chunks(self) -> tuple[Chunk, ...]:
+        """If the layers do not divide evenly, the last chunk and then the first ones have one fewer."""
+        layers, count = self.model.layers, self.pp * self.recipe.virtual_stages
+        each, spare = divmod(len(layers), count)
+        chunks, start = list[Chunk](), 0
+        for index in range(count):
+            end = start + each + (count - 1 - spare <= index < count - 1)
+            chunks.append(layers[start:end])
+            start = end
+        chunks[0] = ("embedding", *chunks[0])
+        chunks[-1] = (*chunks[-1], "head")
+        return tuple(chunks)
+
+    def weights(self, unit: Unit) -> Weights:
+        if unit not in self._weights:
+            tensors = self.model.tensors(unit)
+            if unit == "head" and self.model.is_tied and self.pp == 1:
+                tensors = tensors[:-1]
+            ways = {"whole": 1, "tp": self.tp, "expert": self.expert_tp * self.ep}
+            shares = [(-(-t.parameters // ways[t.cut]), t.cut == "expert") for t in tensors if t.parameters]
+            self._weights[unit] = Weights(
+                tuple(share for share, is_expert in shares if not is_expert),
+                tuple(share for share, is_expert in shares if is_expert),
+            )
+        return self._weights[unit]
+
+    def stage_units(self, stage: int) -> Chunk:
+        return tuple(unit for chunk in self.chunks[stage :: self.pp] for unit in chunk)
+
+    def parameters(self, units: Chunk) -> tuple[int, int]:
+        """A rank's parameters of these units: outside the experts, and in them."""
+        counted = [(units.count(unit), self.weights(unit)) for unit in set(units)]
+        return sum(n * sum(w.dense) for n, w in counted), sum(n * sum(w.expert) for n, w in counted)
+
+    def shard(self, units: Chunk) -> float:
+        """How many of those parameters the rank's optimizer updates."""
+        dense, expert = self.parameters(units)
+        if self.recipe.dp_mode == "all_reduce":
+            return dense + expert
+        return dense / self.group_ranks["dp-cp"] + expert / self.group_ranks["dp_modulo_exp_cp"]
+
+    @property
+    def expert_tokens(self) -> float:
+        """The routed tokens that the busiest rank's experts work on."""
+        routed = self.own_tokens * self.model.num_experts_per_tok
+        return routed * self.expert_tp * self.imbalance
+
+    @property
+    def imbalance(self) -> float:
+        """The busiest rank's load over the mean. It cannot get more than every token."""
+        return min(self.recipe.routing_imbalance, self.ep)
+
+    @property
+    def model_flops(self) -> float:
+        """Of an iteration, without recomputation. Only flash attention skips what the causal mask hides."""
+        seq_len = self.recipe.seq_len
+        forward = self.model.forward_flops_per_token(seq_len, 0.5 if self.flash else 1)
+        return 3 * self.recipe.global_batch * seq_len * forward
+
+    def _check_layout(self) -> None:
+        recipe, parallel = self.recipe, self.parallel
+        if parallel.layout in (layouts.MINDIE, layouts.VLLM):
+            message = f"{parallel.layout} is for inference; use {layouts.MEGATRON} or {layouts.MINDSPEED}"
+            raise InputError(message, key="parallel.layout")
+        if recipe.precision == "fp8" and not self.gpu.fp8_tflops:
+            message = f"{self.gpu.base} has no fp8; use bf16, or another gpu"
+            raise InputError(message, key="training.precision")
+        if self.tp_2d and (self.sequence_parallel or self.model.num_experts or self.cp_algo == "hybrid"):
+            message = "2D tensor parallelism excludes sequence_parallel, experts and hybrid cp; remove one"
+            raise InputError(message, key="parallel.tp_2d")
+        if "tp" in recipe.overlap and self.tp > 1 and not self.sequence_parallel:
+            raise InputError("overlap of tp needs `sequence_parallel: true`", key="training.overlap")
+        if recipe.scatter_gather and (self.sequence_parallel or self.tp_2d):
+            message = "pipeline messages are already cut over tp; remove this key, or sequence_parallel"
+            raise InputError(message, key="training.scatter_gather")
+        _require("dp × micro_batch", self.dp * recipe.micro_batch, "global_batch", recipe.global_batch)
+
+    def _check_attention(self) -> None:
+        model, theirs = self.model, CP_ALGORITHMS.get(self.parallel.cp_algo)
+        if theirs != self.cp_algo and (theirs or self.cp_algo == "hybrid"):
+            message = (
+                "set this under `parallel` alone, with `layout: mindspeed` (and ulysses_degree for hybrid)"
+            )
+            raise InputError(message, key="training.cp_algo")
+        if self.ring > 1 and not self.flash:
+            raise InputError("ring attention needs flash attention", key="training.flash_attention")
+        heads = model.num_attention_heads
+        _require("tp", self.tp_x, "the number of heads", heads, "parallel.tp")
+        _require(
+            "tp × the Ulysses size", self.tp_x * self.ulysses, "the number of heads", heads, "parallel.cp"
+        )
+        if self.tp_x % model.kv_heads:
+            _require("tp", self.tp_x, "the number of KV heads", model.kv_heads, "parallel.tp")
+        seq_len = self.recipe.seq_len
+        if self.ring > 1:
+            _require("twice the context parallel size", 2 * self.context, "seq_len", seq_len)
+        cut = self.cp * (self.tp if self.sequence_parallel else self.tp_y)
+        _require("the number of pieces that cp and tp make of a sequence", cut, "seq_len", seq_len)
+
+    def _check_experts(self) -> None:
+        key = "training.expert_grid" if self.recipe.expert_grid else "parallel.ep"
+        if self.recipe.expert_grid and self.parallel.ep > 1:
+            raise InputError("`parallel.ep` is set too; keep one of the two", key=key)
+        if "moe" not in self.model.layers:
+            if self.ep > 1:
+                raise InputError(f"the model has no experts, got ep = {self.ep}; set ep to 1", key=key)
+            return
+        _require("ep", self.ep, "the number of experts", self.model.num_experts, key)
+        stage_ranks = self.tp * self.cp * self.dp
+        _require("the experts' tp × ep", self.expert_tp * self.ep, "tp × cp × dp", stage_ranks, key)
+        if self.tp > 1 and not self.sequence_parallel:
+            message = "experts with tp above 1 need sequence parallelism; set this to true"
+            raise InputError(message, key="training.sequence_parallel")
+
+    def _check_pipeline(self) -> None:
+        layers, virtual = self.model.num_hidden_layers, self.recipe.virtual_stages
+        if self.pp > layers:
+            raise InputError(
+                f"{self.pp} stages are more than the {layers} layers; lower pp", key="parallel.pp"
+            )
+        if virtual > 1:
+            key = "training.virtual_stages"
+            if self.pp == 1:
+                raise InputError(f"{virtual} virtual stages need pp above 1; set this to 1", key=key)
+            if self.pp * virtual > layers + 2:
+                message = f"pp × virtual_stages = {self.pp * virtual} chunks are too many for {layers} layers"
+                raise InputError(f"{message}; lower one of the two", key=key)
+            _require("to interleave, pp", self.pp, "the number of micro-batches", self.micro_batches, key)
+        passes = 2 * self.micro_batches * (layers if self.reshards else self.pp * virtual)
+        if passes > MAX_PASSES:
+            raise InputError(
+                f"{self.micro_batches:,} micro-batches make {passes:,} passes, past the limit of "
+                f"{MAX_PASSES:,}; raise micro_batch, or lower global_batch",
+                key="training.global_batch",
+            )
+
+
+def predates_flash(recipe: Recipe) -> bool:
+    """GPT in fp16 is how Megatron-LM was run before flash attention."""
+    return recipe.model.is_gpt2 and recipe.precision == "fp16"
+
+
+def _given(value: bool | None, default: bool) -> bool:
+    return default if value is None else value
+
+
+def _require(name: str, divisor: int, whole_name: str, whole: int, key: str | None = None) -> None:
+    if whole % divisor:
+        message = f"{name} ({divisor:,}) must divide {whole_name} ({whole:,}); change one of them"
+        raise InputError(message, key=key or f"training.{whole_name}")

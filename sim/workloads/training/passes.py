@@ -1,0 +1,121 @@
+"""One micro-batch through some of the model, forward or backward, and the optimizer's step."""
+
+from itertools import groupby
+
+from sim.engine.graph import Compute
+from sim.workloads.training.attention import attention
+from sim.workloads.training.experts import mixture
+from sim.workloads.training.job import ELEMENT_BYTES, Chunk, Job
+from sim.workloads.training.kernels import Kernels
+from sim.workloads.training.model import Unit
+from sim.workloads.training.replicas import unit_messages
+from sim.workloads.training.work import Both, Stopwatch, Work, chain, message, repeated, scaled, serial
+
+_UPDATE_BYTES = 46
+"""For each parameter: the gradient's norm 4 and clipping 8, Adam 28, and the copy to 16 bits 6."""
+_UPDATE_KERNELS = 50
+
+
+class Passes:
+    """Equal passes are one object, so that the engine times them once."""
+
+    def __init__(self, job: Job, windows_apart: bool = True) -> None:
+        self.job = job
+        self._known: dict[tuple[Chunk, bool, bool], Work] = {}
+        attended = attention(job, windows_apart)
+        layers = {unit: chain(attended, _mlp(job, unit)) for unit in sorted(set(job.model.layers))}
+        ends: dict[Unit, Both] = {"embedding": _embedding(job), "head": _head(job)}
+        if job.recipe.layer_times:
+            layers, ends = _as_measured(job, layers, ends)
+        if job.recipe.recompute == "full":
+            layers = {unit: Both(both.forward, both.forward + both.backward) for unit, both in layers.items()}
+        self._units = {unit: self._with_weights(unit, both) for unit, both in (layers | ends).items()}
+
+    def through(self, units: Chunk, backward: bool, arrives: bool) -> Work:
+        """`arrives` tells that the pass starts from another stage's message."""
+        key = (units, backward, arrives)
+        if key not in self._known:
+            job, parts = self.job, list[Work]()
+            if arrives and job.recipe.scatter_gather:
+                parts = message(job, "tp", "all_gather", job.activation_bytes, "pipeline message")
+            for unit, run in groupby(units[::-1] if backward else units):
+                parts += repeated([self._units[unit][backward]], len(list(run)))
+            self._known[key] = serial(parts)
+        return self._known[key]
+
+    def chunk(self, index: int, backward: bool) -> Work:
+        chunks = self.job.chunks
+        return self.through(chunks[index], backward, index != (len(chunks) - 1 if backward else 0))
+
+    def update(self, stage: int) -> Compute:
+        job, measured = self.job, self.job.recipe.layer_times
+        if measured and measured.optimizer_us is not None:
+            return Compute(measured.optimizer_us, "optimizer")
+        units = job.stage_units(stage)
+        zeroed = job.shard(units) if job.reshards else sum(job.parameters(units))
+        size_bytes = job.shard(units) * _UPDATE_BYTES + zeroed * job.recipe.gradient_bytes
+        return Compute(job.gpu.memory_us(size_bytes, _UPDATE_KERNELS), "optimizer")
+
+    def _with_weights(self, unit: Unit, both: Both) -> tuple[Work, Work]:
+        """Weights that are gathered for every pass, with no overlap, are simply part of it."""
+        if self.job.reshards and "dp" not in self.job.recipe.overlap:
+            gathers, reductions = unit_messages(self.job, unit)
+            both = Both(gathers + both.forward, gathers + both.backward + reductions)
+        return serial(both.forward), serial(both.backward)
+
+
+def _mlp(job: Job, unit: Unit) -> Both:
+    kernels = Kernels(job, "mlp")
+    return mixture(job) if unit == "moe" else kernels.residual(kernels.mlp(job.model.mlp_width))
+
+
+def _embedding(job: Job) -> Both:
+    def sent(op: str) -> list[Work]:
+        return message(job, "tp", op, job.activation_bytes, "activations")
+
+    lookup = Kernels(job, "embedding").elementwise(job.tokens * job.model.hidden_size, 4, 4, 3)
+    if job.sequence_parallel:
+        return chain(lookup, Both(sent("reduce_scatter"), sent("all_gather")))
+    return chain(lookup, Both(sent("all_reduce"), []))
+
+
+def _head(job: Job) -> Both:
+    kernels, width, words = Kernels(job, "head"), job.model.hidden_size, job.model.vocab_size / job.tp
+    sums = repeated(message(job, "tp", "all_reduce", 4 * job.tokens, "loss", 4), 3)
+    return chain(
+        kernels.elementwise(job.own_tokens * width, 2, 5),
+        kernels.by_column(kernels.product(job.tokens, width, words)),
+        # In 32 bits: the cast, maximum, shift, exponential, sum and division; then scaling and the cast back.
+        kernels.elementwise(job.tokens * words, 38 / ELEMENT_BYTES, 14 / ELEMENT_BYTES, 8),
+        Both(sums, []),
+    )
+
+
+def _as_measured(
+    job: Job, layers: dict[Unit, Both], ends: dict[Unit, Both]
+) -> tuple[dict[Unit, Both], dict[Unit, Both]]:
+    """Stretch the modelled kernels to the measured times, which are those of the commonest kind of layer."""
+    times, watch = job.recipe.layer_times, Stopwatch()
+    if times is None:
+        return layers, ends
+
+    def compute_us(*parts: list[Work]) -> float:
+        return sum(watch.parts_us(serial(part)).get("compute", 0.0) for part in parts)
+
+    def stretched(units: dict[Unit, Both], forward: float, backward: float) -> dict[Unit, Both]:
+        return {
+            unit: Both(
+                [scaled(w, forward) for w in both.forward], [scaled(w, backward) for w in both.backward]
+            )
+            for unit, both in units.items()
+        }
+
+    usual = layers[max(layers, key=job.model.layers.count)]
+    backward_us = 2 * times.forward_us if times.backward_us is None else times.backward_us
+    layers = stretched(
+        layers, times.forward_us / compute_us(usual.forward), backward_us / compute_us(usual.backward)
+    )
+    if times.head_us is not None:
+        factor = times.head_us / compute_us(*ends["embedding"], *ends["head"])
+        ends = stretched(ends, factor, factor)
+    return layers, ends

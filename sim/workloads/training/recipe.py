@@ -1,0 +1,113 @@
+"""The keys of the `training` section."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from sim.base.errors import InputError
+from sim.base.spec import UNKNOWN_KEY, Count, Number, Size, Spec, Time, one_of
+from sim.collectives.algorithm import Algorithm
+from sim.workloads.training.accelerator import Accelerator
+from sim.workloads.training.model import Model
+
+DIMENSIONS = ("tp", "cp", "ep", "pp", "dp")
+OVERLAPS = ("tp", "ep", "pp", "dp")
+RECOMPUTES = ("none", "selective", "full")
+
+CP_ALGORITHMS = {
+    **dict.fromkeys(["p2p", "megatron_cp_algo", "adaptive_cp_algo"], "ring"),
+    **dict.fromkeys(["a2a", "ulysses_cp_algo"], "ulysses"),
+    **dict.fromkeys(["a2a+p2p", "hybrid_cp_algo", "hybrid_adaptive_cp_algo"], "hybrid"),
+}
+"""Megatron-LM's and MindSpeed's names, and ours."""
+
+_DP_MODES = ("all_reduce", "distributed_optimizer", "fsdp")
+_DP_ALIASES = {"ddp": "all_reduce", "zero1": "distributed_optimizer", "zero3": "fsdp"}
+_KIND_ALIASES = {"exp": "ep", "dp-cp": "dp"}
+
+_Large = Annotated[Count, Field(le=10**9)]
+
+
+class LayerTimes(Spec):
+    """Measured compute of one rank for one micro-batch, without communication or recomputation."""
+
+    forward_us: Time = Field(alias="forward", gt=0)
+    backward_us: Time | None = Field(None, alias="backward")
+    head_us: Time | None = Field(None, alias="head")
+    """Embedding, head and loss, forward and backward."""
+    optimizer_us: Time | None = Field(None, alias="optimizer")
+
+
+class ExpertGrid(Spec):
+    """Experts laid out on a stage's ranks by sizes of their own, as in current Megatron-LM."""
+
+    tp: Count = 1
+    ep: Count
+
+
+class Recipe(Spec):
+    """What is trained and how. A key that is null has its default."""
+
+    model: Model
+    global_batch: _Large
+    micro_batch: _Large = 1
+    seq_len: _Large
+    virtual_stages: Count = 1
+    precision: Annotated[str, one_of("precision", ("bf16", "fp16", "fp8"))] = "bf16"
+    gradient_dtype: Annotated[str, one_of("dtype", ("fp32", "bf16", "fp16"))] | None = None
+    recompute: Annotated[str, one_of("kind of recomputation", RECOMPUTES)] = "none"
+    sequence_parallel: bool | None = None
+    flash_attention: bool | None = None
+    scatter_gather: bool = False
+    cp_algo: Annotated[str, one_of("cp_algo", ("ring", "ulysses", "hybrid"), CP_ALGORITHMS)] | None = None
+    dp_mode: Annotated[str, one_of("dp_mode", _DP_MODES, _DP_ALIASES)] = "distributed_optimizer"
+    reshard: bool | None = None
+    bucket_bytes: Size | None = Field(None, alias="bucket_size", ge=4)
+    overlap: Annotated[
+        tuple[Annotated[str, one_of("dimension with optional overlap", OVERLAPS)], ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    ] = ()
+    dispatcher: Annotated[str, one_of("dispatcher", ("all_to_all", "all_gather"))] = "all_to_all"
+    routing_imbalance: Number = Field(1.0, ge=1)
+    expert_grid: ExpertGrid | None = None
+    gpu: Accelerator | None = None
+    layer_times: LayerTimes | None = None
+    algorithms: dict[Annotated[str, one_of("dimension", DIMENSIONS, _KIND_ALIASES)], Algorithm] = Field(
+        default_factory=dict
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        for key in DIMENSIONS:
+            if key in data:
+                message = f"parallel sizes have a section of their own; write `parallel: {{{key}: ...}}`"
+                raise InputError(message, rule=UNKNOWN_KEY, key=key)
+        known = cls.keys_by_name()
+        return {key: value for key, value in data.items() if value is not None or key not in known}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        is_moe = "moe" in self.model.layers
+        for key, is_set, has_use, use in (
+            ("reshard", self.reshard is not None, self.dp_mode == "fsdp", "`dp_mode: fsdp`"),
+            ("bucket_size", self.bucket_bytes, self.has_buckets, "`overlap: [dp]`, without fsdp"),
+            ("dispatcher", self.dispatcher != "all_to_all", is_moe, "a model with experts"),
+            ("routing_imbalance", self.routing_imbalance != 1, is_moe, "a model with experts"),
+            ("expert_grid", self.expert_grid, is_moe, "a model with experts"),
+        ):
+            if is_set and not has_use:
+                raise InputError(f"this key is only for {use}; remove it", key=key)
+        return self
+
+    @property
+    def has_buckets(self) -> bool:
+        return "dp" in self.overlap and self.dp_mode != "fsdp"
+
+    @property
+    def gradient_bytes(self) -> int:
+        default = "fp16" if self.precision == "fp16" else "fp32"
+        return 4 if (self.gradient_dtype or default) == "fp32" else 2

@@ -1,0 +1,135 @@
+"""A rank's work as a tree, before its messages are given links and an algorithm."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from sim.collectives.schedule import Fork, Repeat, Serial
+from sim.engine.graph import Compute
+from sim.workloads.training.job import ELEMENT_BYTES, Job
+
+_DIMENSIONS = {
+    **dict.fromkeys(["tp", "nd1_dim1", "nd1_dim2"], "tp"),
+    **dict.fromkeys(["cp", "cp_2d", "cp_ulysses", "cp_ring", "cp_ring_intra", "cp_ring_inter"], "cp"),
+    **dict.fromkeys(["exp", "expert_tp", "tp_exp"], "ep"),
+    **dict.fromkeys(["pp", "embd"], "pp"),
+    **dict.fromkeys(["dp-cp", "dp_modulo_exp_cp", "mp", "world"], "dp"),
+}
+_TRACE_US = 1e-9
+
+
+class Message(NamedTuple):
+    """A collective in every group of a kind."""
+
+    kind: str
+    op: str
+    size_bytes: int
+    purpose: str
+    element_bytes: int = ELEMENT_BYTES
+    pairs: tuple[tuple[int, int], ...] | None = None
+
+    @property
+    def dimension(self) -> str:
+        return _DIMENSIONS[self.kind]
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.op} ({self.purpose})"
+
+
+Leaf = Compute | Message
+Work = Leaf | Serial[Leaf] | Fork[Leaf] | Repeat[Leaf]
+
+
+class Both(NamedTuple):
+    """Some of a model, each way in the order of execution."""
+
+    forward: list[Work]
+    backward: list[Work]
+
+
+def chain(*parts: Both) -> Both:
+    """The parts in turn going forward, and so in reverse going backward."""
+    return Both(
+        [w for part in parts for w in part.forward], [w for part in parts[::-1] for w in part.backward]
+    )
+
+
+def message(
+    job: Job, kind: str, op: str, size_bytes: float, purpose: str, element_bytes: int = ELEMENT_BYTES
+) -> list[Work]:
+    """The message, or nothing if it has nobody to reach or nothing to carry."""
+    if job.group_ranks[kind] == 1 or not size_bytes:
+        return []
+    return [Message(kind, op, round(size_bytes), purpose, element_bytes)]
+
+
+def serial(parts: Iterable[Work]) -> Work:
+    """The parts in turn, with neighbouring compute of one name as one."""
+    merged: list[Work] = []
+    for part in parts:
+        last = merged[-1] if merged else None
+        if isinstance(part, Compute) and isinstance(last, Compute) and last.label == part.label:
+            merged[-1] = Compute(last.duration_us + part.duration_us, part.label)
+        else:
+            merged.append(part)
+    return merged[0] if len(merged) == 1 else Serial(merged)
+
+
+def beside(main: list[Work], messages: list[Work]) -> list[Work]:
+    """`messages` while `main` runs. The two must not share links."""
+    return [Fork([serial(main), serial(messages)])] if main and messages else main + messages
+
+
+def repeated(parts: list[Work], count: int) -> list[Work]:
+    return [Repeat(serial(parts), count)] if count > 1 and parts else parts * count
+
+
+def scaled(work: Work, factor: float) -> Work:
+    """With all its compute that many times as long."""
+    if isinstance(work, Compute):
+        return Compute(work.duration_us * factor, work.label)
+    if isinstance(work, Repeat):
+        return Repeat(scaled(work.body, factor), work.count)
+    return work if isinstance(work, Message) else type(work)([scaled(part, factor) for part in work.parts])
+
+
+def messages_in(work: Work) -> Counter[Message]:
+    if isinstance(work, Repeat):
+        return Counter({each: calls * work.count for each, calls in messages_in(work.body).items()})
+    if isinstance(work, Serial | Fork):
+        return sum(map(messages_in, work.parts), Counter())
+    return Counter([work] if isinstance(work, Message) else [])
+
+
+class Stopwatch:
+    """Where work's time goes when all ranks start it together and nothing else wants their links."""
+
+    def __init__(self, message_us: Callable[[Message], float] = lambda message: 0.0) -> None:
+        self._message_us = message_us
+        self._known: dict[Work, dict[str, float]] = {}
+
+    def total_us(self, work: Work) -> float:
+        return sum(self.parts_us(work).values())
+
+    def parts_us(self, work: Work) -> dict[str, float]:
+        """`compute`, and each dimension's exposed messages. One whose messages are all hidden has a trace."""
+        if isinstance(work, Compute):
+            return {"compute": work.duration_us}
+        if (parts := self._known.get(work)) is None:
+            parts = self._known[work] = self._measure(work)
+        return parts
+
+    def _measure(self, work: Message | Serial[Leaf] | Fork[Leaf] | Repeat[Leaf]) -> dict[str, float]:
+        if isinstance(work, Message):
+            return {work.dimension: max(self._message_us(work), _TRACE_US)}
+        if isinstance(work, Repeat):
+            return {name: time_us * work.count for name, time_us in self.parts_us(work.body).items()}
+        total: dict[str, float] = {}
+        for index, part in enumerate(work.parts):
+            parts, share = self.parts_us(part), 1.0
+            if index and isinstance(work, Fork):
+                share = max(1 - sum(total.values()) / sum(parts.values()), _TRACE_US / sum(parts.values()))
+            for name, time_us in parts.items():
+                total[name] = total.get(name, 0.0) + share * time_us
+        return total

@@ -1,0 +1,103 @@
+"""The `training` workload."""
+
+from contextlib import suppress
+from math import gcd, isqrt
+from statistics import fmean
+from typing import ClassVar
+
+from sim.base.errors import InputError
+from sim.engine.simulate import Timeline
+from sim.groups.parallel import Parallel
+from sim.workloads.training.accelerator import accelerator_of
+from sim.workloads.training.breakdown import PARTS, time_by_stage, traffic
+from sim.workloads.training.iteration import Iteration
+from sim.workloads.training.job import Job
+from sim.workloads.training.memory import fits, memory_by_stage, peak_bytes, refuse_unless_fits
+from sim.workloads.training.recipe import Recipe
+from sim.workloads.training.sites import Sites
+from sim.workloads.workload import Lowered, Row, Setting
+
+
+class Training(Recipe):
+    COLUMNS: ClassVar[dict[str, type]] = {
+        "gpu": str,
+        "tokens_per_s": float,
+        "mfu": float,
+        "memory_bytes": int,
+        **dict.fromkeys(PARTS.values(), float),
+    }
+
+    def lower(self, setting: Setting) -> Lowered:
+        job = self.job(setting)
+        refuse_unless_fits(job)
+        iteration = Iteration(job, Sites(job, setting))
+        return Lowered(
+            iteration.operations,
+            lambda timeline: _columns(iteration, timeline) | {"message": _notes(iteration, setting)},
+            lambda timeline: {"stages": _stages(iteration, timeline), "traffic": traffic(iteration)},
+        )
+
+    def job(self, setting: Setting) -> Job:
+        """Without `parallel`, the model is cut over as few ranks as the batch and the memory allow."""
+        cluster = setting.cluster
+        gpu = self.gpu or accelerator_of(cluster)
+        if setting.groups.parallel:
+            return Job(self, setting.groups.parallel, gpu)
+        valid = []
+        for replica in divisors(cluster.ranks):
+            for tp in reversed([tp for tp in divisors(replica) if cluster.ranks_per_node % tp == 0]):
+                with suppress(InputError):
+                    dp = cluster.ranks // replica
+                    ep = (
+                        gcd(dp, self.model.num_experts)
+                        if self.model.num_experts and not self.expert_grid
+                        else 1
+                    )
+                    valid.append(Job(self, Parallel(tp=tp, pp=replica // tp, dp=dp, ep=ep), gpu))
+                    if fits(valid[-1]):
+                        return valid[-1]
+        return min(valid, key=peak_bytes) if valid else Job(self, Parallel.filling({}, cluster.ranks), gpu)
+
+
+def divisors(number: int) -> list[int]:
+    small = [divisor for divisor in range(1, isqrt(number) + 1) if number % divisor == 0]
+    return sorted({*small, *(number // divisor for divisor in small)})
+
+
+def _columns(iteration: Iteration, timeline: Timeline) -> Row:
+    job, time_s = iteration.job, timeline.time_us / 1e6
+    stages = time_by_stage(iteration, timeline)
+    peak_flops_per_s = job.parallel.world_size * job.gpu.peak_tflops(job.recipe.precision) * 1e12
+    return {
+        "gpu": job.gpu.base,
+        "tokens_per_s": job.recipe.global_batch * job.recipe.seq_len / time_s,
+        "mfu": job.model_flops / time_s / peak_flops_per_s,
+        "memory_bytes": peak_bytes(job),
+        **{column: fmean(stage[column] for stage in stages) for column in PARTS.values()},
+    }
+
+
+def _stages(iteration: Iteration, timeline: Timeline) -> list[Row]:
+    job, rows = iteration.job, []
+    for stage, (times, memory) in enumerate(
+        zip(time_by_stage(iteration, timeline), memory_by_stage(job), strict=True)
+    ):
+        units = job.stage_units(stage)
+        layers = sum(unit in ("dense", "moe") for unit in units)
+        rows.append(
+            {"stage": stage, "layers": layers, "parameters": sum(job.parameters(units))}
+            | times
+            | memory._asdict()
+        )
+    return rows
+
+
+def _notes(iteration: Iteration, setting: Setting) -> str:
+    job, notes = iteration.job, []
+    if not setting.groups.parallel:
+        experts = f", ep {job.ep}" if job.ep > 1 else ""
+        notes.append(f"no `parallel` is given, so tp {job.tp}, pp {job.pp}, dp {job.dp}{experts}")
+    if setting.algorithm and iteration.sites.passed_over:
+        others = ", ".join(f"{what} ({name})" for what, name in iteration.sites.passed_over.items())
+        notes.append(f"{setting.algorithm.name} cannot run {others}")
+    return "; ".join(notes)
