@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from math import inf
 
-from sim.base.errors import OverBudgetError
+from sim.base.errors import InputError, OverBudgetError
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms import hierarchical
@@ -31,7 +31,7 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     levels = sum(size > 1 for size in shape.sizes)
     if levels > tuned.MAX_LEVELS:
         return f"the group spans {levels} levels, past the limit of {tuned.MAX_LEVELS}; use hierarchical"
-    if levels > nested.MAX_LEVELS and algorithm.slicing.lower() in _NESTED:
+    if levels > nested.MAX_LEVELS and find_policy(algorithm.slicing) in _NESTED:
         return (
             f"the group spans {levels} levels, and {algorithm.slicing} slicing serves {nested.MAX_LEVELS}; "
             "use `slicing: tuned`, or hierarchical"
@@ -77,7 +77,7 @@ def _tuned(
     def time_us(*policies: Policy) -> float:
         try:
             return cost(run.schedule(dict(zip(halves, policies, strict=False))))
-        except OverBudgetError:
+        except (OverBudgetError, InputError):  # If no candidate can be built, the last try says why.
             return inf
 
     chosen: tuple[Policy, ...] = ()

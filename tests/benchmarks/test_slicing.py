@@ -1,10 +1,14 @@
-"""Building OmniPipe's schedules: HCCL's at any rank count, and the search of `tuned`."""
+"""Building OmniPipe's schedules: HCCL's at any rank count, and what `tuned` costs and gains."""
 
-from itertools import count
+import random
+from itertools import count, product
+from math import inf, prod
+from statistics import geometric_mean
 
 import pytest
 
 import sim
+from sim.base.units import format_size
 from sim.cluster.cluster import Cluster
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import build_schedule
@@ -13,7 +17,7 @@ from sim.engine.cost import cost_on
 from sim.engine.network import Network
 from sim.groups.placement import Placement
 from sim.slicing.flat import balance
-from tests.algorithm_cases import cluster, level
+from tests.algorithm_cases import built, cluster, level
 
 
 def switched(*sizes):
@@ -68,3 +72,33 @@ def test_tuned_new_shape(benchmark, name):
 def test_tuned_further_size(benchmark, name):
     levels, size_bytes = TUNED_SHAPES[name]
     assert benchmark.pedantic(builder(levels, "tuned", size_bytes), rounds=20).loops
+
+
+@pytest.mark.parametrize(("topology", "device"), [("mesh", "ideal"), ("switch", "950")])
+def test_tuned_against_the_others(topology, device, capsys):
+    """Prints the comparison of docs/omnipipe.md. Being simulated time, it is the same anywhere."""
+    draw = random.Random(1)
+    shapes = [
+        (draw.choices([2, 3, 4, 5, 6, 8, 16], k=3), draw.choices([12.5, 20, 25, 50, 100, 200], k=3))
+        for _ in range(100)
+    ]
+    lines = [
+        f"{topology} levels, device {device}: speed-up on hccl, on hierarchical; over the bound, at worst"
+    ]
+    for op, block_bytes in product(
+        ["all_gather", "reduce_scatter", "all_reduce"], [1 << 16, 1 << 22, 1 << 28]
+    ):
+        ratios = []
+        for sizes, rates in shapes:
+            levels = [level(size, topology, rate, 10) for size, rate in zip(sizes, rates, strict=True)]
+            tuned, *others = (
+                built(cluster(*levels, device=device), algorithm, op, prod(sizes) * block_bytes)
+                for algorithm in ({"name": "omnipipe", "slicing": "tuned"}, "omnipipe", "hierarchical")
+            )
+            tuned_us, others_us = tuned.time_us, [other.time_us for other in others]
+            assert tuned_us <= min(others_us) * (1 + 1e-11) < inf
+            ratios.append([*(other_us / tuned_us for other_us in others_us), tuned_us / tuned.bound_us])
+        figures = [*map(geometric_mean, zip(*ratios, strict=True)), max(row[2] for row in ratios)]
+        lines.append(f"{op:15}{format_size(block_bytes):>8}" + "".join(f"{f:9.3f}" for f in figures))
+    with capsys.disabled():
+        print("", *lines, sep="\n")
