@@ -15,6 +15,7 @@ _HOMES: dict[str, str] = {
     "Piece": "sim.slicing.plan",
     "SplitStrategies": "sim.workloads.gradients.strategies",
     "assert_no_regression": "sim.testing",
+    "calibrate": "sim.studies.calibration.fit",
     "check": "sim.studies.check",
     "compare": "sim.results.compare",
     "estimate_sub_streams": "sim.budgets.streams",
@@ -28,6 +29,7 @@ _HOMES: dict[str, str] = {
     "report": "sim.results.report.compose",
     "run": "sim.studies.run",
     "split_gradients": "sim.workloads.gradients.hccl",
+    "validate_collectives": "sim.studies.calibration.validate",
     "verify": "sim.studies.verify",
 }
 
@@ -43,6 +45,8 @@ if TYPE_CHECKING:
     from sim.slicing.api import plan_loops, plan_omnipipe
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import load_plugin, register_policy
+    from sim.studies.calibration.fit import calibrate
+    from sim.studies.calibration.validate import validate_collectives
     from sim.studies.check import check
     from sim.studies.run import run
     from sim.studies.verify import verify
@@ -61,6 +65,7 @@ __all__ = [
     "VerificationError",
     "__version__",
     "assert_no_regression",
+    "calibrate",
     "check",
     "compare",
     "estimate_sub_streams",
@@ -74,6 +79,7 @@ __all__ = [
     "report",
     "run",
     "split_gradients",
+    "validate_collectives",
     "verify",
 ]
 

@@ -23,6 +23,8 @@ COMMANDS = (
     "budget",
     "tune",
     "schema",
+    "calibrate",
+    "validate",
 )
 
 app = typer.Typer(

@@ -1,0 +1,92 @@
+"""`omnipipe calibrate`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sim.cli.output import print_table, say, tell
+
+if TYPE_CHECKING:
+    from sim.cluster.cluster import Cluster
+    from sim.studies.calibration.measurements import Readings
+
+_ONCE_OR_EACH = "of the runs whose log does not say. Once, or once for each file."
+Ops = Annotated[list[str] | None, typer.Option("--op", metavar="NAME", help=f"The operation {_ONCE_OR_EACH}")]
+Ranks = Annotated[
+    list[int] | None, typer.Option("--ranks", min=1, metavar="N", help=f"The ranks in all {_ONCE_OR_EACH}")
+]
+Nodes = Annotated[
+    list[int] | None,
+    typer.Option(
+        "--nodes", min=1, metavar="N", help="Likewise the nodes. Without it, up to 8 ranks are one node."
+    ),
+]
+Family = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The machine, in a table that holds several.")
+]
+
+
+def calibrate(
+    logs: Annotated[
+        list[Path], typer.Argument(help="Output of hccl_test, nccl-tests or rccl-tests, or CSV tables.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The cluster file to write.")],
+    ops: Ops = None,
+    ranks: Ranks = None,
+    nodes: Nodes = None,
+    family: Family = None,
+    topology: Annotated[
+        str | None,
+        typer.Option(metavar="mesh|switch", help="How the ranks of a node are wired, if you know."),
+    ] = None,
+) -> None:
+    """Fit a cluster file to benchmark logs."""
+    from sim.studies.calibration.cluster_file import refuse_overwriting, write_cluster
+    from sim.studies.calibration.fit import fit_cluster
+
+    refuse_overwriting(out, logs)
+    rows = read_and_tell(logs, ops, ranks, nodes).of_family(family)
+    cluster = fit_cluster(rows, topology, [path.name for path in logs])
+    write_cluster(cluster, out)
+    _print_summary(cluster)
+    tell(f"Wrote {out}")
+
+
+def read_and_tell(
+    files: list[Path], ops: list[str] | None, ranks: list[int] | None, nodes: list[int] | None
+) -> "Readings":
+    from sim.studies.calibration.measurements import read_measurements
+
+    readings = read_measurements(files, ops or (), ranks or (), nodes or ())
+    for note in readings.notes:
+        tell(f"note: {note}")
+    return readings
+
+
+def _print_summary(cluster: "Cluster") -> None:
+    from sim.base.units import format_size
+
+    if (record := cluster.calibration) is None:
+        return
+
+    def span(ends: Iterable[object]) -> str:
+        return " to ".join(dict.fromkeys(map(str, ends)))
+
+    def marked(level: dict[str, Any], key: str) -> str:
+        is_assumed = f"levels.{level['name']}.{key}" in record.assumed
+        return f"{level[key]} (assumed)" if is_assumed else str(level[key])
+
+    ranges = [
+        [op, span(ends.nodes), span(ends.ranks_per_node), span(map(format_size, ends.size_bytes))]
+        for op, ends in record.measured.items()
+    ]
+    print_table(["measured", "nodes", "ranks per node", "size"], ranges)
+    say()
+    keys = ["name", "size", "topology", "bandwidth", "latency"]
+    print_table(
+        ["level", *keys[1:]], [[marked(level, key) for key in keys] for level in cluster.written()["levels"]]
+    )
+    errors = f"median {record.median_error:.1%}, 90th percentile {record.p90_error:.1%}"
+    say(f"\nError on the {record.rows:,} fitted rows: {errors}")

@@ -1,0 +1,188 @@
+"""From a fit's parameters to the keys of a cluster, rounded and thinned so that people can read them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sim.base.operations import OPS
+from sim.base.units import spell_size
+from sim.cluster.level import RING_OPS
+from sim.cluster.topologies import Floats
+from sim.studies.calibration.choices import LARGE_BYTES_PER_RANK, Method, inner_templates, methods_with
+from sim.studies.calibration.parameters import KNOTS
+from sim.studies.calibration.paths import INNER, LEVELS, OUTER
+from sim.studies.calibration.solver import Fit
+from sim.studies.calibration.terms import CURVE_FACTORS, SCALING_FACTOR
+
+Keys = dict[str, Any]
+
+_NEGLIGIBLE = 0.015
+"""A difference between logarithms that is not worth a figure of its own."""
+_DETERMINED_SPREAD = 0.35
+_DETERMINING_SHARE = 0.5
+"""A bandwidth counts as fitted if some row spends this much of its time on those links."""
+
+
+class _Axis(NamedTuple):
+    """Where a curve has its points, and how much each one matters."""
+
+    labels: Sequence[object]
+    at: Floats
+    weights: Floats
+
+    def gaps(self, logs: Floats, others: Floats | float) -> Floats:
+        return np.abs(logs - others) * self.weights
+
+    def corners(self, logs: Floats) -> list[int]:
+        """The few points between which straight lines stay close to all the others."""
+        kept = [int(np.flatnonzero(self.weights)[-1])]
+        while (gaps := self.gaps(logs, np.interp(self.at, self.at[kept], logs[kept]))).max() > _NEGLIGIBLE:
+            kept = sorted([*kept, int(gaps.argmax())])
+        return kept
+
+
+def cluster_keys(fit: Fit) -> Keys:
+    """The cluster at the largest scale that was measured."""
+    sizes = max(one.ranks_per_node for one in fit.series), max(one.nodes for one in fit.series)
+    parameters = fit.parameters
+    device: Keys = {}
+    for key, places in (("launch", parameters.launch), ("floor", parameters.floor)):
+        logs = dict(zip(parameters.ops, fit.state.values[places], strict=True))
+        usual = float(np.median(list(logs.values())))
+        device[key] = _time(usual)
+        device[f"{key}_by_op"] = {
+            op: _time(own) for op, own in logs.items() if abs(own - usual) > _NEGLIGIBLE
+        }
+    levels = [_level(fit, level, size) for level, size in enumerate(sizes)]
+    return {"levels": levels, "device": device, "algorithm": _rules(fit)}
+
+
+def assumed_keys(fit: Fit, topology_is_known: bool) -> list[str]:
+    """The dotted keys that the data leaves open."""
+    parameters, terms, spreads = fit.parameters, fit.terms, fit.spreads()
+    node_counts = {one.nodes for one in fit.series}
+    determined: dict[str, object] = {
+        f"levels.{LEVELS[INNER]}.topology": topology_is_known,
+        f"levels.{LEVELS[OUTER]}.topology": False,
+    }
+    for level, name in enumerate(LEVELS):
+        row_shares = np.bincount(terms.path // 2, fit.state.wire_shares * (terms.level == level))
+        is_seen = level == OUTER or 1 in node_counts
+        determined[f"levels.{name}.bandwidth"] = is_seen and row_shares.max() > _DETERMINING_SHARE
+        determined[f"levels.{name}.latency"] = spreads[parameters.latency[level]] < _DETERMINED_SPREAD
+    determined[f"levels.{LEVELS[OUTER]}.ring_traffic"] = (
+        not fit.design.ring_traffic or len(node_counts - {1}) > 1
+    )
+    determined["device.launch"] = np.median(spreads[parameters.launch]) < _DETERMINED_SPREAD
+    determined["device.floor"] = np.median(spreads[parameters.floor]) < _DETERMINED_SPREAD
+    determined["algorithm"] = any(
+        method != _usual_method(fit, op) for op, method in fit.design.methods.items()
+    )
+    return sorted(key for key, known in determined.items() if not known)
+
+
+def _level(fit: Fit, level: int, size: int) -> Keys:
+    parameters, values, design = fit.parameters, fit.state.values, fit.design
+    least_slowness = _least_slowness(fit, level)
+    keys: Keys = {
+        "name": LEVELS[level],
+        "size": size,
+        "topology": design.topology if level == INNER else "switch",
+        "bandwidth": f"{np.exp(-least_slowness) / 1e3:.4g} GB/s",
+        "latency": _time(values[parameters.latency[level]]),
+    }
+    if level == OUTER:
+        keys["ring_traffic"] = design.ring_traffic
+    is_seen = any((one.nodes > 1) == (level == OUTER) for one in fit.series)
+    ops = sorted({one.op for one in fit.series if (one.ranks_per_node, one.nodes)[level] > 1})
+    if not is_seen:
+        return keys
+    rows = [parameters.ops.index(op) for op in ops]
+
+    curve = values[parameters.slowness[level]] + values[parameters.curve[level]]
+    shares = np.minimum(least_slowness - curve - values[parameters.op_curve[level]][rows], 0)
+    sizes = [spell_size(1 << int(knot)) for knot in KNOTS]
+    by_op = dict(zip(ops, shares, strict=True))
+    keys["efficiency"] = _curves(
+        _Axis(sizes, KNOTS.astype(np.float64), _knot_weights(fit, level)), by_op, _typical(by_op)
+    )
+
+    members = parameters.members[level]
+    by_op = dict(zip(ops, -values[parameters.scaling[level]][rows], strict=True))
+    # The shortcut of an all-reduce on two nodes says nothing of the other operations.
+    typical = _typical(by_op) if level == INNER else np.zeros(len(members))
+    keys["scaling"] = _curves(_Axis(members, np.log2(members), np.ones(len(members))), by_op, typical)
+
+    if design.alignment_bytes and (penalty := values[parameters.unaligned[level]]) > _NEGLIGIBLE:
+        keys |= {"alignment": spell_size(design.alignment_bytes), "unaligned_efficiency": _rounded(-penalty)}
+    return {key: value for key, value in keys.items() if value != {}}
+
+
+def _least_slowness(fit: Fit, level: int) -> float:
+    """The logarithm of the time per byte at the nominal rate: the best that any telling transfer reaches."""
+    terms = fit.terms
+    shares = np.where(terms.level == level, fit.state.wire_shares, -1)
+    if not (telling := shares >= max(shares.max(), 0) / 4).any():
+        return float(fit.state.values[fit.parameters.slowness[level]])
+    factors = (fit.state.values[terms.places] * terms.weights)[telling]
+    further = factors[:, SCALING_FACTOR] + np.log(terms.ring_load[telling])
+    return float((factors[:, CURVE_FACTORS].sum(axis=1) + np.minimum(further, 0)).min())
+
+
+def _typical(logs_by_op: Mapping[str, Floats]) -> Floats:
+    """For the operations that were not measured."""
+    ringed = [logs for op, logs in logs_by_op.items() if op in RING_OPS]
+    typical: Floats = np.median(ringed or list(logs_by_op.values()), axis=0)
+    return typical
+
+
+def _knot_weights(fit: Fit, level: int) -> Floats:
+    """The greatest share of a row's time that rests on each knot."""
+    terms = fit.terms
+    own = terms.level == level
+    position = np.clip(np.log2(terms.transfer_bytes[own]) - KNOTS[0], 0, len(KNOTS) - 1)
+    row_shares = np.bincount(terms.path[own] // 2, fit.state.wire_shares[own])[terms.path[own] // 2]
+    weights = np.zeros(len(KNOTS))
+    for knots in (np.floor(position), np.ceil(position)):
+        np.maximum.at(weights, knots.astype(np.int64), row_shares)
+    # Knots between measured ones matter as much as their neighbours; those beyond, not at all.
+    used = np.flatnonzero(weights)
+    return np.interp(np.arange(len(KNOTS)), used, weights[used], left=0, right=0) if len(used) else weights
+
+
+def _curves(axis: _Axis, logs_by_op: Mapping[str, Floats], default: Floats) -> Keys:
+    """The default unless it is 1 throughout, and the operations that differ from it."""
+    curves = {"default": default} if axis.gaps(default, 0.0).max() > _NEGLIGIBLE else {}
+    curves |= {op: logs for op, logs in logs_by_op.items() if axis.gaps(logs, default).max() > _NEGLIGIBLE}
+    return {
+        name: {axis.labels[i]: _rounded(logs[i]) for i in axis.corners(logs)} for name, logs in curves.items()
+    }
+
+
+def _rules(fit: Fit) -> list[Keys]:
+    overlapped: dict[Any, list[str]] = {}
+    usual: dict[Any, list[str]] = {}
+    for op in OPS:
+        method = fit.design.methods.get(op) or _usual_method(fit, op)
+        usual.setdefault(method.usual, []).append(op)
+        if method.overlapped:
+            overlapped.setdefault(method.overlapped, []).append(op)
+    large = {"min_levels": 2, "min_size_per_rank": LARGE_BYTES_PER_RANK}
+    return [
+        {"op": ops, **conditions, "use": algorithm.written()}
+        for conditions, ops_by_algorithm in ((large, overlapped), ({}, usual))
+        for algorithm, ops in ops_by_algorithm.items()
+    ]
+
+
+def _usual_method(fit: Fit, op: str) -> Method:
+    return methods_with(inner_templates(op, fit.design.topology)[0], op, has_rings=True)[0]
+
+
+def _rounded(logarithm: float) -> float:
+    return float(f"{np.exp(logarithm):.3g}")
+
+
+def _time(logarithm: float) -> str:
+    return f"{_rounded(logarithm):g} us"

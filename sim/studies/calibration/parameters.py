@@ -1,0 +1,111 @@
+"""The continuous figures of a fit, as places in one vector of logarithms, and what is believed of them.
+
+A belief is a spread in the logarithm: 0.1 says "within about 10 %", and 1 "within about a factor of e".
+"""
+
+from collections.abc import Sequence
+from math import log, prod
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from sim.cluster.level import RING_OPS
+from sim.cluster.topologies import Floats, Ints
+from sim.studies.calibration.paths import INNER, OUTER
+from sim.studies.calibration.series import Series, links_of, rank_bytes_per_us
+
+KNOTS = np.arange(6, 33)
+"""log₂ of the transfer sizes at which an efficiency curve has its points."""
+
+ASSUMED_LATENCY_US = (1.0, 5.0)
+ASSUMED_PORT_BYTES_PER_US = 25e3
+ASSUMED_OVERHEAD_AT_MOST_US = 300.0
+
+_FIXED, _FREE = 0.01, 2.0
+_SLOPE, _BEND = 0.6, 0.15
+_OP_SLOPE, _OP_BEND = 0.3, 0.12
+_SCALING_TREND = 0.4
+"""How much of its gain from the last doubling of members a switch gains from the next."""
+
+
+class Parameters:
+    """A transfer's time per byte is the product of `slowness`, both curves, `scaling` and `unaligned`.
+
+    An array's indices are the level, the operation, and the knot or number of members, where it has them.
+    """
+
+    def __init__(self, series: Sequence[Series], topology: str) -> None:
+        self.ops = sorted({one.op for one in series})
+        widths = sorted({one.ranks_per_node for one in series} - {1}) or [2]
+        nodes = sorted({one.nodes for one in series} - {1} | {2})
+        self._has_trend = topology == "switch" and len(widths) > 1 and widths[-1] < 8
+        self.members = (widths + [2 * widths[-1]] * self._has_trend, nodes + [4] * (nodes == [2]))
+        """The measured numbers of members, and a next one where it is expected to differ."""
+
+        self.count, ops = 0, len(self.ops)
+        self.slowness, self.unaligned, self.latency = self._new(2), self._new(2), self._new(2)
+        self.curve, self.op_curve = self._new(2, len(KNOTS)), self._new(2, ops, len(KNOTS))
+        self.scaling = [self._new(ops, len(members)) for members in self.members]
+        self.launch, self.floor = self._new(ops), self._new(ops)
+
+        self.expected = np.zeros(self.count)
+        """Where the fit starts, and where a figure stays if the data says nothing of it."""
+        self.precision = np.zeros((self.count, self.count))
+        """Straying from `expected` by d costs d·precision·d."""
+        self._expect_links(series, topology)
+        self._expect_smooth_curves()
+        self._expect_even_scaling()
+        self._expect_overheads(series)
+
+    def _new(self, *shape: int) -> Ints:
+        self.count += prod(shape)
+        return np.arange(self.count - prod(shape), self.count).reshape(shape)
+
+    def _believe(self, spread: float | Floats, places: Ints, weights: Sequence[float] = (1,)) -> None:
+        """That each weighted sum of neighbours along the last axis strays by about `spread`."""
+        if places.shape[-1] >= len(weights):
+            windows = sliding_window_view(places, len(weights), axis=-1)
+            terms = np.outer(weights, weights) / np.asarray(spread)[..., None, None] ** 2
+            np.add.at(self.precision, (windows[..., :, None], windows[..., None, :]), terms)
+
+    def _expect_links(self, series: Sequence[Series], topology: str) -> None:
+        within = [one.bus_bytes_per_us / links_of(topology, one.ranks) for one in series if one.nodes == 1]
+        between = [one.bus_bytes_per_us / one.ranks_per_node for one in series if one.nodes > 1]
+        unseen = rank_bytes_per_us(series) / links_of(topology, self.members[INNER][-1])
+        rates = max(within, default=unseen), max(between, default=ASSUMED_PORT_BYTES_PER_US)
+        self.expected[self.slowness] = -np.log(rates)
+        self.expected[self.latency] = np.log(ASSUMED_LATENCY_US)
+        self._believe(_FREE, self.slowness)
+        self._believe(1.0, self.latency)
+        self._believe(0.5, self.unaligned)
+        if not within:  # Nothing tells the levels apart, so the network accounts for all that was seen.
+            for places in (self.slowness[:1], self.curve[INNER], self.op_curve[INNER], self.scaling[INNER]):
+                self._believe(_FIXED, places)
+
+    def _expect_smooth_curves(self) -> None:
+        levelling_off = np.interp(KNOTS[1:], [22, 28], [1.0, 0.1])
+        for places, slope, bend in ((self.curve, _SLOPE, _BEND), (self.op_curve, _OP_SLOPE, _OP_BEND)):
+            self._believe(slope * levelling_off, places, (1, -1))
+            self._believe(bend, places, (1, -2, 1))
+        self._believe(_FIXED, self.curve[:, -1:])
+        # Operations that run round the same rings reach much the same rate.
+        self._believe(
+            np.array([[0.07 if op in RING_OPS else 0.4] for op in self.ops]), self.op_curve[..., -1:]
+        )
+
+    def _expect_even_scaling(self) -> None:
+        for level, scaling in enumerate(self.scaling):
+            self._believe(_FIXED, scaling[:, -1:])
+            spreads = np.full((len(self.ops), scaling.shape[1] - 1), 0.15)
+            if level == OUTER and "all_reduce" in self.ops:
+                spreads[self.ops.index("all_reduce"), 0] = 0.5  # Libraries have a shortcut for two nodes.
+            self._believe(spreads, scaling, (1, -1))
+        if self._has_trend:
+            self._believe(_FIXED, self.scaling[INNER][:, -3:], (_SCALING_TREND, -1 - _SCALING_TREND, 1))
+
+    def _expect_overheads(self, series: Sequence[Series]) -> None:
+        least_us = min(ASSUMED_OVERHEAD_AT_MOST_US, *(one.times_us.min() for one in series))
+        for places, expected_us, spread in ((self.launch, least_us / 2, 1.5), (self.floor, least_us, 1.0)):
+            self.expected[places] = log(expected_us)
+            together_and_apart = spread**2 + 0.7**2 * np.eye(len(places))
+            self.precision[np.ix_(places, places)] += np.linalg.inv(together_and_apart)

@@ -1,0 +1,72 @@
+"""`sim.validate_collectives`: a cluster's predictions beside measurements."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sim.base.errors import InputError
+from sim.cluster.cluster import Cluster
+from sim.cluster.presets import PRESETS
+from sim.scenario.references import References
+from sim.studies.calibration.measurements import Measurement, points_in, read_measurements
+from sim.studies.calibration.predict import Errors, predict
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ClusterSource = Cluster | Mapping[str, Any] | str | PathLike[str]
+
+
+class Scale(NamedTuple):
+    op: str
+    nodes: int
+    ranks_per_node: int
+
+
+def validate_collectives(cluster: ClusterSource, table: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
+    """The table, in its order, with `predicted_us` and the `message` of each prediction.
+
+    The cluster is resized to each row's `nodes` and `ranks_per_node`. The measured times are not read.
+    """
+    import pandas as pd
+
+    if isinstance(table, str | PathLike):
+        table = frame_of(read_measurements([Path(table)]).rows)
+    predictions = pd.DataFrame(
+        predict(load_cluster(cluster), points_in(table)), columns=["time_us", "message"]
+    )
+    return table.assign(
+        predicted_us=predictions["time_us"].to_numpy(dtype=float), message=predictions["message"].to_numpy()
+    )
+
+
+def frame_of(rows: Sequence[Measurement]) -> pd.DataFrame:
+    import pandas as pd
+
+    columns = ["family", "nodes", "ranks_per_node", "op", "bytes", "time_us"]
+    return pd.DataFrame([(row.family, *row.point, row.time_us) for row in rows], columns=columns)
+
+
+def load_cluster(source: ClusterSource) -> Cluster:
+    """From a cluster file, a preset's name, or the keys of a scenario's `cluster`."""
+    if isinstance(source, str | PathLike) and str(source) in PRESETS and not Path(source).exists():
+        source = {"preset": str(source)}
+    references = References()
+    keys = references.resolve(source, ("cluster",), Path())
+    try:
+        return Cluster.parse(keys)
+    except InputError as error:
+        for document in references.cluster_files.values():
+            error.file, error.line = document.file, document.line_of((error.key or "").split("."))
+        raise
+
+
+def errors_by_scale(rows: Sequence[Measurement], errors: Sequence[float]) -> dict[Scale, Errors]:
+    grouped = defaultdict(list)
+    for (point, _, _), error in zip(rows, errors, strict=True):
+        grouped[Scale(point.op, point.nodes, point.ranks_per_node)].append(error)
+    return {scale: Errors.of(grouped[scale]) for scale in sorted(grouped)}
