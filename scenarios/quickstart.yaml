@@ -6,5 +6,5 @@ cluster:
     - {name: pod,    size: 8, topology: switch, bandwidth: 200 Gb/s, latency: 5 us}
 collective: {op: all_reduce, size: 1 GiB, dtype: bf16}
 sweep:
-  collective.size: {from: 1 MiB, to: 4 GiB, factor: 16}
+  collective.size: {from: 1 MiB, to: 4 GiB, factor: 4}
   algorithm: [hierarchical, omnipipe]

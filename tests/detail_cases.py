@@ -1,7 +1,11 @@
 """Scenarios for the tests of details, traces and reports."""
 
+import json
 from collections import defaultdict
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from hypothesis import strategies as st
 
 from sim.results.details import record_details
@@ -66,3 +70,27 @@ def busy_scenarios(draw):
         "ops": draw(st.lists(entry, min_size=1, max_size=3)),
         "faults": draw(faults),
     }
+
+
+def wide_results(path, scale=1.0):
+    """A file of 100,000 rows over four keys, whose times come from a formula: "big" wins from 1 MB on."""
+    size, pod, seed, big = (
+        axis.ravel()
+        for axis in np.meshgrid(
+            1000 * np.arange(1, 2501), 2 ** np.arange(1, 11), [0, 1], [0, 1], indexing="ij"
+        )
+    )
+    time_us = np.log2(pod) * np.where(big, 20 + size / 1e5, 10.005 + size / 5e4) * (1 + seed / 10)
+    columns = {"collective.size": size, "cluster.levels.pod.size": pod, "faults.seed": seed}
+    columns["algorithm"] = np.where(big, "big", "small")
+    swept = dict(zip(columns, ["size", "other", "other", "other"], strict=True))
+    columns |= {"status": ["ok"] * len(size), "message": [""] * len(size), "time_us": time_us * scale}
+    about = {
+        "format_version": 1,
+        "package_version": "0",
+        "name": "wide",
+        "workload": "collective",
+        "swept": swept,
+    }
+    pq.write_table(pa.table(columns, metadata={"omnipipe": json.dumps(about)}), path)
+    return path

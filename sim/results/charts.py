@@ -33,12 +33,15 @@ _THEME = {
     "mark": {"color": COLOURS[0]},
     "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": GREY, "offset": 12},
     "axis": {"gridColor": "#eceef1", "domainColor": "#c9ced6", "tickColor": "#c9ced6", "titlePadding": 8}
-    | {"labelColor": GREY, "labelFontSize": 11, "labelLimit": 420}
+    | {"labelColor": GREY, "labelFontSize": 11, "labelLimit": 420, "labelPadding": 4}
     | {"titleColor": INK, "titleFontSize": 12, "titleFontWeight": "normal"},
-    "legend": {"labelColor": INK, "labelFontSize": 12, "labelLimit": 320, "titleColor": GREY},
+    "legend": {"labelColor": INK, "labelFontSize": 12, "labelLimit": 320, "titleColor": GREY}
+    | {"symbolOpacity": 1},
     "header": {"labelColor": INK, "labelFontSize": 12, "titleColor": GREY},
 }
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+# Vega groups rows in plain JavaScript objects, and fails on a name that every such object inherits.
+_INHERITED = re.compile(r"__\w+__|constructor|valueOf|to(Locale)?String|\w+(Property|PrototypeOf|Enumerable)")
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -56,7 +59,8 @@ h1, h2, p {{ overflow-wrap: anywhere; }}
 p {{ color: {grey}; margin: 2px 0; }}
 section {{ background: white; border: 1px solid #e3e6ea; border-radius: 8px; }}
 section {{ margin: 18px 0; padding: 18px 22px; }}
-figure {{ margin: 10px 0 0; overflow-x: auto; }}
+figure {{ margin: 10px 0 0; }}
+figure svg {{ max-width: 100%; height: auto; }}
 </style>
 <script>{library}</script>
 </head>
@@ -140,6 +144,7 @@ def _specification(chart: Chart) -> dict[str, Any]:
 def _printable(value: Any) -> Any:
     """With the characters that XML forbids spelt out, in every string within."""
     if isinstance(value, str):
+        value += "\u200b" if _INHERITED.fullmatch(value) else ""
         return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], value)
     if isinstance(value, Mapping):
         return {_printable(key): _printable(inner) for key, inner in value.items()}

@@ -81,13 +81,14 @@ def timeline_section(subjects: Sequence[Subject]) -> Section | None:
 
 
 def _timeline(subject: Subject, scale_us: float, levels: list[str], notes: list[str]) -> Json:
-    steps = subject.tables["steps"]
+    steps = [row for row in subject.tables["steps"] if row["end_us"] > row["start_us"]]
     by_track: dict[tuple[int, str, int], list[Row]] = defaultdict(list)
     for row in steps:
         level = row.get("level")
         part = levels.index(level) if level is not None else -1 if row["kind"] == "compute" else len(levels)
         by_track[row["first_rank"], row["stream"], part].append(row)
-    tracks = sorted(by_track)
+    streams = {name: index for index, name in enumerate(dict.fromkeys(row["stream"] for row in steps))}
+    tracks = sorted(by_track, key=lambda track: (track[0], streams[track[1]], track[2]))
     if len(tracks) > _MOST_TRACKS:
         notes.append(
             f"Only the first {_MOST_TRACKS} of {len(tracks):,} tracks are shown; --trace has them all."
@@ -136,7 +137,8 @@ def _boxes(steps: list[Row], scale_us: float, notes: list[str]) -> list[Json]:
 def culprits_section(subjects: Sequence[Subject]) -> Section | None:
     panels = [panel for each in subjects if (panel := _culprits(each))]
     notes = ["How late a rank starts, and how much longer its own links take than healthy ones would."]
-    return Section("Ranks that hold the others up", notes, {"vconcat": panels}) if panels else None
+    chart = {"vconcat": panels, "resolve": {"scale": {"x": "shared"}}}
+    return Section("Ranks that hold the others up", notes, chart) if panels else None
 
 
 def _culprits(subject: Subject) -> Json | None:

@@ -47,7 +47,7 @@ def changes_section(baseline: Source, current: Source) -> Section:
     notes.insert(0, f"Points in both: {counts}. The geometric mean of the time changes by {mean:+.2%}.")
     if len(pairs) <= _MOST_BARS:
         return Section(heading, notes, _bars(current, pairs))
-    notes.append(f"All {len(pairs):,} are counted above; below are those that changed most.")
+    notes.append("The histogram counts them all, and the bars are those that changed most.")
     ranked = pairs[pairs["verdict"] != "unchanged"].sort_values("change", ascending=False)
     extremes = pd.concat([ranked.head(_MOST_BARS // 2), ranked.tail(_MOST_BARS // 2)]).drop_duplicates(
         "after"
@@ -64,14 +64,16 @@ def _change(changes: "pd.Series[float]", field: str) -> Json:
     low, high = min(changes.min(), 0), max(changes.max(), 0)
     margin = 0.04 * (high - low) or 0.01
     scale = {"domain": [low - margin, high + margin], "nice": False}
-    return vega.amounts(field, "Change in time", scale=scale, axis={"format": "+.3~p", "tickCount": 7})
+    axis = {"labelExpr": "datum.value ? format(datum.value, '+.3~p') : '0'", "tickCount": 7}
+    return vega.amounts(field, "Change in time", scale=scale, axis=axis)
 
 
 def _bars(current: Source, pairs: pd.DataFrame) -> Json:
     values = []
     for pair in pairs.to_dict("records"):
         point = f"{current.describe(pair['after'])} (point {pair['after']})" if len(current) > 1 else "time"
-        text = f"{pair['change']:+.2%}   {format_time(pair['before_us'])} to {format_time(pair['after_us'])}"
+        before, after = format_time(pair["before_us"]), format_time(pair["after_us"])
+        text = f"{pair['change']:+.2%}, from {before} to {after}"
         values.append({"point": point, "change": pair["change"], "verdict": pair["verdict"], "text": text})
     y = vega.names("point", [row["point"] for row in values], axis={"ticks": False, "domain": False})
     bar = {"x": _change(pairs["change"], "change"), "color": _colour() | {"legend": None}}

@@ -1,6 +1,7 @@
 """A figure against the swept keys: lines along a number, or bars where there is none."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,13 @@ from sim.base.units import format_time
 from sim.cluster.topologies import Floats
 from sim.results.charts import COLOURS, GREY, INK, Section
 from sim.results.report import vega
-from sim.results.report.keys import Key, combined, drawable
+from sim.results.report.keys import Key, combined, drawable, fitting
 from sim.results.report.source import Source
 from sim.results.report.vega import Json
 
 _MOST_X = 96
 _MOST_BARS = 24
-_MOST_PANELS = 6
+_MOST_PANELS = 12
 _MOST_DOTS = 32
 
 
@@ -26,9 +27,10 @@ class _Figure(NamedTuple):
     bounds: Floats
     spell: Callable[[float], str] = format_time
 
-    @property
-    def is_time(self) -> bool:
-        return self.spell is format_time
+    def channel(self, extent: tuple[float, float] | None = None) -> Json:
+        if self.spell is format_time:
+            return vega.times("y", self.title, extent)
+        return vega.amounts("y", self.title, axis={"tickCount": 6})
 
 
 def time_section(source: Source) -> Section | None:
@@ -53,15 +55,15 @@ def _section(source: Source, figure: _Figure) -> Section | None:
     notes, nothing = list[str](), combined([], len(source))
     free = drawable(others, policy)
     x = free.pop(0) if free else policy or nothing
-    is_line = x.numbers is not None
+    is_line = x.numbers is not None and x.count > 2
     if policy is None or policy is x:
         free.sort(key=lambda key: key.numbers is not None)
         series = free.pop(0) if free else nothing
     else:
         series = policy
-    panel = free.pop(0) if free else nothing
-    averaged = [key.name for key in others if key not in (x, series, panel)]
-    x = x.at_most(_MOST_X if is_line else _MOST_BARS, notes)
+    panel, pooled = fitting(free, len(source), _MOST_PANELS)
+    averaged = [key.name for key in others if key in pooled or key not in (x, series, *free)]
+    x = x.at_most(_MOST_X, notes) if is_line else replace(x.at_most(_MOST_BARS, notes), numbers=None)
     series, panel = series.at_most(len(COLOURS), notes), panel.at_most(_MOST_PANELS, notes)
     marks = _marks(figure, x, series, panel)
     if (most := marks["points"].max()) > 1:
@@ -69,14 +71,18 @@ def _section(source: Source, figure: _Figure) -> Section | None:
         spread = "band" if is_line else "whisker"
         notes.append(f"Each mark is the median of up to {most:,} points{over}; its {spread} spans them all.")
     if marks["bound"].notna().any():
-        notes.append("The bound is the best that any algorithm could do on the nominal links.")
+        shape = "dashed line" if is_line else "dark tick"
+        notes.append(f"The {shape} is the bound: the best that any algorithm could do on the nominal links.")
     width = vega.WIDTH if panel.count == 1 else 400 if panel.count in (2, 4) else 250
     chart = (_lines if is_line else _bars)(figure, marks, x, series, width)
     data = {"data": {"values": [_row(figure, mark, x, series, panel) for mark in marks.itertuples()]}}
     if panel.count > 1:
         facet = {"field": "panel", "type": "nominal", "sort": panel.labels, "title": panel.name}
         chart = {"facet": facet, "columns": 2 if width == 400 else 3, "spec": chart}
-    return Section(figure.title + (f" by {x.name}" if x.name else ""), notes, data | chart)
+        chart["resolve"] = {"axis": {"x": "independent"}}
+    return Section(
+        figure.title.removesuffix(" (GB/s)") + (f" by {x.name}" if x.name else ""), notes, data | chart
+    )
 
 
 def _marks(figure: _Figure, x: Key, series: Key, panel: Key) -> pd.DataFrame:
@@ -110,9 +116,11 @@ def _colour(series: Key) -> Json:
 
 
 def _lines(figure: _Figure, marks: pd.DataFrame, x: Key, series: Key, width: int) -> Json:
-    least = np.nanmin([marks["low"].min(), marks["bound"].where(marks["bound"] > 0).min()])
+    least = np.clip(
+        np.nan_to_num(marks["bound"].min(), nan=np.inf), marks["low"].min() / 4, marks["low"].min()
+    )
     extent = (float(least), float(marks["high"].max()))
-    y = vega.times("y", figure.title, extent) if figure.is_time else vega.amounts("y", figure.title)
+    y = figure.channel(extent)
     colour, layers = _colour(series), list[Json]()
     if (marks["points"] > 1).any():
         band = {"y": y | {"field": "low"}, "y2": {"field": "high"}}
@@ -122,7 +130,7 @@ def _lines(figure: _Figure, marks: pd.DataFrame, x: Key, series: Key, width: int
         is_common = not (bounds.max() > 1.001 * bounds.min()).any()
         dash = {"datum": "bound", "scale": {"range": [[5, 4]]}, "legend": {"symbolStrokeColor": GREY}}
         line = {"y": y | {"field": "bound", "aggregate": "min"}, "strokeDash": dash}
-        mark = {"type": "line", "strokeWidth": 1.3, "color": GREY}
+        mark = {"type": "line", "strokeWidth": 1.3, "color": GREY, "clip": True}
         layers.append({"mark": mark, "encoding": line if is_common else line | colour})
     dot = {"type": "circle", "size": 45, "opacity": 1 if x.count <= _MOST_DOTS else 0}
     layers.append({"mark": {"type": "line", "strokeWidth": 2.2}, "encoding": {"y": y} | colour})
@@ -132,7 +140,7 @@ def _lines(figure: _Figure, marks: pd.DataFrame, x: Key, series: Key, width: int
 
 
 def _bars(figure: _Figure, marks: pd.DataFrame, x: Key, series: Key, width: int) -> Json:
-    length = vega.times("y", figure.title) if figure.is_time else vega.amounts("y", figure.title)
+    length = figure.channel()
     length["scale"] = {"domain": [0, 1.15 * np.nanmax([marks["high"].max(), marks["bound"].max(), 1e-9])]}
     encoding = {"y": vega.names("x", x.labels, axis={"ticks": False}), "tooltip": vega.TOOLTIP}
     if series.count > 1:
@@ -142,9 +150,8 @@ def _bars(figure: _Figure, marks: pd.DataFrame, x: Key, series: Key, width: int)
         whisker = {"x": length | {"field": "low"}, "x2": {"field": "high"}}
         layers.append({"mark": {"type": "rule", "color": INK}, "encoding": whisker})
     if marks["bound"].notna().any():
-        dash = {"datum": "bound", "scale": {"range": [[3, 2]]}, "legend": {"symbolStrokeColor": INK}}
-        tick = {"type": "tick", "stroke": INK, "strokeWidth": 1.5, "thickness": 0.01, "opacity": 1}
-        layers.append({"mark": tick, "encoding": {"x": length | {"field": "bound"}, "strokeDash": dash}})
+        tick = {"type": "tick", "color": INK, "thickness": 2, "opacity": 1}
+        layers.append({"mark": tick, "encoding": {"x": length | {"field": "bound"}}})
     text = {"type": "text", "align": "left", "dx": 5, "color": INK}
     layers.append({"mark": text, "encoding": {"x": length | {"field": "high"}, "text": {"field": "text"}}})
     height = x.count * (10 + 18 * series.count)

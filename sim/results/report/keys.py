@@ -63,6 +63,17 @@ def combined(keys: Sequence[Key], rows: int) -> Key:
     return Key(", ".join(key.name for key in keys), codes, len(firsts), spell)
 
 
+def fitting(keys: Sequence[Key], rows: int, limit: int) -> tuple[Key, list[Key]]:
+    """One key from as many as have at most `limit` combinations, and at least one; then the rest.
+
+    Names come first, since a median over numbers means more than one over names.
+    """
+    taken, rest = list[Key](), list[Key]()
+    for key in sorted(keys, key=lambda key: key.numbers is not None):
+        (rest if taken and combined([*taken, key], rows).count > limit else taken).append(key)
+    return taken[0] if len(taken) == 1 else combined(taken, rows), rest
+
+
 class Roles(NamedTuple):
     policy: Key | None
     """What one is free to choose, such as the algorithm."""

@@ -1,5 +1,6 @@
 """A result file, as a report reads it."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -54,4 +55,9 @@ def _key(name: str, kind: str, column: "pd.Series[Any]") -> Key:
     codes, uniques = pd.factorize(column, sort=are_numbers, use_na_sentinel=False)
     values = [None if pd.isna(value) else value for value in uniques.tolist()]
     numbers = np.array(values, dtype=float) if are_numbers else None
-    return Key(name, codes, len(values), lambda code: spell_swept(kind, values[code]), numbers, kind)
+    return Key(name, codes, len(values), lambda code: _spell(kind, values[code]), numbers, kind)
+
+
+def _spell(kind: str, cell: Any) -> str:
+    """`{name: omnipipe, slicing: tuned}` is shortened to `omnipipe (slicing: tuned)`."""
+    return re.sub(r"\A\{name: (\w+), (.*)\}\Z", r"\1 (\2)", spell_swept(kind, cell))

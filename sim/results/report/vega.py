@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from math import log
 from typing import Any
 
 import numpy as np
 
 from sim.base.units import format_size
+from sim.cluster.topologies import Floats
 from sim.results.cells import spell_swept
 from sim.results.charts import COLOURS
 from sim.results.report.keys import Key
@@ -18,6 +20,7 @@ TOOLTIP = {"field": "tip"}
 
 _LOG_SPREAD = 16
 _MOST_TICKS = 9
+_MOST_SWEPT_TICKS = 32
 _TIME_LABEL = (
     "datum.value == 0 ? '0' : datum.value >= 1e6 ? format(datum.value / 1e6, '~g') + ' s' : "
     "datum.value >= 1e3 ? format(datum.value / 1e3, '~g') + ' ms' : format(datum.value, '~g') + ' us'"
@@ -53,27 +56,41 @@ def times(field: str, title: str | None, extent_us: tuple[float, float] | None =
 
 
 def along(field: str, key: Key, width: int) -> Json:
-    """A channel for a key's numbers, with ticks at values that were swept."""
+    """A channel for a key's numbers, with ticks at the values swept if they are few, else at round ones."""
     numbers = np.zeros(1) if key.numbers is None else key.numbers
     positive, gaps = numbers[numbers > 0], np.diff(numbers)
-    scale: Json = {"zero": False, "nice": False, "padding": 12}
-    spots = numbers
-    if len(positive) > 2 and positive[-1] >= _LOG_SPREAD * positive[0] and gaps[-1] > 3 * gaps[0]:
-        is_log = len(positive) == len(numbers)
-        scale |= {"type": "log"} if is_log else {"type": "symlog", "constant": float(positive[0])}
-        spots = np.log(numbers if is_log else 1 + np.abs(numbers) / positive[0])
-    room = (spots[-1] - spots[0]) / min(_MOST_TICKS, width // 56)
+    scale: Json = {"nice": False, "padding": 12, "domain": [float(numbers[0]), float(numbers[-1])]}
+    is_wide = len(positive) > 2 and positive[-1] >= _LOG_SPREAD * positive[0] and gaps[-1] > 3 * gaps[0]
+    if is_wide:
+        scale |= {"type": "log"} if numbers[0] > 0 else {"type": "symlog", "constant": float(positive[0])}
+    most = min(_MOST_TICKS, width // 56)
+    if len(numbers) > _MOST_SWEPT_TICKS:
+        numbers = _round_numbers(
+            positive if is_wide else numbers, 2 if key.kind == "size" else 10, is_wide, most
+        )
+    spots = np.log(np.maximum(numbers, positive[0] / 2)) if is_wide else numbers
     kept = [0]
     for index in range(1, len(numbers)):
-        if spots[index] - spots[kept[-1]] >= 0.999 * room:
+        if spots[index] - spots[kept[-1]] >= 0.999 * (spots[-1] - spots[0]) / most:
             kept.append(index)
     ticks = numbers[kept].tolist()
-    labels = json.dumps(
-        [format_size(at) if key.kind == "size" else spell_swept(key.kind, at) for at in ticks]
-    )
-    label = f"{labels}[indexof({json.dumps(ticks)}, datum.value)]"
+    labels = [format_size(at) if key.kind == "size" else spell_swept(key.kind, _whole(at)) for at in ticks]
+    label = f"{json.dumps(labels)}[indexof({json.dumps(ticks)}, datum.value)]"
     axis = {"values": ticks, "tickCount": 99, "labelExpr": label, "labelFlush": False}
     return amounts(field, key.name, scale=scale, axis=axis)
+
+
+def _round_numbers(numbers: Floats, base: float, is_log: bool, most: int) -> Floats:
+    low, high = numbers[0], numbers[-1]
+    if is_log:
+        return base ** np.arange(np.ceil(log(low, base)), log(high, base) + 1e-9)
+    unit = base ** np.floor(log((high - low) / most, base))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * most >= high - low)
+    return np.asarray(step * np.arange(np.ceil(low / step), high / step + 1e-9))
+
+
+def _whole(number: float) -> float:
+    return int(number) if number.is_integer() else number
 
 
 def rounded(value: float) -> float | None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from sim.results.charts import COLOURS, Section
 from sim.results.report import vega
-from sim.results.report.keys import Key, combined, drawable
+from sim.results.report.keys import Key, combined, drawable, fitting
 from sim.results.report.source import Source
 from sim.results.report.vega import Json
 
@@ -23,8 +23,9 @@ def winners_section(source: Source) -> Section | None:
     free = drawable(others, policy)
     if policy is None or not free or not source.ok.any():
         return None
-    notes, nothing = list[str](), combined([], len(source))
-    x, y = free[0].at_most(_MOST_COLUMNS, notes), [*free, nothing][1].at_most(_MOST_ROWS, notes)
+    notes: list[str] = []
+    y, rest = fitting(free[1:], len(source), _MOST_ROWS)
+    x, y = free[0].at_most(_MOST_COLUMNS, notes), y.at_most(_MOST_ROWS, notes)
     shown = policy.at_most(len(COLOURS), notes)
     contests = _contests(source, policy, combined(others, len(source)))
     rows = contests["row"].to_numpy()
@@ -36,7 +37,7 @@ def winners_section(source: Source) -> Section | None:
     wins["contests"] = wins.groupby(["x", "y"])["wins"].transform("sum")
     cells = wins.sort_values("wins", ascending=False, kind="stable").drop_duplicates(["x", "y"])
     if is_pooled := bool((cells["contests"] > 1).any()):
-        pooled = ", ".join(key.name for key in others if key not in free[:2])
+        pooled = ", ".join(key.name for key in others if key in rest or key not in free)
         notes.append(
             f"A cell holds up to {cells['contests'].max():,} contests{pooled and ', over '}{pooled}. "
             "It shows who won the most, and what share."
@@ -65,7 +66,10 @@ def _cell(cell: Any, x: Key, y: Key, policy: Key, is_pooled: bool) -> Json:
     elif np.isnan(cell.lead):
         text, tip = "only", "no other is ok here"
     else:
-        text, tip = "tie" if cell.winner == _TIED else f"{1 + cell.lead:.2f}×", f"{1 + cell.lead:.4f}×"
+        text, tip = (
+            "tie" if cell.winner == _TIED else f"{1 + cell.lead:#.{3 + (cell.lead < 0.01)}g}×",
+            f"{1 + cell.lead:.4f}×",
+        )
     place = ", ".join(filter(None, (x.labels[cell.x], y.labels[cell.y])))
     labels = {"x": x.labels[cell.x], "y": y.labels[cell.y], "winner": winner}
     return labels | {"text": text, "tip": f"{place}: {winner} ({tip})"}
