@@ -21,8 +21,8 @@ def report(
         typer.Option(
             "--chart",
             metavar="NAME",
-            help="Only this chart: changes, time, bandwidth, exposed, winners, links, timeline or ranks. "
-            "Repeatable.",
+            help="Only this chart: changes, time, bandwidth, exposed, breakdown, winners, links, timeline or "
+            "ranks. Repeatable.",
         ),
     ] = None,
     points: Annotated[

@@ -9,6 +9,7 @@ import numpy as np
 
 from sim.collectives.schedule import Exchange, Local
 from sim.engine.clocks import latest
+from sim.engine.devices import alike_ranks
 from sim.engine.graph import Compute, Operation
 from sim.engine.player import Observation
 from sim.engine.simulate import Timeline
@@ -57,13 +58,15 @@ def record_details(rerun: Rerun, sink: Sink) -> None:
 @dataclass(slots=True)
 class _LevelTally:
     size_bytes: float = 0.0
-    times_us: "array[float]" = field(default_factory=lambda: array("d"))
+    steps: int = 0
+    times_us: "dict[Cohort, array[float]]" = field(default_factory=lambda: defaultdict(lambda: array("d")))
     """Three for each step: when it began, when data began to flow, and when it ended."""
 
 
 @dataclass(slots=True)
 class _OperationTally:
     whose: Row
+    cohort: Cohort
     compute_us: float = 0.0
     shared_us: float = 0.0
     size_bytes: float = 0.0
@@ -77,7 +80,9 @@ class _Recorder:
         self._names = [level.name for level in levels]
         self._capacities = [capacity_bytes_per_us(level, places) for level in levels]
         self._levels = [_LevelTally() for _ in levels]
-        self._operations = {each: _OperationTally(self._whose(each)) for each in rerun.lowered.operations}
+        self._operations = {
+            each: _OperationTally(self._whose(each), each.cohort) for each in rerun.lowered.operations
+        }
         self._steps = 0
 
     def _whose(self, operation: Operation) -> Row:
@@ -107,7 +112,10 @@ class _Recorder:
         for flow in usage.flows:
             name, level, busy_us = self._names[flow.level], self._levels[flow.level], flow.wire_us * stretch
             level.size_bytes += flow.size_bytes
-            level.times_us.extend((end_us - busy_us - flow.latency_us, end_us - busy_us, end_us))
+            level.steps += 1
+            level.times_us[tally.cohort].extend(
+                (end_us - busy_us - flow.latency_us, end_us - busy_us, end_us)
+            )
             tally.size_bytes += flow.size_bytes
             tally.active_us[name] += flow.latency_us + busy_us
             figures = {
@@ -125,16 +133,29 @@ class _Recorder:
         return size_bytes / (self._capacities[level] * time_us) if size_bytes else 0.0
 
     def levels(self, time_us: float) -> Iterator[Row]:
+        """Times are those of the level's busiest rank, so that the stages of a pipeline do not add up."""
         rows: list[Row] = []
+        cohorts_by_ranks = defaultdict(list)
+        cohorts = dict.fromkeys(operation.cohort for operation in self._operations)
+        for cohort, sets in alike_ranks(cohorts, self._rerun.network.wiring.places).items():
+            for ranks in sets:
+                cohorts_by_ranks[ranks].append(cohort)
         for index, tally in enumerate(self._levels):
-            begins_us, flows_us, ends_us = np.array(tally.times_us).reshape(-1, 3).T
-            busy_us = min(_covered_us(flows_us, ends_us), time_us)
+            active_us = busy_us = 0.0
+            for own in {
+                tuple(c for c in each if c in tally.times_us) for each in cohorts_by_ranks.values()
+            } - {()}:
+                begins_us, flows_us, ends_us = (
+                    np.concatenate([tally.times_us[c] for c in own]).reshape(-1, 3).T
+                )
+                active_us = max(active_us, min(_covered_us(begins_us, ends_us), time_us))
+                busy_us = max(busy_us, min(_covered_us(flows_us, ends_us), time_us))
             rows.append(
                 {
                     "level": self._names[index],
-                    "steps": len(ends_us),
+                    "steps": tally.steps,
                     "size_bytes": tally.size_bytes,
-                    "active_us": min(_covered_us(begins_us, ends_us), time_us),
+                    "active_us": active_us,
                     "busy_us": busy_us,
                     "busy_share": busy_us / time_us if time_us else 0.0,
                     "link_use": self._use(index, tally.size_bytes, time_us),
@@ -163,8 +184,8 @@ class _Recorder:
         late_us = zeros if wiring.delays_us is None else np.where(np.isnan(ends_us), 0, wiring.delays_us)
         slow_us, compute_us = sum(excess_us.values(), zeros), zeros.copy()
         by_cohort: dict[Cohort, float] = defaultdict(float)
-        for operation, tally in self._operations.items():
-            by_cohort[operation.cohort] += tally.compute_us
+        for tally in self._operations.values():
+            by_cohort[tally.cohort] += tally.compute_us
         for cohort, cohort_us in by_cohort.items():
             compute_us[cohort.places] += cohort_us
         places = np.flatnonzero(~np.isnan(ends_us) | (slow_us > 0))

@@ -49,14 +49,14 @@ def remove_details(out: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def read_details(out: Path, table: str, point: int) -> Any:
+def read_details(out: Path, table: str, point: int, columns: list[str] | None = None) -> Any:
     """A point's rows as an Arrow table; None unless the table was written for this very result file."""
     path = path_of(out, table)
     if (stamp := stamp_of(path)) is None or stamp["result_sha256"] != _digest(out):
         return None
     try:
         with pa.OSFile(str(path)) as source:
-            return pq.read_table(source, filters=[("point", "=", point)])
+            return pq.read_table(source, columns=columns, filters=[("point", "=", point)])
     except (pa.ArrowException, OSError):
         return None
 

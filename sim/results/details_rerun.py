@@ -32,13 +32,11 @@ class Rerun:
         """Of a plain run. Raises if the point is over budget or deadlocks."""
         return simulate(self.lowered.operations, self.network)
 
-    def refuse_past_limits(
-        self, most_steps: int = MAX_STEPS, most_rank_steps: int = MAX_RANK_STEPS, remedy: str = _REMEDY
-    ) -> None:
+    def refuse_past_limits(self, most_rank_steps: int = MAX_RANK_STEPS, remedy: str = _REMEDY) -> None:
         """Unlike a plain run, this one cannot time a repeated step once and multiply."""
-        if self.steps > most_steps:
+        if self.steps > MAX_STEPS:
             raise InputError(
-                f"{self.steps:,} steps is past the limit of {most_steps:,} to look into; {remedy}"
+                f"{self.steps:,} steps is past the limit of {MAX_STEPS:,} to look into; {remedy}"
             )
         rank_steps = sum(steps * operation.cohort.size for operation, steps in self.steps_of.items())
         if rank_steps > most_rank_steps and self._ranks_differ():

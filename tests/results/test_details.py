@@ -63,6 +63,16 @@ def test_operations_that_share_links_each_lose_their_own_wire_time():
     assert tables["levels"][0]["busy_us"] == approx(2000)
 
 
+def test_groups_that_work_one_after_the_other_do_not_add_up_to_a_busy_level():
+    ops = [
+        {"name": "a", "op": "send_recv", "size": 10**7, "group": "first"},
+        {"op": "send_recv", "size": 2 * 10**7, "group": "second", "after": "a"},
+    ]
+    groups = {"first": [0, 1], "second": [2, 3]}
+    tables, time_us = details_of({"cluster": {"levels": [level("pod", 4)]}, "groups": groups, "ops": ops})
+    assert (time_us, tables["levels"][0]["busy_us"]) == approx((3002, 2000))
+
+
 def test_a_slow_link_names_its_rank_though_all_end_together():
     faults = {"slow_links": [{"ranks": [17], "level": "pod", "factor": 0.25}]}
     culprit, *others = details_of(two_levels(faults=faults))[0]["ranks"]

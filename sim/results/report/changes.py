@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from sim.base.units import format_time
-from sim.results.charts import GREY, INK, Section
+from sim.results.charts import GREY, Section
 from sim.results.join import ABSENT, join_results
 from sim.results.report import vega
 from sim.results.report.source import Source
@@ -57,7 +57,7 @@ def changes_section(baseline: Source, current: Source) -> Section:
 
 
 def _colour() -> Json:
-    return vega.colours("verdict", list(_VERDICTS), None, list(_VERDICTS.values()))
+    return vega.colours("verdict", list(_VERDICTS), None, list(_VERDICTS.values())) | {"legend": None}
 
 
 def _change(changes: "pd.Series[float]", field: str) -> Json:
@@ -75,15 +75,11 @@ def _bars(current: Source, pairs: pd.DataFrame) -> Json:
         before, after = format_time(pair["before_us"]), format_time(pair["after_us"])
         text = f"{pair['change']:+.2%}, from {before} to {after}"
         values.append({"point": point, "change": pair["change"], "verdict": pair["verdict"], "text": text})
-    y = vega.names("point", [row["point"] for row in values], axis={"ticks": False, "domain": False})
-    bar = {"x": _change(pairs["change"], "change"), "color": _colour() | {"legend": None}}
-    text_mark = {"type": "text", "align": "left", "x": "width", "dx": 10, "color": INK}
-    layers = [
-        {"mark": {"type": "bar"}, "encoding": bar | {"tooltip": {"field": "point"}}},
-        {"mark": text_mark, "encoding": {"text": {"field": "text"}}},
-    ]
-    size = {"width": 380, "height": 22 * len(values)}
-    return size | {"data": {"values": values}, "encoding": {"y": y}, "layer": layers}
+    bar = {"x": _change(pairs["change"], "change"), "color": _colour(), "tooltip": {"field": "point"}}
+    return vega.labelled_bars([row["point"] for row in values], "point", bar) | {
+        "width": 380,
+        "data": {"values": values},
+    }
 
 
 def _histogram(pairs: pd.DataFrame) -> Json:

@@ -9,11 +9,13 @@ from sim.base.errors import InputError, unknown
 from sim.results.charts import Section, format_of, save_chart, save_page
 from sim.results.details_files import stamp_of
 from sim.results.places import refuse_unwritable
-from sim.results.report.anatomy import culprits_section, links_section, timeline_section
+from sim.results.report.anatomy import culprits_section, links_section
+from sim.results.report.breakdown import breakdown_section
 from sim.results.report.changes import changes_section, comparable
 from sim.results.report.curves import bandwidth_section, exposed_section, time_section
 from sim.results.report.source import Source
 from sim.results.report.subjects import Subject, subjects_of
+from sim.results.report.timeline import timeline_section
 from sim.results.report.vega import Json
 from sim.results.report.winners import winners_section
 
@@ -24,6 +26,7 @@ _OF_SWEEPS: dict[str, Callable[[Source], Section | None]] = {
     "time": time_section,
     "bandwidth": bandwidth_section,
     "exposed": exposed_section,
+    "breakdown": breakdown_section,
     "winners": winners_section,
 }
 _OF_POINTS: dict[str, Callable[[Sequence[Subject]], Section | None]] = {

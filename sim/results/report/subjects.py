@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from math import isclose
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sim.base.errors import InputError
 from sim.results.details import record_details
@@ -17,16 +18,20 @@ from sim.scenario.study import Study
 from sim.workloads.workload import Row
 
 MOST_POINTS = 6
-MAX_STEPS = 300_000
+MAX_STEPS = 600_000
+"""Simulated again for one set of charts, in all. Detail files are not held to it."""
 MAX_RANK_STEPS = 500_000_000
 
-_TABLES = ("levels", "steps", "ranks")
+_STEP_COLUMNS = ["operation", "stream", "first_rank", "kind", "label", "level", "start_us", "end_us"]
+_REMEDY = "run its scenario again with --details"
 
 
 class Subject(NamedTuple):
     label: str
     time_us: float
-    tables: dict[str, list[Row]]
+    levels: list[Row]
+    ranks: list[Row]
+    steps: pd.DataFrame
 
 
 def telling_points(source: Source) -> list[int]:
@@ -43,39 +48,57 @@ def telling_points(source: Source) -> list[int]:
 
 def subjects_of(sources: Sequence[Source], points: Sequence[int] | None, notes: list[str]) -> list[Subject]:
     """Of each file, the points given or else the telling ones. Notes say why any is left out."""
-    subjects = []
+    subjects, spare_steps = [], MAX_STEPS
     for source in sources:
         for point in dict.fromkeys(points or telling_points(source)):
             label = source.describe(point) + f" (point {point})" if len(source) > 1 else ""
             label = ": ".join(filter(None, (source.label if len(sources) > 1 or not label else "", label)))
             try:
-                subjects.append(Subject(label, float(source.times_us[point]), _tables(source, point)))
+                if (tables := _stored(source, point)) is None:
+                    rerun = _rerun(source, point, spare_steps)
+                    tables, spare_steps = _recorded(rerun), spare_steps - rerun.steps
+                subjects.append(Subject(label, float(source.times_us[point]), *tables))
             except InputError as error:
                 notes.append(f"No steps are shown for {label}: {error}.")
     return subjects
 
 
-def _tables(source: Source, point: int) -> dict[str, list[Row]]:
+_Tables = tuple[list[Row], list[Row], pd.DataFrame]
+
+
+def _stored(source: Source, point: int) -> _Tables | None:
+    levels, ranks = (read_details(source.path, name, point) for name in ("levels", "ranks"))
+    steps = read_details(source.path, "steps", point, _STEP_COLUMNS)
+    if not levels or ranks is None or steps is None:
+        return None
+    return levels.to_pylist(), ranks.to_pylist(), steps.to_pandas()
+
+
+def _recorded(rerun: Rerun) -> _Tables:
+    tables: dict[str, list[Any]] = defaultdict(list)
+
+    def keep(name: str, row: Row) -> None:
+        tables[name].append(tuple(map(row.get, _STEP_COLUMNS)) if name == "steps" else row)
+
+    record_details(rerun, keep)
+    return tables["levels"], tables["ranks"], pd.DataFrame(tables["steps"], columns=_STEP_COLUMNS)
+
+
+def _rerun(source: Source, point: int, spare_steps: int) -> Rerun:
     if not source.ok[point]:
         raise InputError("it is not ok")
-    stored = {name: read_details(source.path, name, point) for name in _TABLES}
-    if all(table is not None and table.num_rows for table in stored.values()):
-        return {name: table.to_pylist() for name, table in stored.items()}
-    tables: dict[str, list[Row]] = defaultdict(list)
-    record_details(_rerun(source, point), lambda name, row: tables[name].append(row))
-    return tables
-
-
-def _rerun(source: Source, point: int) -> Rerun:
-    remedy = "run its scenario again with --details"
     try:
-        scenario = dict(source.metadata["scenario"])
-        rerun = Rerun(Study(scenario, source.metadata.get("settings")).scenario(point))
-        rerun.refuse_past_limits(MAX_STEPS, MAX_RANK_STEPS, remedy)
+        rerun = Rerun(
+            Study(dict(source.metadata["scenario"]), source.metadata.get("settings")).scenario(point)
+        )
         time_us = rerun.timeline.time_us
     except Exception as error:  # A plug-in or a file may be missing here; the other charts still stand.
-        reason = str(error) if remedy in str(error) else f"{error}; {remedy}"
-        raise InputError(f"it cannot be simulated again here: {reason}") from None
+        raise InputError(f"it cannot be simulated again here ({error}); {_REMEDY}") from None
     if not isclose(time_us, source.times_us[point], rel_tol=1e-6):
-        raise InputError(f"simulating it again gives another time than the file holds; {remedy}")
+        raise InputError(f"simulating it again gives another time than the file holds; {_REMEDY}")
+    if rerun.steps > spare_steps:
+        raise InputError(
+            f"its {rerun.steps:,} steps pass a report's limit of {MAX_STEPS:,} in all; {_REMEDY}"
+        )
+    rerun.refuse_past_limits(MAX_RANK_STEPS, _REMEDY)
     return rerun

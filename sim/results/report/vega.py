@@ -10,7 +10,7 @@ import numpy as np
 from sim.base.units import format_size
 from sim.cluster.topologies import Floats
 from sim.results.cells import spell_swept
-from sim.results.charts import COLOURS
+from sim.results.charts import COLOURS, INK
 from sim.results.report.keys import Key
 
 Json = dict[str, Any]
@@ -91,6 +91,17 @@ def _round_numbers(numbers: Floats, base: float, is_log: bool, most: int) -> Flo
 
 def _whole(number: float) -> float:
     return int(number) if number.is_integer() else number
+
+
+def labelled_bars(order: Sequence[str], field: str, bar: Json) -> Json:
+    """A bar for each of the labels in `field`, with the field `text` in a column to the right."""
+    text = {"type": "text", "align": "left", "x": "width", "dx": 10, "color": INK}
+    layers = [
+        {"mark": {"type": "bar"}, "encoding": bar},
+        {"mark": text, "encoding": {"text": {"field": "text"}}},
+    ]
+    y = names(field, order, axis={"ticks": False, "domain": False})
+    return {"height": 22 * len(order), "encoding": {"y": y}, "layer": layers}
 
 
 def rounded(value: float) -> float | None:

@@ -21,6 +21,7 @@ from sim.results.report import subjects
 from sim.scenario.study import Study
 from sim.studies.details import write_details
 from tests.detail_cases import HOSTILE, MIB, two_levels, wide_results
+from tests.training_cases import GPT_175B, on_preset
 
 SIZES = {"collective.size": ["1 KiB", "1 MiB", "1 GiB"]}
 ALGORITHMS = {"algorithm": ["hierarchical", "omnipipe"]}
@@ -145,6 +146,15 @@ def test_many_steps_are_merged():
     page = Page(ran(two_levels(ops=[{"op": "all_reduce", "size": MIB, "repeat": 300}])))
     assert "are merged" in page.text
     assert len(page.charts["Step timeline"]["vconcat"][0]["data"]["values"]) <= 600
+
+
+def test_a_training_iteration_is_broken_down():
+    scenario = on_preset("dgx-a100", 32, GPT_175B, {"tp": 8, "pp": 16}, global_batch=4, seq_len=2048)
+    (time_us,) = sim.run(scenario, out="a.parquet")["time_us"]
+    page = Page("a.parquet")
+    assert sum(part["time"] for part in page.values("Where the iteration's time goes")) == approx(time_us)
+    boxes = page.charts["Step timeline"]["vconcat"][0]["data"]["values"]
+    assert len({box["track"] for box in boxes if box["track"].endswith("compute")}) == 16
 
 
 def test_a_file_with_no_ok_point_gives_the_reasons():
