@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_ROWS = 40
 # Whatever can open a tag, link, mention, formula, emphasis or cell. An underscore inside a word cannot.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#@{}:]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#@{}]|:(?=\S)|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
 
 
 def compare(
@@ -72,7 +72,7 @@ def _tables(
         shown = f"; the first {limit:,}" if others > limit else ""
         title = f"Points that are found, or ok, on one side at most: {others:,}{shown}."
         yield title, [*keys, *names], [_times(comparison, point) for point in points]
-    title = f"Points compared: {contested:,}; ties: {comparison.ties:,}. Ratios: time over {names[0]}'s."
+    title = f"Points compared: {contested:,}; ties: {comparison.ties:,}. Ratios are against {names[0]}."
     headers = [
         by or "file",
         "points",

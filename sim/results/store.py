@@ -1,7 +1,9 @@
 """Result files: Parquet, with the format version, the package version and the scenario in the metadata."""
 
 import json
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +26,7 @@ class Results(NamedTuple):
     table: Any
     """An Arrow table, with a row per point in sweep order."""
     metadata: dict[str, Any]
-    """`format_version`, `package_version`, `name`, `workload`, `swept`, `scenario` and `settings`.
+    """`format_version`, `package_version`, `name`, `workload`, `swept`, `axes`, `scenario` and `settings`.
 
     `swept` gives each swept key's kind, in column order: `size` (bytes), `rate` (bytes per second),
     `time` (seconds), `float`, `text` or `other`.
@@ -99,12 +101,18 @@ def write_batches(path: Path, schema: Any, batches: Iterable[Any]) -> None:
 
 def _array(cells: list[Any], kind: Any) -> Any:
     # From buffers, because `pa.array` imports pandas, which takes longer than a whole small run.
-    present = np.packbits(np.array([cell is not None for cell in cells], dtype=bool), bitorder="little")
-    if kind == pa.string():
+    present = _bits([cell is not None for cell in cells]) if None in cells else None
+    if kind == _TYPES[str]:
         texts = [(cell or "").encode(errors="replace") for cell in cells]
-        buffers = [np.cumsum([0, *map(len, texts)], dtype=np.int32), b"".join(texts)]
-    elif kind == pa.bool_():
-        buffers = [np.packbits(np.array(cells, dtype=bool), bitorder="little")]
+        buffers: list[Any] = [array("i", accumulate(map(len, texts), initial=0)), b"".join(texts)]
+    elif kind == _TYPES[bool]:
+        buffers = [_bits(cells)]
+    elif kind == _TYPES[int]:
+        buffers = [array("q", [int(cell or 0) for cell in cells])]
     else:
-        buffers = [np.array([cell or 0 for cell in cells], np.int64 if kind == pa.int64() else np.float64)]
-    return pa.Array.from_buffers(kind, len(cells), [pa.py_buffer(part) for part in (present, *buffers)])
+        buffers = [array("d", [cell or 0 for cell in cells])]
+    return pa.Array.from_buffers(kind, len(cells), [present, *map(pa.py_buffer, buffers)])
+
+
+def _bits(flags: list[Any]) -> Any:
+    return pa.py_buffer(np.packbits(np.array(flags, dtype=bool), bitorder="little"))

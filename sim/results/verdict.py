@@ -119,7 +119,9 @@ class _Changes:
         in_figures = in_figures[np.argsort(-growth[in_figures].max(axis=1), kind="stable")[:MAX_LISTED]]
         in_status = np.flatnonzero(by_status)[: max(MAX_LISTED - len(in_figures), MAX_LISTED // 2)]
         changes = [self._change(point, "status") for point in in_status.tolist()]
-        changes += [self._change(point, self._figures[growth[point].argmax()]) for point in in_figures]
+        changes += [
+            self._change(point, self._figures[growth[point].argmax()]) for point in in_figures.tolist()
+        ]
         return changes[:MAX_LISTED]
 
     def _change(self, point: int, column: str) -> Change:

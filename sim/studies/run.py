@@ -38,7 +38,8 @@ def run(
     execution, study = Execution(jobs, scheduler), Study(scenario, settings)
     if out is not None:
         refuse_unwritable(Path(out), inputs_of(study, scenario))
-    frame: pd.DataFrame = run_study(study, None if out is None else Path(out), execution).to_pandas()
+    table = run_study(study, None if out is None else Path(out), execution)
+    frame: pd.DataFrame = table.to_pandas(use_threads=False)
     return frame
 
 

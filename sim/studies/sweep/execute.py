@@ -52,7 +52,7 @@ class Execution:
     def refuse_faults(self, study: Study) -> None:
         """Raise for a fault of the whole sweep."""
         if not study.is_sweep:
-            return None
+            return
         if not export_plugins() or not (self.scheduler or (self.jobs or 1) > 1):
             refuse_common_faults(study)
             return

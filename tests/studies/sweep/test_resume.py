@@ -1,0 +1,168 @@
+import errno
+import resource
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+import sim
+from sim.scenario.study import Study
+from sim.studies.run import recorded
+from sim.studies.sweep import fingerprint as fingerprints
+from sim.studies.sweep import shares
+from sim.studies.sweep.execute import Execution, Watcher
+from sim.studies.sweep.fingerprint import fingerprint
+from sim.studies.sweep.journal import Journal
+from tests.sweeps import OMNIPIPE, fresh_folder, omnipipe, plugin, saved, scenario, with_plugin  # noqa: F401
+
+
+def files():
+    return sorted(str(file) for file in Path().rglob("*") if file.is_file())
+
+
+def test_a_killed_command_carries_on_and_gives_the_same_rows():
+    # Point 3 is slow, so its share is saved; point 5 kills the run, once.
+    action = "time.sleep(0.3 * (mib == 3)); mib == 5 and os.path.exists('kill') and os.kill(os.getpid(), 9)"
+    command = [*OMNIPIPE, "run", saved(with_plugin()), "--plugin", plugin(action), "--jobs", "1"]
+    Path("kill").touch()
+    assert subprocess.run(command).returncode == -signal.SIGKILL
+    assert [file.suffix for file in Path("results").iterdir()] == [".unfinished"]
+    Path("kill").unlink()
+    resumed = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "took over 3 of 6 points" in resumed.stderr
+    (result,) = Path("results").iterdir()
+    sim.load_plugin(plugin())
+    assert_frame_equal(pd.read_parquet(result), sim.run(with_plugin(), jobs=1), check_exact=True)
+
+
+def test_ctrl_c_keeps_every_finished_point_and_the_old_result(omnipipe, monkeypatch):  # noqa: F811
+    row_of, ran = shares.row_of, []
+
+    def interrupted_once(study, point):
+        ran.append(point)
+        if len(ran) == 5:
+            raise KeyboardInterrupt
+        return row_of(study, point)
+
+    monkeypatch.setattr(shares, "row_of", interrupted_once)
+    Path("out.parquet").write_text("old")
+    command = ("run", saved(scenario()), "--out", "out.parquet", "--jobs", 1)
+    stopped = omnipipe(*command)
+    assert stopped.status == 130 and "4 of 6 points are kept" in stopped.err
+    assert Path("out.parquet").read_text() == "old"
+    assert "took over 4 of 6" in omnipipe(*command).err
+    assert ran == [0, 1, 2, 3, 4, 4, 5]
+    assert files() == ["out.parquet", "study.yaml"]
+
+
+def test_a_journal_that_cannot_grow_keeps_what_it_has(monkeypatch):
+    monkeypatch.setattr(shares, "SHARE_S", 0)
+    expected, limits = sim.run(scenario(20), jobs=1), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            sim.run(scenario(20), jobs=1, out="out.parquet")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    (journal,) = files()
+    assert Path(journal).stat().st_size == 1000
+    assert_frame_equal(sim.run(scenario(20), jobs=1, out="out.parquet"), expected, check_exact=True)
+    assert files() == ["out.parquet"]
+
+
+def test_a_disk_that_fills_during_the_last_write_loses_nothing(omnipipe, monkeypatch):  # noqa: F811
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pq.ParquetWriter, "write", full)
+        stopped = omnipipe("run", saved(scenario()))
+    assert stopped.status == 1 and "No space left" in stopped.err
+    assert [file.suffix for file in Path("results").iterdir()] == [".unfinished"]
+    assert "took over 6 of 6" in omnipipe("run", "study.yaml").err
+
+
+@pytest.mark.parametrize("out", [None, Path("out.parquet")])
+def test_a_twin_that_starts_midway_disturbs_nothing(out, monkeypatch):
+    monkeypatch.setattr(shares, "SHARE_S", 0)
+    monkeypatch.setattr("time.strftime", lambda _: "now")
+    written = []
+
+    def run(watcher):
+        with recorded(Study(scenario()), out, Execution(1, None, watcher)) as (path, _):
+            written.append(path)
+            assert_frame_equal(pd.read_parquet(path), sim.run(scenario(), jobs=1), check_exact=True)
+
+    class Twin(Watcher):
+        def progress(self, done, points):
+            if done == 3:
+                run(Watcher())
+                assert len(list(Path().rglob("*.unfinished"))) == 1
+
+    run(Twin())
+    assert len(written) == 2
+    assert files() == (
+        ["out.parquet"] if out else ["results/study-now.parquet", "results/study-now_2.parquet"]
+    )
+
+
+@settings(max_examples=40)
+@given(st.permutations(range(5)), st.integers(0, 300), st.text(max_size=5))
+def test_a_journal_cut_anywhere_keeps_its_whole_shares(order, cut_bytes, text):
+    rows = [[point, point / 7, text, None] for point in range(10)]
+    with closing(Journal(10, Path(), "study", "f")) as journal:
+        ends = []
+        for share in order:
+            journal.add(2 * share, rows[2 * share : 2 * share + 2])
+            ends.append(journal.path.stat().st_size - 1)
+    journal.path.write_bytes(journal.path.read_bytes()[:cut_bytes])
+    with closing(Journal(10, Path(), "study", "f")) as journal:
+        assert journal.done == 2 * sum(end <= cut_bytes for end in ends)
+        for points in journal.missing():
+            journal.add(points.start, rows[points.start : points.stop])
+    with closing(Journal(10, Path(), "study", "f")) as journal:
+        journal.discard()
+        assert list(journal.rows()) == rows
+
+
+def test_the_fingerprint_follows_every_input(monkeypatch):
+    cluster = scenario()["cluster"]
+    saved(cluster, "cluster.yaml")
+    saved(scenario(cluster="cluster.yaml"))
+    seen = []
+
+    def note(settings=None):
+        seen.append(fingerprint(Study("study.yaml", settings)))
+        assert len(set(seen)) == len(seen)
+
+    note()
+    used = Study(Path("study.yaml").resolve())
+    used.scenario(3)
+    assert fingerprint(used) == seen[0]
+    note({"collective.dtype": "fp32"})
+    saved(scenario(7, cluster="cluster.yaml"))
+    note()
+    saved(cluster | {"device": "a2"}, "cluster.yaml")
+    note()
+    sim.load_plugin(plugin())
+    note()
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("policy_helper.py").write_text("x = 1")
+    sim.load_plugin(plugin("pass\nimport policy_helper\ndef _():"))
+    note()
+    Path("policy_helper.py").write_text("x = 2")
+    note()
+    del sys.modules["policy_helper"]
+    for factor in (1, 2):
+        sim.register_policy(lambda job, factor=factor: [], "closure")
+        note()
+    monkeypatch.setattr(fingerprints, "package_build", lambda: "another")
+    note()
