@@ -14,18 +14,24 @@ def _level(name: str, size: int, topology: str, bandwidth: str, latency: str, **
     }
 
 
-def _dgx(nvlink: str, nvlink_share: float, nic: str, launch: str) -> dict[str, Any]:
+def _dgx(
+    nvlink: str, nic: str, *, launch: str, latency: str, shares: tuple[float, float], ring_traffic: float
+) -> dict[str, Any]:
+    efficiency = dict(zip(("1 MiB", "64 MiB"), shares, strict=True))
     return {
         "device": {"launch": launch},
         "levels": [
-            _level("server", 8, "switch", nvlink, "3 us", efficiency=nvlink_share),
-            _level("network", 1, "switch", nic, "8 us", efficiency=0.92),
+            _level("server", 8, "switch", nvlink, latency, efficiency=efficiency),
+            _level("network", 1, "switch", nic, "8 us", efficiency=0.92, ring_traffic=ring_traffic),
         ],
-        "algorithm": "hierarchical",
+        "algorithm": [
+            {"min_levels": 2, "min_size_per_rank": "256 KiB", "use": "pipeline"},
+            {"use": "hierarchical"},
+        ],
     }
 
 
-def _boards_of_four(boards: int, port: str, network_port: str, algorithm: dict[str, Any]) -> dict[str, Any]:
+def _boards_of_four(boards: int, port: str, network_port: str) -> dict[str, Any]:
     return {
         "device": "950",
         "levels": [
@@ -33,13 +39,13 @@ def _boards_of_four(boards: int, port: str, network_port: str, algorithm: dict[s
             _level("server", boards, "switch", port, "2 us"),
             _level("network", 1, "switch", network_port, "10 us"),
         ],
-        "algorithm": algorithm,
+        "algorithm": "omnipipe",
     }
 
 
 PRESETS: dict[str, dict[str, Any]] = {
     "atlas-a2": {
-        "device": "a2",
+        "device": {"base": "a2", "launch": "33 us", "floor": "128 us"},
         "levels": [
             _level("server", 8, "mesh", "18.3 GB/s", "10 us"),
             _level("network", 1, "switch", "20 GB/s", "10 us"),
@@ -56,10 +62,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         "node_levels": 1,
         "algorithm": "hierarchical",
     },
-    "pcie-8": _boards_of_four(2, "20 GB/s", "50 GB/s", {"name": "omnipipe"}),
-    "pcie-16": _boards_of_four(4, "35 GB/s", "50 GB/s", {"name": "omnipipe"}),
-    "ubx": _boards_of_four(4, "191 GB/s", "25 GB/s", {"name": "omnipipe"}),
-    "dgx-a100": _dgx("300 GB/s", 0.75, "200 Gb/s", "25 us"),
-    "dgx-h100": _dgx("450 GB/s", 0.78, "400 Gb/s", "5 us"),
-    "dgx-b200": _dgx("900 GB/s", 0.76, "400 Gb/s", "30 us"),
+    "pcie-8": _boards_of_four(2, "20 GB/s", "50 GB/s"),
+    "pcie-16": _boards_of_four(4, "35 GB/s", "50 GB/s"),
+    "ubx": _boards_of_four(4, "191 GB/s", "25 GB/s"),
+    "dgx-a100": _dgx(
+        "300 GB/s", "200 Gb/s", launch="25 us", latency="4 us", shares=(0.35, 0.75), ring_traffic=0.18
+    ),
+    "dgx-h100": _dgx(
+        "450 GB/s", "400 Gb/s", launch="5 us", latency="1.8 us", shares=(0.44, 0.76), ring_traffic=0
+    ),
+    "dgx-b200": _dgx(
+        "900 GB/s", "400 Gb/s", launch="38 us", latency="1.8 us", shares=(0.46, 0.74), ring_traffic=0.45
+    ),
 }
