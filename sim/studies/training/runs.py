@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import product
+from itertools import chain
 from typing import Any
 
 from pydantic import Field
@@ -14,20 +14,20 @@ from sim.engine.simulate import simulate
 from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
 from sim.studies.training.bound import bound_us
+from sim.studies.training.space import recipe_choices
 from sim.workloads.training.accelerator import PRESET_GPUS, SHEETS, UNFITTED, Accelerator
 from sim.workloads.training.iteration import Iteration
 from sim.workloads.training.job import Job, predates_flash
 from sim.workloads.training.memory import fits, peak_bytes
-from sim.workloads.training.recipe import OVERLAPS, RECOMPUTES, Recipe
+from sim.workloads.training.recipe import OVERLAPS, Recipe
 from sim.workloads.training.sites import Sites
-from sim.workloads.training.workload import Training, divisors
+from sim.workloads.training.workload import Training
 
 _RECIPE_KEYS = (
     *("model", "gpu", "global_batch", "micro_batch", "seq_len", "virtual_stages", "precision"),
     *("recompute", "sequence_parallel", "dp_mode", "overlap", "cp_algo", "flash_attention"),
 )
 _ASCEND_PRESETS = {"a3": "atlas-a3", "950": "ubx"}
-_MAX_MICRO_BATCH = 16
 
 
 class _Machine(Spec):
@@ -60,10 +60,11 @@ class Run:
         self.gpu = recipe.gpu
         sizes = machine.model_dump(include={"tp", "cp", "dp", "pp"}, exclude_none=True)
         parallel = Parallel.filling(sizes, machine.gpus) if machine.gpus else Parallel.parse(sizes)
-        keys = _period_defaults(recipe) | given
+        is_early = _is_early(recipe, self.gpu) and parallel.cp == 1
+        keys = _period_defaults(recipe, is_early) | given
         if not keys["sequence_parallel"] and parallel.tp > 1:
             keys["overlap"] = [name for name in Training.parse(keys).overlap if name != "tp"]
-            keys["scatter_gather"] = predates_flash(recipe)
+            keys["scatter_gather"] = is_early
         if parallel.dp % machine.ep:
             keys["expert_grid"] = {"ep": machine.ep}
         else:
@@ -76,6 +77,10 @@ class Run:
         """The iteration's time whether or not it fits in memory, by default on the row's accelerator."""
         job = Job(self.job.recipe, self.job.parallel, gpu or self.gpu)
         return simulate(Iteration(job, self._sites).operations, self._setting.network).time_us / 1e6
+
+    def bound_s(self, gpu: Accelerator) -> float:
+        """A lower bound of that time: a close one, and far quicker to find."""
+        return bound_us(Job(self.job.recipe, self.job.parallel, gpu), self._sites) / 1e6
 
     def _completed(self, recipe: Recipe, given: Mapping[str, Any], parallel: Parallel) -> Job:
         # Chosen with the unfitted numbers, so that no fit changes which configuration it is fitted to.
@@ -90,27 +95,26 @@ class Run:
         return min(fitting, key=lambda job: bound_us(job, self._sites)) if fitting[1:] else fitting[0]
 
 
-def _period_defaults(recipe: Recipe) -> dict[str, Any]:
+def _is_early(recipe: Recipe, gpu: Accelerator) -> bool:
+    """Whether the run is taken to predate flash attention. GPT on Ampere does too, unless it used FSDP."""
+    is_ampere = SHEETS[gpu.base].like == "A100"
+    return predates_flash(recipe) or (recipe.model.is_gpt2 and is_ampere and recipe.dp_mode != "fsdp")
+
+
+def _period_defaults(recipe: Recipe, is_early: bool) -> dict[str, Any]:
     """Megatron-LM's practice before flash attention, or since."""
-    if predates_flash(recipe):
-        return {"sequence_parallel": recipe.recompute == "selective", "dp_mode": "all_reduce", "overlap": []}
+    if is_early:
+        cut = recipe.recompute == "selective"
+        return {"flash_attention": False, "sequence_parallel": cut, "dp_mode": "all_reduce", "overlap": []}
     return {"sequence_parallel": True, "overlap": OVERLAPS}
 
 
 def _choices(recipe: Recipe, given: Mapping[str, Any], parallel: Parallel) -> Iterator[Recipe]:
-    sequences = -(-recipe.global_batch // parallel.dp)
-    stage_layers = -(-recipe.model.num_hidden_layers // parallel.pp)
-    options: dict[str, Any] = {
-        "micro_batch": [size for size in divisors(sequences) if size <= _MAX_MICRO_BATCH],
-        "virtual_stages": divisors(stage_layers) if parallel.pp > 1 else [1],
-        "recompute": RECOMPUTES,
-    }
-    options |= {key: [getattr(recipe, key)] for key in options if key in given}
-    for values in product(*options.values()):
-        choice = dict(zip(options, values, strict=True))
+    held = {key: [getattr(recipe, key)] for key in given}
+    for choice in chain.from_iterable(recipe_choices(recipe, parallel, held)):
         # A batch that does not divide takes as long as the next one that does.
-        step = choice["micro_batch"] * (parallel.pp if given.get("virtual_stages", 1) != 1 else 1)
-        yield recipe.model_copy(update=choice | {"global_batch": -(-sequences // step) * step * parallel.dp})
+        step = parallel.dp * choice.micro_batch * (parallel.pp if recipe.virtual_stages > 1 else 1)
+        yield choice.model_copy(update={"global_batch": -(-recipe.global_batch // step) * step})
 
 
 def _cluster(machine: _Machine, ranks: int, gpu: Accelerator) -> Cluster:

@@ -43,7 +43,7 @@ SHEETS = {
 }
 _ALIASES = {"910b": "a2", "910c": "a3", "910a": "910"}
 
-UNFITTED = {
+UNFITTED: dict[str, Any] = {
     "matmul_efficiency": 0.8,
     "fp8_efficiency": 0.65,
     "attention_efficiency": 0.55,

@@ -1,6 +1,7 @@
 """A recipe on a parallel configuration: whether they suit each other, and each rank's share of the work."""
 
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from sim.base.errors import InputError
@@ -94,7 +95,7 @@ class Job:
 
     def weights(self, unit: Unit) -> Weights:
         if unit not in self._weights:
-            tensors = self.model.tensors(unit)
+            tensors = self.model.tensors[unit]
             if unit == "head" and self.model.is_tied and self.pp == 1:
                 tensors = tensors[:-1]
             ways = {"whole": 1, "tp": self.tp, "expert": self.expert_tp * self.ep}
@@ -106,12 +107,15 @@ class Job:
         return self._weights[unit]
 
     def stage_units(self, stage: int) -> Chunk:
-        return tuple(unit for chunk in self.chunks[stage :: self.pp] for unit in chunk)
+        return tuple(chain.from_iterable(self.chunks[stage :: self.pp]))
 
     def parameters(self, units: Chunk) -> tuple[int, int]:
         """A rank's parameters of these units: outside the experts, and in them."""
-        counted = [(units.count(unit), self.weights(unit)) for unit in set(units)]
-        return sum(n * sum(w.dense) for n, w in counted), sum(n * sum(w.expert) for n, w in counted)
+        dense = expert = 0
+        for unit in set(units):
+            count, weights = units.count(unit), self.weights(unit)
+            dense, expert = dense + count * sum(weights.dense), expert + count * sum(weights.expert)
+        return dense, expert
 
     def shard(self, units: Chunk) -> float:
         """How many of those parameters the rank's optimizer updates."""

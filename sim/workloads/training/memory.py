@@ -1,13 +1,16 @@
-"""The memory that a rank needs at its peak. Fragmentation and the runtime's own buffers are left out."""
+"""The memory that a rank needs at its peak. Fragmentation is left out."""
 
 from typing import NamedTuple
 
 from sim.base.errors import OverBudgetError
-from sim.base.units import format_size
+from sim.base.units import GIB, format_size
 from sim.workloads.training.attention import widths_of
 from sim.workloads.training.job import ELEMENT_BYTES, Chunk, Job
 from sim.workloads.training.model import Unit
 from sim.workloads.training.pipeline import warmup_passes
+
+RUNTIME_BYTES = 2 * GIB
+"""Assumed, for the runtime, workspaces and communication buffers."""
 
 _ADAM_BYTES = 12
 """The weight in 32 bits, and two moments."""
@@ -18,6 +21,7 @@ class Memory(NamedTuple):
     gradients_bytes: int
     optimizer_bytes: int
     activations_bytes: int
+    runtime_bytes: int = RUNTIME_BYTES
 
 
 def memory_by_stage(job: Job) -> list[Memory]:

@@ -189,8 +189,13 @@ class Model(Spec):
             (self.kv_lora_rank, heads * (self.qk_nope_head_dim + self.v_head_dim)),
         )
 
-    def tensors(self, unit: Unit) -> list[Tensor]:
-        """In the order of the forward pass. A tied head's matrix is listed here too."""
+    @cached_property
+    def tensors(self) -> dict[Unit, list[Tensor]]:
+        """In the order of the forward pass. A tied head's matrix is listed too."""
+        units: list[Unit] = ["embedding", *sorted(set(self.layers)), "head"]
+        return {unit: self._tensors(unit) for unit in units}
+
+    def _tensors(self, unit: Unit) -> list[Tensor]:
         width = self.hidden_size
         if unit == "embedding":
             positions = Tensor(self.n_positions * width * self.is_gpt2, "whole", False)
@@ -226,7 +231,7 @@ class Model(Spec):
     @property
     def parameters(self) -> int:
         counts = self._counts({"embedding": 1, "head": 1})
-        total = sum(count * tensor.parameters for unit, count in counts for tensor in self.tensors(unit))
+        total = sum(count * tensor.parameters for unit, count in counts for tensor in self.tensors[unit])
         return total - self.is_tied * self.vocab_size * self.hidden_size
 
     def forward_flops_per_token(self, seq_len: int, attended_share: float) -> float:
@@ -235,7 +240,7 @@ class Model(Spec):
         active = sum(
             count * tensor.parameters * (chosen if tensor.cut == "expert" else 1)
             for unit, count in self._counts({"head": 1})
-            for tensor in self.tensors(unit)
+            for tensor in self.tensors[unit]
             if tensor.is_matrix
         )
         head_widths = self.num_attention_heads * (self.head_size + self.value_size)

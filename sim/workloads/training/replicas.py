@@ -84,7 +84,7 @@ def closing_messages(job: Job, stage: int) -> tuple[list[Work], list[Work]]:
         whole = sum(
             units.count(unit) * tensor.parameters
             for unit in set(units) - {"embedding"}
-            for tensor in job.model.tensors(unit)
+            for tensor in job.model.tensors[unit]
             if tensor.cut == "whole"
         )
         element_bytes = recipe.gradient_bytes

@@ -7,7 +7,7 @@ import numpy as np
 from sim.base.errors import InputError
 from sim.cluster.topologies import TOPOLOGIES, Ints
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.build import named, why_not
+from sim.collectives.build import why_not
 from sim.collectives.request import make_request
 from sim.collectives.schedule import Fork, Repeat, Request, Schedule, Serial
 from sim.engine.cost import cost_on
@@ -30,12 +30,13 @@ class Sites:
 
     def __init__(self, job: Job, setting: Setting) -> None:
         self._job, self._setting = job, setting
+        self._plain = Setting(setting.network, setting.groups, None)
         self._ranks = np.ascontiguousarray(job.parallel.groups("pp").T)
         self._groups: dict[str, Ints] = {}
         self._cohorts: dict[Stages, Cohort] = {}
         self._placements: dict[tuple[Stages, str], tuple[Placement, Shape]] = {}
         self._programs: dict[tuple[Stages, Work], Program] = {}
-        self._schedules: dict[tuple[Request, Shape, Algorithm], Schedule] = {}
+        self._schedules: dict[tuple[Request, Shape, Algorithm | None], Schedule] = {}
         self._times_us: dict[tuple[Stages, Message], float] = {}
         self.passed_over: dict[str, str] = {}
         """For the messages that the scenario's algorithm cannot run: which one ran them."""
@@ -74,12 +75,15 @@ class Sites:
         algorithm = self._algorithm(message, request, shape)
         if (key := (request, shape, algorithm)) not in self._schedules:
             try:
-                self._schedules[key] = self._setting.collective(request, placement, algorithm).schedule
+                self._schedules[key] = self._plain.collective(request, placement, algorithm).schedule
             except InputError as error:
                 error.message += f" (for {message.label})"
                 if message.dimension in self._job.recipe.algorithms:
                     error.key = f"training.algorithms.{message.dimension}"
                 raise
+        # A send is one step, whatever the algorithm.
+        if self._setting.algorithm and not (algorithm or message.is_incidental or message.op == "send_recv"):
+            self.passed_over[f"{message.kind} {message.op}"] = self._schedules[key].algorithm
         return Collective(self._schedules[key], placement, message.label)
 
     def alone_us(self, message: Message, stages: Stages = (0,)) -> float:
@@ -103,21 +107,13 @@ class Sites:
                 return False
         return True
 
-    def _algorithm(self, message: Message, request: Request, shape: Shape) -> Algorithm:
-        """The dimension's own; else the scenario's, where it can run; else the first default that can."""
-        if own := self._job.recipe.algorithms.get(message.dimension):
-            # A scalar or a tied embedding is not what the dimension's algorithm was chosen for.
-            is_aside = message.kind in ("mp", "world", "embd") or message.purpose in ("loss", "counts")
-            if not is_aside or not why_not(own, request, shape):
-                return own
-        wanted = self._setting.algorithm
-        if wanted and not why_not(wanted, request, shape):
-            return wanted
-        chain = map(named, ("omnipipe", "hierarchical", "flat")[bool(wanted) :])
-        algorithm = next(one for one in chain if not why_not(one, request, shape))
-        if wanted and message.op != "send_recv":  # That is one step, whatever the algorithm.
-            self.passed_over[f"{message.kind} {message.op}"] = algorithm.name
-        return algorithm
+    def _algorithm(self, message: Message, request: Request, shape: Shape) -> Algorithm | None:
+        """The dimension's own; else the scenario's, if it can run; else none, for the cluster's default."""
+        own = self._job.recipe.algorithms.get(message.dimension)
+        if own and not message.is_incidental:
+            return own
+        choices = (own, self._setting.algorithm)
+        return next((one for one in choices if one and not why_not(one, request, shape)), None)
 
     def _placement(self, stages: Stages, kind: str) -> tuple[Placement, Shape]:
         if (stages, kind) not in self._placements:

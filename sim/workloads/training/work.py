@@ -33,6 +33,11 @@ class Message(NamedTuple):
         return _DIMENSIONS[self.kind]
 
     @property
+    def is_incidental(self) -> bool:
+        """Whether it is none of the traffic that one would choose its dimension's algorithm for."""
+        return self.kind in ("mp", "world", "embd") or self.purpose in ("loss", "counts")
+
+    @property
     def label(self) -> str:
         return f"{self.kind} {self.op} ({self.purpose})"
 

@@ -1,0 +1,129 @@
+"""The fastest layouts that fit: a best-first search that simulates only what its bounds cannot rule out."""
+
+from functools import partial
+from heapq import heapify, heappop, heappush
+from math import inf
+
+from sim.base.errors import InputError, OverBudgetError
+from sim.groups.parallel import Parallel
+from sim.scenario.scenario import Scenario
+from sim.scenario.study import Study
+from sim.scenario.values import as_text
+from sim.studies.run import run_study
+from sim.studies.survey import survey
+from sim.studies.sweep.execute import Execution
+from sim.studies.training.bound import bound_us, compute_bound_us
+from sim.studies.training.space import PARALLEL_KEYS, RECIPE_KEYS, Held, Space, likeness
+from sim.workloads.training.job import Job
+from sim.workloads.training.sites import Sites
+from sim.workloads.training.workload import Training
+from sim.workloads.workload import Row
+
+RANKED = 10
+MAX_SIMULATED = 100
+
+_SEARCHED = (*(f"parallel.{key}" for key in PARALLEL_KEYS), *(f"training.{key}" for key in RECIPE_KEYS))
+
+Sizes = tuple[int, ...]
+
+
+def tune_training(study: Study, jobs: int | None = None) -> list[Row]:
+    """An answer for each point. A searched key that is set or swept takes only those values."""
+    given = {name: [value] for name, value in study.settings.items()}
+    values = given | {name: swept.values for name, swept in study.sweep.keys.items()}
+    held = {name.partition(".")[2]: values[name] for name in _SEARCHED if name in values}
+    return survey(study, partial(_tune, held=held, jobs=jobs), lambda name: name not in _SEARCHED)
+
+
+def _tune(scenario: Scenario, held: Held, jobs: int | None) -> Row:
+    space = Space(scenario, held)
+    search = _Search(scenario, space.fitting, Execution(jobs))
+    exhaustive = search.run()
+    if not search.best:
+        raise InputError(f"no layout that fits can run: {search.fault}", key="training")
+    ranked = [search.best[sizes] for sizes in sorted(search.best, key=search.time_us)[:RANKED]]
+    winner, row = ranked[0]
+    return {
+        "valid": space.valid,
+        "fitting": len(space.fitting),
+        "simulated": search.simulated,
+        "exhaustive": exhaustive,
+        "layouts": [row for _, row in ranked],
+        "paste": f"parallel: {as_text(winner)}\ntraining: {as_text({key: row[key] for key in RECIPE_KEYS})}",
+    }
+
+
+def _sizes(job: Job) -> Sizes:
+    return job.tp, job.cp, job.pp, job.ep
+
+
+class _Search:
+    """Ranks sets of parallel sizes, each with the best values of the other keys."""
+
+    def __init__(self, scenario: Scenario, candidates: list[Job], execution: Execution) -> None:
+        self._scenario, self._candidates, self._execution = scenario, candidates, execution
+        self._healthy = scenario.model_copy(update={"faults": None}).setting()
+        self._sites: dict[Parallel, Sites] = {}
+        self.best: dict[Sizes, tuple[Parallel, Row]] = {}
+        self.simulated = 0
+        self.fault = ""
+
+    def run(self) -> bool:
+        """Bound a candidate by its compute, then with its messages, then simulate. False if cut short."""
+        alike = {likeness(job): job for job in self._candidates}
+        bounds_us = {key: compute_bound_us(job) for key, job in alike.items()}
+        queue = [(bounds_us[likeness(job)], index, False) for index, job in enumerate(self._candidates)]
+        heapify(queue)
+        while (batch := self._next_batch(queue)) and self.simulated < MAX_SIMULATED:
+            self._simulate(batch)
+        return not batch
+
+    def time_us(self, sizes: Sizes) -> float:
+        return float(self.best[sizes][1]["time_us"]) if sizes in self.best else inf
+
+    def _next_batch(self, queue: list[tuple[float, int, bool]]) -> list[Job]:
+        """The most promising candidate of as many sets of sizes as are ranked."""
+        times_us = sorted(map(self.time_us, self.best))
+        limit_us = times_us[RANKED - 1] if len(times_us) >= RANKED else inf
+        batch: dict[Sizes, Job] = {}
+        later = []
+        while queue and queue[0][0] < limit_us and len(batch) < RANKED:
+            least_us, index, has_messages = entry = heappop(queue)
+            job = self._candidates[index]
+            if least_us >= self.time_us(_sizes(job)):
+                continue
+            if _sizes(job) in batch:
+                later.append(entry)
+            elif has_messages:
+                batch[_sizes(job)] = job
+            else:
+                heappush(queue, (self._bound_us(job), index, True))
+        for entry in later:
+            heappush(queue, entry)
+        return list(batch.values())
+
+    def _bound_us(self, job: Job) -> float:
+        if job.parallel not in self._sites:
+            self._sites[job.parallel] = Sites(job, self._healthy)
+        try:
+            return bound_us(job, self._sites[job.parallel])
+        except (InputError, OverBudgetError) as error:
+            self.fault = str(error)
+            return inf
+
+    def _simulate(self, batch: list[Job]) -> None:
+        together = {
+            "parallel": [job.parallel.written() for job in batch],
+            **{f"training.{key}": [getattr(job.recipe, key) for job in batch] for key in RECIPE_KEYS},
+        }
+        sections = {key: value for key, value in self._scenario if value and key != "parallel"}
+        study = Study(sections | {"sweep": {"together": together}})
+        self.simulated += len(batch)
+        for job, row in zip(batch, run_study(study, None, self._execution).to_pylist(), strict=True):
+            if row["status"] != "ok":
+                self.fault = row["message"]
+            elif row["time_us"] < self.time_us(_sizes(job)):
+                keys = {key: getattr(job.parallel, key) for key in PARALLEL_KEYS}
+                keys |= {key: getattr(job.recipe, key) for key in RECIPE_KEYS}
+                figures = {key: row[key] for key in ("time_us", *Training.COLUMNS)}
+                self.best[_sizes(job)] = job.parallel, keys | figures
