@@ -42,6 +42,10 @@ class Pairs:
         """Sources and targets as listed. A list has no symmetry to exploit, so `senders` is always n."""
         return self.sources, self.targets
 
+    def involves_all(self, n: int) -> bool:
+        """Whether every position sends or receives."""
+        return 2 * len(self.sources) >= n and len(np.union1d(self.sources, self.targets)) == n
+
     def __hash__(self) -> int:
         return hash(self._content)
 

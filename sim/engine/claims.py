@@ -1,5 +1,8 @@
 """Who may be using which links, so that work with no rival can pass in a single event."""
 
+from array import array
+from collections.abc import Iterator
+
 import numpy as np
 from simpy import Process
 
@@ -8,85 +11,104 @@ from sim.engine.network import Wiring
 from sim.groups.placement import Placement
 
 
-class Claim:
-    __slots__ = ("owner", "placements", "sleeper")
+class Footprint:
+    """The placements that some work uses. Sets of footprints are bit masks."""
 
-    def __init__(self, owner: object, placements: int, sleeper: Process | None) -> None:
-        self.owner, self.placements, self.sleeper = owner, placements, sleeper
+    __slots__ = ("bit", "claims", "compared", "placements", "rivals")
+
+    def __init__(self, index: int, placements: frozenset[Placement]) -> None:
+        self.bit, self.placements = 1 << index, placements
+        self.compared = self.rivals = 0
+        self.claims: list[Claim] = []
+
+
+class Claim:
+    __slots__ = ("footprint", "owner", "sleeper")
+
+    def __init__(self, footprint: Footprint, owner: object, sleeper: Process | None) -> None:
+        self.footprint, self.owner, self.sleeper = footprint, owner, sleeper
 
 
 class Claims:
-    """Sets of placements are bit masks. A false alarm costs speed only: `Links` decides what is shared."""
+    """A false alarm costs speed only: `Links` decides what is really shared."""
 
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
-        self._bits: dict[Placement, int] = {}
-        self._rivals: dict[int, int] = {}
-        self._apart: dict[int, int] = {}
-        self._placements: list[Placement] = []
-        self._claims: dict[Claim, None] = {}  # Ordered, so that rivals wake in the same order on every run.
+        self._by_placements: dict[frozenset[Placement], Footprint] = {}
+        self._footprints: list[Footprint] = []
+        self._firsts, self._lasts = array("q"), array("q")
+        self._claimed = 0
 
-    def bit(self, placement: Placement) -> int:
-        if placement not in self._bits:
-            self._bits[placement] = 1 << len(self._placements)
-            self._placements.append(placement)
-        return self._bits[placement]
+    def footprint(self, placements: frozenset[Placement]) -> Footprint:
+        if placements not in self._by_placements:
+            self._by_placements[placements] = Footprint(len(self._footprints), placements)
+            self._footprints.append(self._by_placements[placements])
+            self._firsts.append(min(placement.reach.start for placement in placements))
+            self._lasts.append(max(placement.reach.stop for placement in placements) - 1)
+        return self._by_placements[placements]
 
-    def rivals(self, owner: object, mask: int) -> list[Claim]:
-        """Others' claims that may share a link with these placements."""
-        apart = self._apart.get(mask, 0)
-        return [
-            claim
-            for claim in self._claims
-            if claim.placements & ~apart and claim.owner is not owner and self._clash(mask, claim.placements)
-        ]
+    def rivals(self, footprint: Footprint, owner: object) -> list[Claim]:
+        """Others' claims that may share a link with the footprint."""
+        if self._claimed & ~footprint.compared:
+            self._compare(footprint)
+        if not (near := self._claimed & footprint.rivals):
+            return []
+        return [claim for other in self._among(near) for claim in other.claims if claim.owner is not owner]
 
-    def add(self, owner: object, mask: int, sleeper: Process | None = None) -> Claim:
+    def add(self, footprint: Footprint, owner: object, sleeper: Process | None = None) -> Claim:
         """`sleeper` is interrupted when a rival appears."""
-        claim = Claim(owner, mask, sleeper)
-        self._claims[claim] = None
+        claim = Claim(footprint, owner, sleeper)
+        footprint.claims.append(claim)
+        self._claimed |= footprint.bit
         return claim
 
     def drop(self, claim: Claim) -> None:
-        del self._claims[claim]
+        claim.footprint.claims.remove(claim)
+        if not claim.footprint.claims:
+            self._claimed ^= claim.footprint.bit
 
-    def _clash(self, mask: int, other: int) -> bool:
-        rivals, apart = self._rivals.get(mask, 0), self._apart.get(mask, 0)
-        for index in _indices(other & ~(rivals | apart)):
-            theirs = self._placements[index]
-            if any(self._may_share(self._placements[ours], theirs) for ours in _indices(mask)):
-                self._rivals[mask] = rivals = rivals | 1 << index
-            else:
-                self._apart[mask] = apart = apart | 1 << index
-        return bool(other & rivals)
+    def _compare(self, footprint: Footprint) -> None:
+        index = footprint.bit.bit_length() - 1
+        near = (np.array(self._firsts) <= self._lasts[index]) & (np.array(self._lasts) >= self._firsts[index])
+        new = self._claimed & ~footprint.compared
+        for other in self._among(new & int.from_bytes(np.packbits(near, bitorder="little"), "little")):
+            if any(
+                self._may_share(ours, theirs) for ours in footprint.placements for theirs in other.placements
+            ):
+                footprint.rivals |= other.bit
+                other.rivals |= footprint.bit
+            other.compared |= footprint.bit
+        footprint.compared |= new
+
+    def _among(self, mask: int) -> Iterator[Footprint]:
+        while mask:
+            footprint = self._footprints[mask.bit_length() - 1]
+            mask ^= footprint.bit
+            yield footprint
 
     def _may_share(self, first: Placement, second: Placement) -> bool:
         wiring = self._wiring
         for level in set(first.levels) & set(second.levels):
             topology, stride = wiring.topologies[level], wiring.strides[level]
+            if first is second:
+                return True
             if topology.relays or first.tables is None or second.tables is None:
                 unit = stride * wiring.sizes[level]  # Routes may pass through ranks outside the groups.
             elif wiring.oversubscriptions[level] > 1:
                 unit = stride
-            elif not topology.switched and _no_common_pair(first.tables[level], second.tables[level]):
-                continue
             else:
                 unit = 1
-            if len(first.cohort.coarsened(unit).common(second.cohort.coarsened(unit))):
+            if not len(first.cohort.coarsened(unit).common(second.cohort.coarsened(unit))):
+                continue
+            if unit > 1 or topology.switched or _have_a_common_pair(first, second, level):
                 return True
         return False
 
 
-def _no_common_pair(first: Ints, second: Ints) -> bool:
-    """Whether no two coordinates lie in one row of both tables, as for tp and dp groups in one mesh."""
-    _, here, there = np.intersect1d(first, second, return_indices=True)
-    rows = here // first.shape[1] * len(second) + there // second.shape[1]
-    return len(np.unique(rows)) == len(rows)
-
-
-def _indices(mask: int) -> list[int]:
-    indices = []
-    while mask:
-        indices.append(mask.bit_length() - 1)
-        mask ^= 1 << indices[-1]
-    return indices
+def _have_a_common_pair(first: Placement, second: Placement, level: int) -> bool:
+    """Whether two members of the level are in one group of both. Those of tp and dp in a mesh are not."""
+    ours: Ints = (first.tables or ())[level]
+    theirs: Ints = (second.tables or ())[level]
+    _, here, there = np.intersect1d(ours, theirs, return_indices=True)
+    rows = here // ours.shape[1] * len(theirs) + there // theirs.shape[1]
+    return len(np.unique(rows)) < len(rows)

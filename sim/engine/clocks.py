@@ -10,7 +10,8 @@ from sim.groups.cohort import Cohort
 Clock = float | Floats
 """Microseconds: a float if all ranks agree, else an array that broadcasts over them. Never changed."""
 
-_ROUNDING = 1e-13
+ROUNDING = 1e-13
+"""Times closer than this share of their size are the same time."""
 
 
 def latest(clock: Clock) -> float:
@@ -31,7 +32,7 @@ def simplest(clock: Floats) -> Clock:
 
 def same(first: Clock, second: Clock, scale_us: float) -> bool:
     """Whether they differ only by the rounding of times as large as `scale_us`."""
-    return bool(np.abs(first - second).max() <= _ROUNDING * scale_us)
+    return bool(np.abs(first - second).max() <= ROUNDING * scale_us)
 
 
 def repeat(advance: Callable[[Clock], Clock], clock: Clock, count: int) -> Clock:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from operator import add, sub
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,8 @@ from sim.engine.network import Network
 from sim.groups.cohort import Cohort
 
 HELD = ("streams", "events", "notifies")
+
+_SHIFTS, _FIELD = range(0, 512, 128), 2**128 - 1
 
 
 def alike_ranks(cohorts: Iterable[Cohort], places: int) -> dict[Cohort, list[int]]:
@@ -42,8 +43,9 @@ class Devices:
         alike: Mapping[Cohort, list[int]],
     ) -> None:
         self._alike = alike
-        self._in_use: dict[int, tuple[int, ...]] = defaultdict(Needs)
-        self._seen: set[tuple[int, ...]] = {Needs()}
+        self._in_use: dict[int, int] = defaultdict(int)
+        self._seen = {0}
+        self._packed: dict[Needs, int] = {}
         self._pools: dict[int, dict[int, Container]] = defaultdict(dict)
         limits = [getattr(network.device, resource) for resource in HELD]
         if any(limit is not None for limit in limits):
@@ -74,21 +76,24 @@ class Devices:
             if (limit := limits[resource]) is not None and amount > limit:
                 self._pools[ranks][resource] = Container(env, limit, limit)
 
-    def wait_for(self, cohort: Cohort, needs: Needs) -> Generator[Event, Any, None]:
+    def wait_for(self, alike: list[int], needs: Needs) -> Generator[Event, Any, None]:
         """Everyone takes resources in one order, so waiting for them cannot deadlock."""
-        for ranks in self._alike[cohort]:
+        for ranks in alike:
             for resource, pool in self._pools[ranks].items():
                 if needs[resource]:
                     yield pool.get(needs[resource])
 
-    def begin(self, cohort: Cohort, needs: Needs) -> None:
-        for ranks in self._alike[cohort]:
-            self._in_use[ranks] = in_use = tuple(map(add, self._in_use[ranks], needs))
-            self._seen.add(in_use)
+    def begin(self, alike: list[int], needs: Needs) -> int:
+        """Returns what to pass to `end`."""
+        held = self._packed.get(needs) or self._packed.setdefault(needs, _pack(needs))
+        for ranks in alike:
+            self._in_use[ranks] += held
+            self._seen.add(self._in_use[ranks])
+        return held
 
-    def end(self, cohort: Cohort, needs: Needs) -> None:
-        for ranks in self._alike[cohort]:
-            self._in_use[ranks] = tuple(map(sub, self._in_use[ranks], needs))
+    def end(self, alike: list[int], needs: Needs, held: int) -> None:
+        for ranks in alike:
+            self._in_use[ranks] -= held
             if self.can_run_out:
                 for resource, pool in self._pools[ranks].items():
                     if needs[resource]:
@@ -97,4 +102,9 @@ class Devices:
     @property
     def peak(self) -> Needs:
         """The most of each that any rank has held at once."""
-        return Needs(*map(max, zip(*self._seen, strict=True)))
+        return Needs(*(max(held >> shift & _FIELD for held in self._seen) for shift in _SHIFTS))
+
+
+def _pack(needs: Needs) -> int:
+    """All four counts in one integer, so that adding them is one operation."""
+    return sum(count << shift for count, shift in zip(needs, _SHIFTS, strict=True))

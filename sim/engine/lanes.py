@@ -1,52 +1,91 @@
 """The links that a step holds, for sharing them with other steps."""
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from sim.base.cache import Cache
 from sim.cluster.topologies import Floats, Ints
-from sim.engine.traffic import Traffic
+from sim.collectives.patterns import Pattern
+from sim.engine.traffic import Span, Traffic, traffic_of
 
 # A transfer less than this much faster than the slowest would, once its link is shared, still be running.
 _LANE_SPREAD = 3.0
 
 
+class _Links(NamedTuple):
+    transfers: Ints
+    links: Ints
+    pressure: Floats
+    """Of each link: its time per byte, as a share of the slowest link's."""
+
+
 class Lane:
-    """Those transfers of a step that cross the same levels at about the same rate, and so end together."""
+    """Those transfers of a step that cross the same levels at about the same rate, and so end together.
 
-    def __init__(self, transfers: Ints, links: Ints, us_per_byte: Floats) -> None:
-        self.transfers = transfers
-        self.links, which = np.unique(links, return_inverse=True)
-        self.pressure = np.zeros(len(self.links))
-        """Of each link: its time per byte, as a share of the slowest link's."""
-        np.maximum.at(self.pressure, which, us_per_byte / us_per_byte.max())
+    Its links are listed only once it meets another lane on one of its levels.
+    """
 
-    def links_shared_with(self, other: "Lane") -> NDArray[np.bool_]:
-        shared: NDArray[np.bool_] = (
-            other.links.take(other.links.searchsorted(self.links), mode="clip") == self.links
-        )
-        return shared
+    def __init__(self, span: Span, pattern: Pattern, us_per_byte: list[float], listed: _Links | None) -> None:
+        self._span, self._pattern, self._us_per_byte = span, pattern, us_per_byte
+        if listed:
+            self.listed = listed
+
+    @cached_property
+    def listed(self) -> _Links:
+        return _listed(traffic_of(self._span, self._pattern, folded=False), self._us_per_byte)[0]
+
+    def links_shared_with(self, other: "Lane") -> NDArray[np.bool_] | None:
+        """Which of its links the other holds too, if any."""
+        if set(self._span.levels).isdisjoint(other._span.levels):
+            return None
+        ours, theirs = self.listed.links, other.listed.links
+        if ours[-1] < theirs[0] or theirs[-1] < ours[0]:
+            return None
+        shared: NDArray[np.bool_] = theirs.take(theirs.searchsorted(ours), mode="clip") == ours
+        return shared if shared.any() else None
 
 
 _LANES: Cache[tuple[object, ...], tuple[Lane, ...]] = Cache()
 
 
+def even_lane(span: Span, pattern: Pattern, us_per_byte: list[float]) -> tuple[Lane, ...]:
+    """The one lane of a step whose transfers are all alike."""
+    if span.wiring.topologies[span.levels[-1]].switched:  # Every distance then takes the same ports.
+        pattern = span.equivalent(pattern)
+    key = (span, pattern, *us_per_byte)
+    return _LANES.get(key) or _LANES.keep(
+        key, (Lane(span, pattern, us_per_byte, None),), 8 * span.placement.size
+    )
+
+
 def lanes_of(traffic: Traffic, us_per_byte: list[float]) -> tuple[Lane, ...]:
     """Split unfolded traffic into lanes, given each level's nominal time per byte."""
     key = (traffic, *us_per_byte)
-    if lanes := _LANES.get(key):
-        return lanes
+    if not (lanes := _LANES.get(key)):
+        listed = _listed(traffic, us_per_byte)
+        lanes = tuple(Lane(traffic.span, traffic.pattern, us_per_byte, links) for links in listed)
+        _LANES.keep(key, lanes, sum(part.nbytes for links in listed for part in links))
+    return lanes
+
+
+def _listed(traffic: Traffic, us_per_byte: list[float]) -> list[_Links]:
     crossings = traffic.crossings()
     transfer = np.concatenate([crossing.transfer for crossing in crossings])
     link = np.concatenate([crossing.link for crossing in crossings])
     cost = np.concatenate([crossing.load * us_per_byte[crossing.level] for crossing in crossings])
     slowest = np.zeros(transfer.max() + 1)
     np.maximum.at(slowest, transfer, cost)
-    kind = (np.log(slowest.max() / slowest) / np.log(_LANE_SPREAD)).astype(np.int64) << len(us_per_byte)
+    kinds = (np.log(slowest.max() / slowest) / np.log(_LANE_SPREAD)).astype(np.int64) << len(us_per_byte)
     for crossing in crossings:
-        kind[crossing.transfer] |= 1 << crossing.level
-    lanes = tuple(
-        Lane(np.flatnonzero(kind == k), link[kind[transfer] == k], cost[kind[transfer] == k])
-        for k in np.unique(kind)
-    )
-    return _LANES.keep(key, lanes, 24 * len(link))
+        kinds[crossing.transfer] |= 1 << crossing.level
+    lanes = []
+    for kind in np.unique(kinds):
+        own = kinds[transfer] == kind
+        links, which = np.unique(link[own], return_inverse=True)
+        pressure = np.zeros(len(links))
+        np.maximum.at(pressure, which, cost[own] / cost[own].max())
+        lanes.append(_Links(np.flatnonzero(kinds == kind), links, pressure))
+    return lanes

@@ -22,15 +22,15 @@ class Stall(NamedTuple):
 
 def waits_of(operations: Sequence[Operation], alike: Mapping[Cohort, list[int]]) -> Waits:
     """For each operation: those just before it on its ranks' streams, and those that it names."""
-    last: dict[tuple[int, str], Operation] = {}
+    last: dict[str, dict[int, Operation]] = defaultdict(dict)
     waits: Waits = {}
     for operation in operations:
         before = waits[operation] = list(operation.after)
+        on_stream = last[operation.stream]
         for ranks in alike[operation.cohort]:
-            previous = last.get((ranks, operation.stream))
-            if previous and previous not in before:
+            if (previous := on_stream.get(ranks)) and (not before or previous is not before[-1]):
                 before.append(previous)
-            last[ranks, operation.stream] = operation
+            on_stream[ranks] = operation
     return waits
 
 

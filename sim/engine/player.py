@@ -4,31 +4,23 @@ Work that has no rival for its links sleeps to its end in one event. If a rival 
 catches up with the present, and goes on step by step, sharing links.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
+from itertools import repeat
 from typing import Any, NamedTuple
 
-import numpy as np
-from simpy import Environment, Event, Interrupt
+from simpy import Environment, Interrupt
 
-from sim.base.errors import InputError
 from sim.collectives.schedule import Exchange, Fork, Local, Repeat, Serial, Step
-from sim.engine import meeting
-from sim.engine.claims import Claims
+from sim.engine.claims import Claims, Footprint
 from sim.engine.clocks import Clock, later, latest
 from sim.engine.graph import Collective, Compute, Operation, Program, parts_of
-from sim.engine.lanes import Lane, lanes_of
-from sim.engine.links import Links
 from sim.engine.network import Network
 from sim.engine.programs import Programs, tree_of
+from sim.engine.sharing import Play, Sharing
 from sim.engine.site import Site
-from sim.engine.traffic import traffic_of
 
-MAX_SHARED_STEPS = 2_000_000
-
-Play = Generator[Event, Any, Clock]
+_LEAVES = (Exchange, Local, Compute)
 
 
 class Observation(NamedTuple):
@@ -66,150 +58,96 @@ class _Context:
 
 class Player:
     def __init__(self, env: Environment, network: Network, observer: Observer | None) -> None:
-        self._env, self._network, self._observer = env, network, observer
-        self._claims, self._links = Claims(network.wiring), Links(env)
-        self._masks: dict[Program, int] = {}
-        self._shared_steps = 0
+        self._env, self._notify_us, self._observer = env, network.device.notify_us, observer
+        self._claims, self._sharing = Claims(network.wiring), Sharing(env)
+        self._footprints: dict[Program, Footprint | None] = {}
 
     def play(self, operation: Operation, programs: Programs, clock: Clock) -> Play:
-        """Return the cohort's clocks at the operation's end."""
+        """Return the cohort's clocks at the operation's end. SimPy's clock may then still be behind them."""
         return self._perform(operation.program, clock, _Context(operation, programs))
 
     def _perform(self, node: Any, clock: Clock, context: _Context) -> Play:
         env, claims, walker = self._env, self._claims, context.site or context.programs
-        start_us, is_leaf = latest(clock), isinstance(node, Exchange | Local | Compute)
-        mask = self._mask(context.collective or node)
-        if not mask or isinstance(node, Local):
-            if is_leaf or not self._observer:
-                return self._observe(node, clock, walker.alone(node, clock), context)
-        elif start_us > env.now and not context.site:
+        if self._observer and type(node) not in _LEAVES:
+            return (yield from self._step_through(node, clock, context))
+        footprint = self._footprint(context.collective or node)
+        if not footprint or type(node) is Local:
+            return self._observed(node, clock, walker.alone(node, clock), context)
+        start_us = latest(clock)
+        if start_us < context.quiet_until_us:
+            if latest(end := walker.alone(node, clock)) <= context.quiet_until_us:
+                return self._observed(node, clock, end, context)
+        elif not context.site and start_us > env.now:
             yield env.timeout(start_us - env.now)
-        if is_leaf or not self._observer:
-            if (
-                start_us < context.quiet_until_us
-                and latest(end := walker.alone(node, clock)) <= context.quiet_until_us
-            ):
-                return self._observe(node, clock, end, context)
-            if not claims.rivals(context.operation, mask):
-                end = walker.alone(node, clock)
-                claim = claims.add(context.operation, mask, env.active_process)
-                try:
-                    yield env.timeout(max(latest(end) - env.now, 0))
-                    return self._observe(node, clock, end, context)
-                except Interrupt:
-                    context.quiet_until_us = env.now
-                finally:
-                    claims.drop(claim)
+        if not claims.rivals(footprint, context.operation):
+            end = walker.alone(node, clock)
+            claim = claims.add(footprint, context.operation, env.active_process)
+            try:
+                yield env.timeout(max(latest(end) - env.now, 0))
+                return self._observed(node, clock, end, context)
+            except Interrupt:
+                context.quiet_until_us = env.now
+            finally:
+                claims.drop(claim)
         return (yield from self._step_through(node, clock, context))
 
     def _step_through(self, node: Any, clock: Clock, context: _Context) -> Play:
         if isinstance(node, Exchange) and context.site:
-            return self._observe(
-                node, clock, (yield from self._share(node, clock, context.site, context)), context
-            )
+            end = yield from self._sharing.exchange(context.site, node, clock, context.quiet_until_us)
+            return self._observed(node, clock, end, context)
         if isinstance(node, Serial):
             for part in node.parts:
                 clock = yield from self._perform(part, clock, context)
-        elif isinstance(node, Repeat):
-            clock = yield from self._repeat(node, clock, context)
-        elif isinstance(node, Fork):
-            notifies_us = self._network.device.notify_us * len(node.parts)
-            clock = clock + notifies_us
-            branches = [
-                self._env.process(
-                    self._perform(part, clock, context.within(context.collective, context.site, index))
-                )
-                for index, part in enumerate(node.parts)
-            ]
-            for branch in branches:
-                clock = later(clock, (yield branch))
-            clock = clock + notifies_us
-        else:
-            clock = yield from self._collective(node, clock, context)
-        return clock
+            return clock
+        if isinstance(node, Repeat):
+            return (yield from self._repeat(node, clock, context))
+        if isinstance(node, Fork):
+            return (yield from self._fork(node, clock, context))
+        return (yield from self._collective(node, clock, context))
+
+    def _fork(self, node: Fork[Any], clock: Clock, context: _Context) -> Play:
+        notifies_us = self._notify_us * len(node.parts)
+        clock = clock + notifies_us
+        contexts = [context.within(context.collective, context.site, i) for i in range(len(node.parts))]
+        for branch in [*map(self._env.process, map(self._perform, node.parts, repeat(clock), contexts))]:
+            clock = later(clock, (yield branch))
+        return clock + notifies_us
 
     def _repeat(self, node: Repeat[Any], clock: Clock, context: _Context) -> Play:
-        mask = self._mask(context.collective or node)
+        footprint = None if self._observer else self._footprint(context.collective or node)
         for done in range(node.count):
-            caught_up = latest(clock) >= context.quiet_until_us
-            if done and caught_up and not self._observer and not self._claims.rivals(context.operation, mask):
+            caught_up = done and latest(clock) >= context.quiet_until_us
+            if footprint and caught_up and not self._claims.rivals(footprint, context.operation):
                 return (yield from self._perform(Repeat(node.body, node.count - done), clock, context))
             clock = yield from self._perform(node.body, clock, context)
         return clock
 
     def _collective(self, collective: Collective, clock: Clock, context: _Context) -> Play:
-        programs, mask = context.programs, self._mask(collective)
-        for rival in self._claims.rivals(context.operation, mask):
+        programs, footprint = context.programs, self._claims.footprint(frozenset([collective.placement]))
+        for rival in self._claims.rivals(footprint, context.operation):
             if rival.sleeper:
                 rival.sleeper.interrupt()
                 rival.sleeper = None
-        claim = self._claims.add(context.operation, mask)
+        claim = self._claims.add(footprint, context.operation)
         inner = context.within(collective, programs.site(collective))
-        end = yield from self._step_through(
-            tree_of(collective.schedule), programs.enter(collective, clock), inner
-        )
+        start = programs.enter(collective, clock)
+        end = yield from self._step_through(tree_of(collective.schedule), start, inner)
         self._claims.drop(claim)
         return programs.leave(collective, clock, end)
 
-    def _share(self, step: Exchange, clock: Clock, site: Site, context: _Context) -> Play:
-        """Time a step as if alone, then add what each lane loses while it holds its links."""
-        self._count_step()
-        traffic = traffic_of(site.span(step), step.pattern, folded=False)
-        lanes = lanes_of(traffic, self._network.us_per_byte)
-        setup_us, wire_us = site.setup_us(traffic, step.writes), site.wire_us(traffic, step)
-        if (
-            traffic.even
-            and isinstance(clock, float)
-            and isinstance(setup_us, float)
-            and isinstance(wire_us, float)
-        ):
-            (lost_us,) = yield self._carry(lanes, [clock + setup_us], [wire_us], context)
-            return clock + (setup_us + wire_us) + float(lost_us)
-        lines, starts_us = meeting.starts_of(traffic, clock)
-        ends_us, wires_us = (
-            (starts_us + (setup_us + wire_us)).ravel(),
-            np.broadcast_to(wire_us, traffic.shape).ravel(),
-        )
-        critical = [lane.transfers[ends_us[lane.transfers].argmax()] for lane in lanes]
-        works_us = wires_us[critical].tolist()
-        losses_us = yield self._carry(lanes, (ends_us[critical] - works_us).tolist(), works_us, context)
-        for lane, lost_us, work_us in zip(lanes, losses_us, works_us, strict=True):
-            if lost_us:
-                ends_us[lane.transfers] += wires_us[lane.transfers] * (lost_us / work_us)
-        return meeting.after_listed(traffic, lines, ends_us)
-
-    def _carry(
-        self, lanes: tuple[Lane, ...], begins_us: list[float], works_us: list[float], context: _Context
-    ) -> Event:
-        quiet_us = context.quiet_until_us
-        works_us = [work - max(quiet_us - begin, 0) for begin, work in zip(begins_us, works_us, strict=True)]
-        return self._links.carry(lanes, begins_us, works_us)
-
-    def _count_step(self) -> None:
-        self._shared_steps += 1
-        if self._shared_steps > MAX_SHARED_STEPS:
-            raise InputError(
-                f"concurrent operations share links for more than the limit of {MAX_SHARED_STEPS:,} steps; "
-                "use fewer repeats, a larger buffer, or an algorithm with fewer steps"
-            )
-
-    def _observe(self, leaf: Any, start: Clock, end: Clock, context: _Context) -> Clock:
+    def _observed(self, leaf: Any, start: Clock, end: Clock, context: _Context) -> Clock:
         if self._observer:
-            self._observer(
-                Observation(
-                    context.operation, context.collective, context.site, leaf, context.branch, start, end
-                )
-            )
+            where = context.operation, context.collective, context.site
+            self._observer(Observation(*where, leaf, context.branch, start, end))
         return end
 
-    def _mask(self, program: Program) -> int:
-        """The placements that the program uses."""
-        if isinstance(program, Compute):
-            return 0
-        if (mask := self._masks.get(program)) is None:
-            if isinstance(program, Collective):
-                mask = self._claims.bit(program.placement)
-            else:
-                mask = reduce(or_, map(self._mask, parts_of(program)), 0)
-            self._masks[program] = mask
-        return mask
+    def _footprint(self, program: Program) -> Footprint | None:
+        try:
+            return self._footprints[program]
+        except KeyError:
+            parts = filter(None, map(self._footprint, parts_of(program)))
+            own = [program.placement] if isinstance(program, Collective) else []
+            placements = frozenset(own).union(*(part.placements for part in parts))
+            return self._footprints.setdefault(
+                program, self._claims.footprint(placements) if placements else None
+            )

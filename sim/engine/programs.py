@@ -29,6 +29,7 @@ class Programs(Walker[Work]):
         self.notify_us = network.device.notify_us
         self._sites: dict[tuple[Placement, str], Site] = {}
         self._slots: dict[Placement, Ints] = {}
+        self._checked: set[Collective] = set()
         self._from_zero: dict[Program, Clock] = {}
         self._from_skew: Cache[tuple[Program, float, bytes], Clock] = Cache()
 
@@ -44,7 +45,7 @@ class Programs(Walker[Work]):
         quantum_us = _SKEW_QUANTUM * 2.0 ** frexp(last_us)[1]  # Coarser than the clocks' rounding noise.
         key = (node, quantum_us, ((last_us - clock) / quantum_us + 0.5).astype(np.int64).tobytes())
         if (elapsed := self._from_skew.get(key)) is None:
-            elapsed = self._from_skew.keep(key, super().alone(node, clock - last_us), 2 * clock.nbytes)
+            elapsed = self._from_skew.keep(key, super().alone(node, clock) - last_us, 2 * clock.nbytes)
         return last_us + elapsed
 
     def leaf(self, leaf: Work, clock: Clock) -> Clock:
@@ -63,8 +64,11 @@ class Programs(Walker[Work]):
         if not isinstance(clock, float):
             clock = simplest(clock[self._slots_of(placement)])
         slowed = any(self.network.wiring.slowdowns[level] is not None for level in placement.levels)
-        if slowed or placement.tables is None or not isinstance(clock, float):
+        if collective not in self._checked and (
+            slowed or not placement.tables or not isinstance(clock, float)
+        ):
             _refuse_past_limit(collective)
+            self._checked.add(collective)
         return clock + self.network.device.launch_us_of(collective.schedule.request.op)
 
     def leave(self, collective: Collective, before: Clock, end: Clock) -> Clock:
@@ -96,10 +100,8 @@ def _refuse_past_limit(collective: Collective) -> None:
             return sum(map(steps, node.parts))
         return steps(node.body) * node.count if isinstance(node, Repeat) else isinstance(node, Exchange)
 
-    count, ranks = (
-        max((steps(loop.body) for loop in collective.schedule.loops), default=0),
-        collective.placement.size,
-    )
+    count = max((steps(loop.body) for loop in collective.schedule.loops), default=0)
+    ranks = collective.placement.size
     if count * ranks > MAX_RANK_STEPS:
         raise InputError(
             f"{count:,} steps on {ranks:,} ranks that differ (through faults or an uneven group) is past the "

@@ -7,7 +7,7 @@ from typing import Any
 
 from simpy import Environment, Event
 
-from sim.engine.clocks import Clock, Handover, later, latest
+from sim.engine.clocks import ROUNDING, Clock, Handover, later, latest
 from sim.engine.devices import Devices, alike_ranks
 from sim.engine.graph import Operation
 from sim.engine.needs import NeedCounter, Needs
@@ -47,14 +47,14 @@ class _Run:
         for operation in operations:
             self.streams[operation.cohort, operation.stream].append(operation)
         self.programs = {cohort: Programs(network, cohort) for cohort, _ in self.streams}
-        alike = alike_ranks(self.programs, network.wiring.places)
+        self.alike = alike = alike_ranks(self.programs, network.wiring.places)
         self.waits = waits_of(operations, alike)
         self.devices = Devices(self.env, network, self.streams.values(), self.needs, alike)
         self.player = Player(self.env, network, observer)
         self.starts: dict[Operation, Clock] = {}
         self.ends: dict[Operation, Clock] = {}
         self.finished: dict[Operation, Event] = {}
-        self.handovers: dict[tuple[Cohort, Cohort], Handover] = {}
+        self.handovers: dict[Cohort, dict[int, Handover]] = defaultdict(dict)
         depth = network.device.queue_depth
         self.stalls = (
             stalls_of(self.waits, self.needs, alike, depth) if depth and len(self.streams) > 1 else {}
@@ -72,39 +72,47 @@ class _Run:
         return Timeline(self.starts, self.ends, self.devices.peak, time_us)
 
     def _stream(self, operations: list[Operation]) -> Generator[Event, Any, None]:
-        env, devices, ends, cohort = self.env, self.devices, self.ends, operations[0].cohort
-        programs, clock = self.programs[cohort], self.network.start_of(cohort)
+        env, devices, ends, finished = self.env, self.devices, self.ends, self.finished
+        cohort = operations[0].cohort
+        programs, alike, clock = self.programs[cohort], self.alike[cohort], self.network.start_of(cohort)
+        handovers = self.handovers[cohort]
         for operation in operations:
             for other in self.waits[operation]:
                 if other not in ends:
-                    yield self.finished.get(other) or self.finished.setdefault(other, env.event())
-                clock = later(clock, ends[other] if other.cohort is cohort else self._handed(other, cohort))
+                    yield finished.get(other) or finished.setdefault(other, env.event())
+                if other.cohort is cohort:
+                    clock = later(clock, ends[other])
+                else:
+                    if id(other.cohort) not in handovers:
+                        handovers[id(other.cohort)] = Handover(other.cohort, cohort)
+                    clock = later(clock, handovers[id(other.cohort)](ends[other]))
             for stall in self.stalls.get(operation, ()):
                 clock = later(clock, (yield from self._unblocked(stall)))
             needs = self.needs[operation]
-            if (ready_us := latest(clock)) > env.now:
-                yield env.timeout(ready_us - env.now)
+            if delay_us := self._until(clock):
+                yield env.timeout(delay_us)
             if devices.can_run_out:
                 asked_us = env.now
-                yield from devices.wait_for(cohort, needs)
+                yield from devices.wait_for(alike, needs)
                 if env.now > asked_us:
                     clock = later(clock, float(env.now))
             self.starts[operation] = clock
             if operation in self.started:
                 self.started.pop(operation).succeed()
-            devices.begin(cohort, needs)
+            held = devices.begin(alike, needs)
             clock = yield from self.player.play(operation, programs, clock)
-            if (end_us := latest(clock)) > env.now + 1e-13 * end_us:
-                yield env.timeout(end_us - env.now)
-            devices.end(cohort, needs)
+            if delay_us := self._until(clock):
+                yield env.timeout(delay_us)
+            devices.end(alike, needs, held)
             ends[operation] = clock
-            if operation in self.finished:
-                self.finished.pop(operation).succeed()
+            if operation in finished:
+                finished.pop(operation).succeed()
 
-    def _handed(self, operation: Operation, cohort: Cohort) -> Clock:
-        key = (operation.cohort, cohort)
-        handover = self.handovers.get(key) or self.handovers.setdefault(key, Handover(*key))
-        return handover(self.ends[operation])
+    def _until(self, clock: Clock) -> float:
+        """How far SimPy's clock is behind the slowest rank, beyond rounding."""
+        time_us = latest(clock)
+        delay_us = time_us - self.env.now
+        return delay_us if delay_us > ROUNDING * time_us else 0.0
 
     def _unblocked(self, stall: Stall) -> Generator[Event, Any, float]:
         """When the queue has room. Tasks are taken to drain evenly, at the pace of the operation alone."""

@@ -6,6 +6,8 @@ from math import prod
 
 import numpy as np
 
+from sim.base.cache import Cache
+from sim.base.units import MIB
 from sim.collectives.patterns import AllPairs, Pairs, Pattern, Shift
 from sim.collectives.schedule import Exchange, Local, Step
 from sim.engine import meeting
@@ -31,25 +33,31 @@ class Site(Walker[Step]):
         members = [table.shape[1] for table in placement.tables or ()] or placement.sizes
         reaches = {i: levels[i].reach(op, members[i], prod(members[:i])) for i in placement.levels}
         self._curves = {level: reach for level, reach in reaches.items() if reach}
-        self._linear: dict[tuple[range, Pattern], tuple[float, float] | None] = {}
-        self._last: tuple[Exchange, Advance] | None = None
+        self._even: dict[tuple[range, Pattern], tuple[Traffic, float, float] | None] = {}
+        self._prepared: Cache[Exchange, Advance] = Cache(8 * MIB)
 
     def leaf(self, leaf: Step, clock: Clock) -> Clock:
         if isinstance(leaf, Local):
             return clock + (
                 leaf.tasks * self._task_us + leaf.size_bytes * self._local_us_per_byte[leaf.reduces]
             )
-        if isinstance(clock, float) and not isinstance(leaf.size_bytes, np.ndarray):
-            key = (leaf.axes, leaf.pattern)
-            try:
-                linear = self._linear[key]
-            except KeyError:
-                linear = self._linear[key] = self._linear_cost(leaf)
-            if linear:
-                return clock + (linear[0] + leaf.writes * self._task_us + leaf.size_bytes * linear[1])
-        if self._last is None or self._last[0] is not leaf:  # The rounds of a ring share their durations.
-            self._last = leaf, self._prepare(leaf)
-        return self._last[1](clock)
+        if isinstance(clock, float) and (even := self.even_us(leaf)):
+            return clock + even[0] + even[1]
+        if (advance := self._prepared.get(leaf)) is None:
+            advance = self._prepared.keep(leaf, self._prepare(leaf), 16 * self.placement.size)
+        return advance(clock)
+
+    def even_us(self, step: Exchange) -> tuple[float, float] | None:
+        """The step's setup and wire times, if they are the same for every rank."""
+        try:
+            cost = self._even[step.axes, step.pattern]
+        except KeyError:
+            cost = self._even[step.axes, step.pattern] = self._even_cost(step)
+        if cost is None or isinstance(step.size_bytes, np.ndarray):
+            return None
+        traffic, setup_us, us_per_byte = cost
+        wire_us = float(self.wire_us(traffic, step)) if self._curves else step.size_bytes * us_per_byte
+        return setup_us + step.writes * self._task_us, wire_us
 
     def span(self, step: Exchange) -> Span:
         return span_of(self.network.wiring, self.placement, step.axes)
@@ -84,16 +92,16 @@ class Site(Walker[Step]):
             traffic.span.merged((1,) * len(traffic.span.grid))
         )
 
-    def _linear_cost(self, step: Exchange) -> tuple[float, float] | None:
-        """Setup time and time per byte, where the step costs every rank the same."""
+    def _even_cost(self, step: Exchange) -> tuple[Traffic, float, float] | None:
+        """The folded traffic, its setup time, and its time per byte at full efficiency."""
         span = self.span(step)
-        if span.faulty or self.placement.tables is None or self._curves:
+        if span.faulty or self.placement.tables is None:
             return None
         traffic = traffic_of(span, step.pattern, folded=True)
         if not traffic.even:
             return None
         us_per_byte = max(float(leg.load) * self.network.us_per_byte[leg.level] for leg in traffic.legs)
-        return float(self.setup_us(traffic, 0)), us_per_byte
+        return traffic, float(self.setup_us(traffic, 0)), us_per_byte
 
     def _prepare(self, step: Exchange) -> Advance:
         """The cheapest of the equivalent ways to time the step."""

@@ -37,6 +37,7 @@ class Span:
         self.dims = slice(len(grid) - axes.stop, len(grid) - axes.start)
         self.length = prod(grid[self.dims])
         self.levels = placement.levels_along(axes)
+        self._folded: dict[type, tuple[Ints, Fold]] = {}
         self.faulty = any(wiring.slowdowns[level] is not None for level in self.levels)
 
     def merged(self, shape: tuple[int, ...], length: int = -1) -> tuple[int, ...]:
@@ -69,6 +70,12 @@ class Span:
             if slowdown is None or self.wiring.topologies[level].relays
             else slowdown[self.placement.places]
         )
+
+    def folded(self, pattern: Pattern) -> tuple[Ints, Fold]:
+        """The fewest places that stand for all in this pattern."""
+        if type(pattern) not in self._folded:
+            self._folded[type(pattern)] = _folded_places(self, pattern)
+        return self._folded[type(pattern)]
 
     def cycles(self, pattern: Pattern) -> dict[int, int]:
         """The levels along which the pattern looks the same from every member, and their member counts."""
@@ -103,7 +110,7 @@ class Traffic:
     def __init__(self, span: Span, pattern: Pattern, folded: bool) -> None:
         self.span, self.pattern = span, pattern
         self.fold: Fold | None
-        places, self.fold = _folded_places(span, pattern) if folded else (span.placement.places, None)
+        places, self.fold = span.folded(pattern) if folded else (span.placement.places, None)
         self.lines = places.reshape(span.merged(places.shape))
         self.senders = span.length // prod(self.fold.cycles.values()) if self.fold else span.length
         if isinstance(pattern, AllPairs):
@@ -112,12 +119,8 @@ class Traffic:
         self.shape = span.merged(places.shape, len(self.sources))
         self.legs = self._legs()
         self._indices: tuple[tuple[int, ...], tuple[Ints, Ints]] | None = None
-        everyone = (
-            not isinstance(pattern, Pairs) or len(np.union1d(self.sources, self.targets)) == span.length
-        )
-        self.even = everyone and all(
-            isinstance(v, float) for leg in self.legs for v in (leg.crossed, leg.load)
-        )
+        alike = all(isinstance(value, float) for leg in self.legs for value in (leg.crossed, leg.load))
+        self.even = alike and (not isinstance(pattern, Pairs) or pattern.involves_all(span.length))
         """Whether every rank takes as long as every other."""
 
     def crossings(self) -> list[Crossings]:
@@ -176,7 +179,7 @@ def span_of(wiring: Wiring, placement: Placement, axes: range) -> Span:
     key = (wiring, placement, axes)
     if (span := _SPANS.get(key)) is None:
         span = Span(wiring, placement, axes)
-        _SPANS.keep(key, span, 32 * wiring.places * span.faulty)
+        _SPANS.keep(key, span, 32 * (wiring.places if span.faulty else span.length))
     return span
 
 

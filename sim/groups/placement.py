@@ -58,6 +58,14 @@ class Placement:
     def cohort(self) -> Cohort:
         return Cohort(self.size if self.size == prod(self.sizes) else np.sort(self.places, axis=None))
 
+    @cached_property
+    def reach(self) -> range:
+        """Places outside this range share no link with the groups."""
+        unit = prod(self.sizes[: max(self.levels, default=0) + 1])
+        if self.size == prod(self.sizes):
+            return range(self.size)
+        return range(int(self.places.min()) // unit * unit, (int(self.places.max()) // unit + 1) * unit)
+
     def levels_along(self, axes: range) -> list[int]:
         """The levels on which members of a line along these axes of the shape can differ."""
         return [level for level in self.levels if self.tables is None or level in axes]
