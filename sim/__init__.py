@@ -30,6 +30,7 @@ _HOMES: dict[str, str] = {
     "run": "sim.studies.run",
     "split_gradients": "sim.workloads.gradients.hccl",
     "validate_collectives": "sim.studies.calibration.validate",
+    "validate_iterations": "sim.studies.training.validate",
     "verify": "sim.studies.verify",
 }
 
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from sim.studies.calibration.validate import validate_collectives
     from sim.studies.check import check
     from sim.studies.run import run
+    from sim.studies.training.validate import validate_iterations
     from sim.studies.verify import verify
     from sim.testing import assert_no_regression
     from sim.workloads.gradients.hccl import split_gradients
@@ -80,6 +82,7 @@ __all__ = [
     "run",
     "split_gradients",
     "validate_collectives",
+    "validate_iterations",
     "verify",
 ]
 

@@ -5,12 +5,16 @@ from typing import Annotated
 
 import typer
 
+from sim.base.errors import InputError
 from sim.cli.calibrate import Family, Nodes, Ops, Ranks, read_and_tell
 from sim.cli.options import AsJson
 
 
 def validate(
-    tables: Annotated[list[Path], typer.Argument(metavar="TABLE...", help="CSV tables or benchmark logs.")],
+    tables: Annotated[
+        list[Path],
+        typer.Argument(metavar="TABLE...", help="CSV tables, benchmark logs, or a .jsonl of training runs."),
+    ],
     cluster: Annotated[
         Path | None,
         typer.Option(
@@ -25,9 +29,21 @@ def validate(
     ranks: Ranks = None,
     nodes: Nodes = None,
     family: Family = None,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="Training runs: fit the accelerators anew, and cross-validate.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare predictions with measurements."""
+    if any(table.suffix.lower() in (".jsonl", ".ndjson", ".json") for table in tables):
+        if tables[1:] or any((cluster, chart, ops, ranks, nodes, family)):
+            raise InputError("training runs come as one table, with no option but --refit and --json")
+        from sim.cli import validate_iterations
+
+        validate_iterations.report(tables[0], refit, as_json)
+        return
+    if refit:
+        raise InputError("--refit is for a .jsonl table of training runs; for collectives use `calibrate`")
     from sim.cli.validate_collectives import report
 
     report(read_and_tell(tables, ops, ranks, nodes), cluster, family, chart, as_json)

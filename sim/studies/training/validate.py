@@ -43,15 +43,6 @@ def read_runs(table: Table) -> tuple[pd.DataFrame, list[Run]]:
     return frame, runs
 
 
-def measured_s(frame: pd.DataFrame) -> "pd.Series[float]":
-    """Each row's iteration time; NaN where the source gives none."""
-    given = frame.get("iteration_time_s", pd.Series(np.nan, index=frame.index))
-    times_s = pd.to_numeric(given, errors="coerce").astype(float)
-    if len(bad := given[given.notna() & ~(np.isfinite(times_s) & (times_s > 0))]):
-        raise InputError(f"expected seconds above 0, got {quoted(bad.tolist()[0])}", key="iteration_time_s")
-    return times_s
-
-
 def _read_lines(path: Path) -> dict[int, dict[str, Any]]:
     rows = {}
     for number, line in enumerate(read_text(path).split("\n"), start=1):
