@@ -1,5 +1,7 @@
 """The `omnipipe` command. Each command's module imports what it needs only when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -58,6 +60,9 @@ def main() -> None:
     """Exit 0 on success, 1 on a regression or a failure, and 2 on bad input."""
     # Our arrays gain nothing from BLAS threads, whose start-up spinning costs as much as a small run.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Searching the libraries' objects for garbage, as they load and again at exit, is a sixth of a small run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except InputError as error:

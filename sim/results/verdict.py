@@ -13,8 +13,8 @@ from sim.results.compare import ratios_of
 from sim.results.join import ABSENT, Joined, join_results
 from sim.results.store import Results
 
-FIGURES = ("time_us", "streams", "events", "notifies", "tasks")
-"""The columns that are checked. Less is better in all."""
+FIGURES = ("time_us", "streams", "events", "notifies", "tasks", "memory_bytes")
+"""The columns that are checked, where the baseline has them. Less is better in all."""
 
 MAX_LISTED = 10
 _ROUNDING = 1e-12

@@ -1,7 +1,7 @@
 """The cost of a sweep through the command, and of comparing large results. These need two idle cores."""
 
-import os
 import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,14 @@ import pytest
 import sim
 from sim.results.store import schema_of, write_batches
 from tests.sweeps import OMNIPIPE, fresh_folder, saved  # noqa: F401
+
+# A small process in between, because a child starts with its parent's peak memory.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
 def all_reduces(points):
@@ -34,10 +42,8 @@ def time_command(benchmark, *arguments, rounds=1):
     """Also notes the CPU time of all its processes, and the memory of the largest."""
 
     def command():
-        with subprocess.Popen([*OMNIPIPE, *arguments], stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        benchmark.extra_info.update(cpu_s=usage.ru_utime + usage.ru_stime, peak_kib=usage.ru_maxrss)
+        output = subprocess.check_output([sys.executable, "-c", METER, *OMNIPIPE, *arguments])
+        benchmark.extra_info.update(zip(("cpu_s", "peak_kib"), map(float, output.split()), strict=True))
 
     benchmark.pedantic(command, rounds=rounds)
 

@@ -4,6 +4,7 @@ Unlike the workers of `multiprocessing`, it neither forks a parent that may have
 parent's script. It exits when its input closes, so it cannot outlive the parent.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -95,6 +96,7 @@ def serve() -> None:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = sys.stderr
+    gc.set_threshold(50_000)  # As the command does, to start sooner.
     requests: SimpleQueue[Any] = SimpleQueue()
     Thread(target=_listen, args=(source, requests), daemon=True).start()
     try:

@@ -1,5 +1,6 @@
 """Workers on a Dask cluster."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
@@ -13,10 +14,10 @@ from sim.studies.sweep.child import Child, WorkerDiedError
 from sim.studies.sweep.code import package_build
 from sim.studies.sweep.shares import Cells, rows_of
 
-CONNECT_S = 4
+CONNECT_S = 3
 _POLL_S = 1
 _IDLE_S = 10
-_SAME_PACKAGE = "install the same omnipipe-sim for the scheduler and every worker"
+_SAME_PACKAGE = "install the same omnipipe-sim for every worker"
 
 
 class DaskWorkers:
@@ -53,10 +54,16 @@ class DaskWorkers:
         return self._threads
 
     def submit(self, points: range) -> Any:
+        # A local function travels as code. So the scheduler needs no omnipipe, and a worker that lacks it
+        # reports an error, where it would otherwise die of a task that it cannot unpickle.
+        def omnipipe_share(*arguments: Any) -> list[Cells]:
+            from sim.studies.sweep.cluster import run_share
+
+            return run_share(*arguments)
+
         try:
-            return self._client.submit(
-                run_share, package_build(), self._parcel, points.start, points.stop, pure=False
-            )
+            arguments = (package_build(), self._parcel, points.start, points.stop)
+            return self._client.submit(omnipipe_share, *arguments, pure=False)
         except Exception:  # Dask raises a plain `Exception` once it has lost its scheduler.
             if self._client.status == "running":
                 raise
@@ -77,8 +84,12 @@ class DaskWorkers:
             raise InputError(f"the cluster cannot run a point ({cause}); {_SAME_PACKAGE}") from None
 
     def close(self) -> None:
+        log = logging.getLogger("distributed.client")
+        # Closing a client that has lost its scheduler logs a traceback, which adds nothing to our message.
+        was_disabled, log.disabled = log.disabled, True
         with suppress(OSError):
             self._client.close(timeout=CONNECT_S)
+        log.disabled = was_disabled
 
     def _lost(self) -> ConnectionError:
         return ConnectionError(f"lost the Dask scheduler at {self._address}")

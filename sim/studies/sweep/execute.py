@@ -1,5 +1,6 @@
 """Where a study's points run: here, in worker processes once that pays, or on Dask."""
 
+import logging
 import os
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -21,13 +22,13 @@ _WORKER_START_S = 0.5
 
 
 class Watcher:
-    """Hears how a run is going. This one says nothing."""
+    """Hears how a run is going. This one shows no progress, and logs the messages."""
 
     def progress(self, done: int, points: int) -> None:
         """Called before the first point, and then after each share."""
 
     def tell(self, message: str) -> None:
-        pass
+        logging.getLogger("sim").warning(message)
 
 
 @dataclass(frozen=True, slots=True)
