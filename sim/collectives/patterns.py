@@ -44,7 +44,8 @@ class Pairs:
 
     def involves_all(self, n: int) -> bool:
         """Whether every position sends or receives."""
-        return 2 * len(self.sources) >= n and len(np.union1d(self.sources, self.targets)) == n
+        ends = np.concatenate([self.sources, self.targets])
+        return len(ends) >= n and bool(np.bincount(ends, minlength=n).all())
 
     def __hash__(self) -> int:
         return hash(self._content)
