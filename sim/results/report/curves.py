@@ -15,7 +15,7 @@ from sim.results.report.keys import Key, combined, drawable, fitting
 from sim.results.report.source import Source
 from sim.results.report.vega import Json
 
-_MOST_X = 96
+_MOST_X = 128
 _MOST_BARS = 24
 _MOST_PANELS = 12
 _MOST_DOTS = 32
@@ -34,18 +34,23 @@ class _Figure(NamedTuple):
 
 
 def time_section(source: Source) -> Section | None:
-    return _section(source, _Figure("Time", source.times_us, source.figures("bound_us")))
+    return _section(source, _Figure("Time", source.times_us, _bounds_us(source)))
 
 
 def bandwidth_section(source: Source) -> Section | None:
-    busbw, bound_us = source.figures("busbw_gb_per_s"), source.figures("bound_us")
-    best = busbw * source.times_us / np.where(bound_us > 0, bound_us, np.nan)
+    busbw = source.figures("busbw_gb_per_s")
+    best = busbw * source.times_us / _bounds_us(source)
     return _section(source, _Figure("Bus bandwidth (GB/s)", busbw, best, "{:.4g} GB/s".format))
 
 
 def exposed_section(source: Source) -> Section | None:
     exposed_us = source.figures("exposed_comm_us")
     return _section(source, _Figure("Exposed communication", exposed_us, np.full(len(source), np.nan)))
+
+
+def _bounds_us(source: Source) -> Floats:
+    bounds_us = source.figures("bound_us")
+    return np.where(bounds_us > 0, bounds_us, np.nan)
 
 
 def _section(source: Source, figure: _Figure) -> Section | None:
@@ -105,7 +110,7 @@ def _row(figure: _Figure, mark: Any, x: Key, series: Key, panel: Key) -> Json:
         "series": labels[1],
         "x": labels[2] if x.numbers is None else float(x.numbers[mark.x]),
         **{name: vega.rounded(getattr(mark, name)) for name in ("y", "low", "high")},
-        "bound": vega.rounded(mark.bound) or None,
+        "bound": vega.rounded(mark.bound),
         "text": figure.spell(mark.y),
         "tip": f"{', '.join(filter(None, labels)) or figure.title}: {figure.spell(mark.y)}{bound}",
     }

@@ -51,10 +51,10 @@ class Key:
 
 
 def combined(keys: Sequence[Key], rows: int) -> Key:
-    """One key for each combination that occurs, in order of appearance. No keys give a single value."""
+    """One key for each combination that occurs, the last key varying fastest. No keys give a single value."""
     codes = np.zeros(rows, dtype=np.int64)
     for key in keys:
-        codes = pd.factorize(codes * key.count + key.codes)[0]
+        codes = pd.factorize(codes * key.count + key.codes, sort=True)[0]
     firsts = np.unique(codes, return_index=True)[1]
 
     def spell(code: int) -> str:

@@ -88,9 +88,12 @@ def _rerun(source: Source, point: int, spare_steps: int) -> Rerun:
     if not source.ok[point]:
         raise InputError("it is not ok")
     try:
-        rerun = Rerun(
-            Study(dict(source.metadata["scenario"]), source.metadata.get("settings")).scenario(point)
-        )
+        scenario = dict(source.metadata["scenario"])
+        if scenario.get(
+            "parallel"
+        ):  # Its dp filled the cluster at the first point, and must do so at this one.
+            scenario["parallel"] = {key: value for key, value in scenario["parallel"].items() if key != "dp"}
+        rerun = Rerun(Study(scenario, source.metadata.get("settings")).scenario(point))
         time_us = rerun.timeline.time_us
     except Exception as error:  # A plug-in or a file may be missing here; the other charts still stand.
         raise InputError(f"it cannot be simulated again here ({error}); {_REMEDY}") from None

@@ -104,8 +104,8 @@ def test_curves_and_winners_show_the_files_figures():
 
 def test_100_000_rows_are_gathered_and_the_page_says_so(tmp_path):
     page = Page(wide_results(tmp_path / "old.parquet"), wide_results(tmp_path / "new.parquet", 1.25))
-    assert len(page.body) < 600_000
-    assert "2,500 values of collective.size are gathered into 96 ranges" in page.text
+    assert len(page.body) < 800_000
+    assert "2,500 values of collective.size are gathered into 128 ranges" in page.text
     assert "100,000 slower, 0 faster, 0 unchanged" in page.text and "+25.00%" in page.text
     cells = page.values("new: Which algorithm wins where")
     assert {cell["winner"] for cell in cells if cell["x"].startswith("1000 B")} == {"small"}
@@ -155,6 +155,12 @@ def test_a_training_iteration_is_broken_down():
     assert sum(part["time"] for part in page.values("Where the iteration's time goes")) == approx(time_us)
     boxes = page.charts["Step timeline"]["vconcat"][0]["data"]["values"]
     assert len({box["track"] for box in boxes if box["track"].endswith("compute")}) == 16
+
+
+def test_dp_fills_the_cluster_again_at_each_point():
+    scenario = two_levels(parallel={"tp": 2}, sweep={"parallel.tp": [2, 4]})
+    scenario["collective"]["group"] = "dp"
+    assert len(Page(ran(scenario)).charts["Link use by level"]["vconcat"]) == 2
 
 
 def test_a_file_with_no_ok_point_gives_the_reasons():
