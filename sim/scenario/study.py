@@ -1,6 +1,7 @@
 """A scenario with its sweep and settings: a sequence of points."""
 
 from collections.abc import Mapping
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -54,9 +55,10 @@ class Study:
             with within(name):
                 key = keys.parse_key(name)
             self._fixed[key] = self._references.resolve(value, key.path, Path())
-        self.sweep = Sweep(section, list(self._fixed))
         self.data = self._references.resolve(data, (), folder)
         """The scenario without its sweep and settings, with files' contents in place of their names."""
+        fixed = {key.path: value for key, value in self._fixed.items()}
+        self.sweep = Sweep(section, fixed, partial(keys.spelt_by_name, self.data))
         self._values = {
             name: [self._references.resolve(value, swept.key.path, folder) for value in swept.values]
             if isinstance(swept.values, list) and len(swept.key.path) <= 2

@@ -1,13 +1,13 @@
 """The `sweep` section: a grid of points, numbered with the last key varying fastest, and never listed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sim.base.errors import InputError, quoted, unknown, within
-from sim.scenario.keys import Key, parse_key
+from sim.scenario.keys import Key, Path, parse_key
 from sim.scenario.values import as_text, cell_of, column_type, refuse_too_many_points, values_of
 
 
@@ -25,13 +25,13 @@ class Swept(NamedTuple):
 class Sweep:
     """Keys under `together` share an axis. Points that match an entry of `exclude` are left out."""
 
-    def __init__(self, section: object, fixed: Sequence[Key] = ()) -> None:
-        """Keys at or inside the `fixed` ones are not swept."""
+    def __init__(self, section: object, fixed: Mapping[Path, Any], canonical: Callable[[Path], Path]) -> None:
+        """Keys with a `fixed` value are not swept. `canonical` gives all spellings of a key the same path."""
         if section is not None and not isinstance(section, Mapping):
             raise InputError(f"expected dotted keys with lists of values, got {quoted(section)}", key="sweep")
         self.keys: dict[str, Swept] = {}
         self.lengths: list[int] = []
-        self._fixed = fixed
+        self._fixed, self._canonical = {canonical(path): value for path, value in fixed.items()}, canonical
         for name, given in (section or {}).items():
             if name == "together":
                 for keys in _mappings(given, "sweep.together"):
@@ -63,9 +63,9 @@ class Sweep:
         for name, given in keys.items():
             with within(f"{place}.{name}"):
                 key = parse_key(name)
-                if any(key.path[: len(other.path)] == other.path for other in self._fixed):
+                if (path := self._canonical(key.path)) in self._fixed:
                     continue
-                if str(key) in self.keys or key.path == ("name",):
+                if path == ("name",) or any(self._canonical(s.key.path) == path for s in self.keys.values()):
                     raise InputError(
                         "the name cannot be swept" if name == "name" else "this key is swept twice"
                     )
@@ -83,13 +83,19 @@ class Sweep:
             return None
         kept = np.ones(self.lengths, dtype=bool)
         for exclusion in exclusions:
-            matches = [np.ones(length, dtype=bool) for length in self.lengths]
+            matches, applies = [np.ones(length, dtype=bool) for length in self.lengths], True
             for name, given in exclusion.items():
                 with within("sweep.exclude"):
-                    if name not in self.keys:
+                    key = parse_key(name)
+                    if name in self.keys:
+                        matches[self.keys[name].axis] &= _matching(self.keys[name], given)
+                    elif (path := self._canonical(key.path)) in self._fixed:
+                        cell = cell_of(key, self._fixed[path])
+                        applies &= cell in _wanted(key, given, [cell])
+                    else:
                         raise InputError(unknown("swept key", name, self.keys))
-                    matches[self.keys[name].axis] &= _matching(self.keys[name], given)
-            kept[np.ix_(*matches)] = False
+            if applies:
+                kept[np.ix_(*matches)] = False
         if not kept.any():
             raise InputError("every point is excluded; remove an entry", key="sweep.exclude")
         return np.flatnonzero(kept).astype(np.int32)
@@ -98,11 +104,16 @@ class Sweep:
 def _matching(swept: Swept, given: Any) -> Any:
     """Which of the key's values are `given`, or are among them."""
     cells = [cell_of(swept.key, value) for value in swept.values]
-    is_one = not isinstance(given, list | tuple) or as_text(given) in cells
-    wanted = [cell_of(swept.key, value) for value in ([given] if is_one else given)]
+    wanted = _wanted(swept.key, given, cells)
     if missing := [cell for cell in wanted if cell not in cells]:
         raise InputError(f"{swept.key} never takes the value {quoted(missing[0])}, so nothing is excluded")
     return np.array([cell in wanted for cell in cells])
+
+
+def _wanted(key: Key, given: Any, cells: list[Any]) -> list[Any]:
+    """A list means any of its entries, unless the key itself takes that list."""
+    is_one = not isinstance(given, list | tuple) or as_text(given) in cells
+    return [cell_of(key, value) for value in ([given] if is_one else given)]
 
 
 def _mappings(given: object, key: str) -> Sequence[Mapping[Any, Any]]:

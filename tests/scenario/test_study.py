@@ -118,6 +118,17 @@ def test_settings_replace_swept_keys_and_reach_into_swept_sections(write):
     assert (last.cluster.device.streams, last.cluster.device.notifies) == (9, 65535)
 
 
+def test_a_setting_ends_the_sweep_of_its_own_key_only_however_it_is_spelt(write):
+    sweep = """sweep:
+      cluster.levels.pod.size: [2, 4]
+      algorithm.max_steps: [2, 3, 4]
+      exclude: [{cluster.levels.pod.size: 4, algorithm.max_steps: 3}]
+    """
+    file = write(TEXT + sweep)
+    assert cells(Study(file, {"cluster.levels.1.size": 4, "algorithm": "omnipipe"})) == [(2,), (4,)]
+    assert cells(Study(file, {"cluster.levels.pod.size": 8, "algorithm": "omnipipe"})) == [(2,), (3,), (4,)]
+
+
 def test_an_impossible_combination_costs_one_row(write):
     found = sim.run(write(TEXT + "parallel: {tp: 4}\nsweep: {cluster.levels.board.size: [3, 4, 6]}"))
     assert found["status"].tolist() == ["invalid", "ok", "ok"]
