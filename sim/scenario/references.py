@@ -13,12 +13,11 @@ from sim.workloads.gradients.profile import find_profile
 from sim.workloads.training.model import read_model
 
 READERS: dict[keys.Path, Callable[[str, Path], Any]] = {
+    ("cluster", "rank_table"): lambda name, folder: read_rank_table(str(folder / name), None),
     ("gradients", "profile"): find_profile,
     ("training", "model"): read_model,
 }
 """For a key that may name a file: a function of the name and its folder, giving what stands in its place."""
-
-_RANK_TABLE_KEYS = (("cluster", "rank_table"), ("cluster", "topology_file"))
 
 
 class References:
@@ -29,26 +28,18 @@ class References:
 
     def resolve(self, value: Any, path: keys.Path, folder: Path) -> Any:
         """The value found at `path`, with the contents of files in place of their names."""
-        if isinstance(value, str | PathLike) and (path == ("cluster",) or path in READERS):
-            key = (path, str(value), folder)
-            if key not in self._read:
-                self._read[key] = (
-                    self._cluster(str(value), folder) if path == ("cluster",) else READERS[path](*key[1:])
-                )
+        read = self._cluster if path == ("cluster",) else READERS.get(path)
+        if read and isinstance(value, str | PathLike):
+            if (key := (path, str(value), folder)) not in self._read:
+                self._read[key] = read(str(value), folder)
             return self._read[key]
-        if isinstance(value, str | PathLike) and path in _RANK_TABLE_KEYS:
-            return (
-                read_rank_table(str(folder / value), None) if path[1] == "rank_table" else str(folder / value)
-            )
         if not isinstance(value, Mapping) or len(path) > 1:
             return value
-        if path == ("cluster",) and all(
-            isinstance(value.get(key), str | PathLike) for _, key in _RANK_TABLE_KEYS
-        ):
-            table = read_rank_table(*(str(folder / value[key]) for _, key in _RANK_TABLE_KEYS))
-            value = {key: entry for key, entry in value.items() if key != "topology_file"} | {
-                "rank_table": table
-            }
+        value = dict(value)
+        names = value.get("rank_table"), value.get("topology_file")
+        if path == ("cluster",) and all(isinstance(name, str | PathLike) for name in names):
+            value["rank_table"] = read_rank_table(*(str(folder / name) for name in names))
+            del value["topology_file"]
         return {key: self.resolve(entry, (*path, key), folder) for key, entry in value.items()}
 
     def _cluster(self, name: str, folder: Path) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from sim.base.errors import InputError
-from sim.base.spec import Index, Spec
+from sim.base.spec import Index, Spec, sections_in
 from sim.cluster.cluster import Cluster
 from sim.cluster.faults import Faults
 from sim.collectives.algorithm import Algorithm
@@ -18,13 +18,6 @@ from sim.workloads.gradients.workload import Gradients
 from sim.workloads.ops import MAX_OPS, Entry, OpList
 from sim.workloads.training.workload import Training
 from sim.workloads.workload import Setting, Workload
-
-WORKLOADS: dict[str, type[Workload]] = {
-    "collective": OneCollective,
-    "ops": OpList,
-    "gradients": Gradients,
-    "training": Training,
-}
 
 
 class Scenario(Spec):
@@ -62,6 +55,15 @@ class Scenario(Spec):
     def setting(self) -> Setting:
         groups = Directory(self.cluster, self.parallel, self.groups)
         return Setting(Network(self.cluster, self.faults), groups, self.algorithm)
+
+
+WORKLOADS: dict[str, Any] = {
+    key: OpList if section is Entry else section
+    for key, annotation in Scenario.keys_by_name().items()
+    for section in sections_in(annotation)
+    if section is Entry or hasattr(section, "lower")
+}
+"""The `Workload` class of each key that holds one."""
 
 
 def workload_key(keys: Mapping[str, Any]) -> str:

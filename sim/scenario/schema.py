@@ -33,5 +33,7 @@ def json_schema() -> dict[str, Any]:
             keys[key] = {
                 "anyOf": [keys[key], {"type": ["string", "integer"] if key == "device" else "string"}]
             }
+    # A config.json has fields of its own, and several names for some of ours.
+    schema["$defs"]["Model"] |= {"additionalProperties": True, "required": ["model_type"]}
     schema["properties"]["sweep"] = _SWEEP
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema, "title": "omnipipe scenario"}

@@ -64,7 +64,7 @@ class Lowered:
 
 
 class Workload(Protocol):
-    """A new workload is a class like this, a field of `Scenario` and an entry in `WORKLOADS`."""
+    """A new workload is a `Spec` like this, and a field of `Scenario`."""
 
     COLUMNS: ClassVar[dict[str, type]]
     """The result columns that it adds to those of every point."""
