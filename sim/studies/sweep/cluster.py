@@ -12,9 +12,10 @@ from sim.base.errors import InputError, quoted
 from sim.scenario.study import Study
 from sim.studies.sweep.child import Child, WorkerDiedError
 from sim.studies.sweep.code import package_build
-from sim.studies.sweep.shares import Cells, rows_of
+from sim.studies.sweep.shares import Cells, each_row
 
 CONNECT_S = 3
+_SHARE_S = 1  # Longer than on one machine: each share costs the client a round trip.
 _POLL_S = 1
 _IDLE_S = 10
 _SAME_PACKAGE = "install the same omnipipe-sim for every worker"
@@ -128,7 +129,7 @@ def _retire(child: Child) -> None:
 
 def _rows_by_build(study: Study, build: str, points: range) -> list[Cells]:
     _refuse_other_build(build)  # The package may have been replaced since the Dask worker started.
-    return rows_of(study, points)
+    return list(each_row(study, points, _SHARE_S))
 
 
 def _refuse_other_build(build: str) -> None:

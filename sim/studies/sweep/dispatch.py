@@ -19,7 +19,7 @@ class Workers(Protocol):
         """How many shares can run at once, just now."""
 
     def submit(self, points: range) -> Any:
-        """A future for `rows_of` these points."""
+        """A future for the rows of these points, or of as many of the first as a share has time for."""
 
     def rows(self, future: Any) -> list[Cells]:
         """What a finished future holds. Raises `WorkerDiedError` if its process died."""

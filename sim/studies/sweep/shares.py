@@ -14,9 +14,9 @@ Cells = list[Any]
 """A row, in the order of the study's columns."""
 
 
-def each_row(study: Study, points: range) -> Iterator[Cells]:
+def each_row(study: Study, points: range, share_s: float | None = None) -> Iterator[Cells]:
     """Rows from the first point on, until the share's time is up. There is at least one."""
-    columns, deadline_s = list(study.columns), monotonic() + SHARE_S
+    columns, deadline_s = list(study.columns), monotonic() + (share_s or SHARE_S)
     for point in points:
         yield list(map(row_of(study, point).get, columns))
         if monotonic() > deadline_s:
