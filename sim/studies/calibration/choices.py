@@ -25,6 +25,8 @@ class Design(NamedTuple):
 
     topology: str
     ring_traffic: float
+    half_rate_bytes: int
+    """The transfer size at which links are expected to reach half their rate; 0 for textbook links."""
     methods: Mapping[str, Method]
     alignment_bytes: int | None = None
 

@@ -9,6 +9,7 @@ from sim.base.operations import OPS
 from sim.base.units import spell_size
 from sim.cluster.level import RING_OPS
 from sim.cluster.topologies import Floats
+from sim.collectives.algorithm import Algorithm
 from sim.studies.calibration.choices import LARGE_BYTES_PER_RANK, Method, inner_templates, methods_with
 from sim.studies.calibration.parameters import KNOTS
 from sim.studies.calibration.paths import INNER, LEVELS, OUTER
@@ -161,10 +162,15 @@ def _curves(axis: _Axis, logs_by_op: Mapping[str, Floats], default: Floats) -> K
 
 
 def _rules(fit: Fit) -> list[Keys]:
-    overlapped: dict[Any, list[str]] = {}
-    usual: dict[Any, list[str]] = {}
+    overlapped: dict[Algorithm, list[str]] = {}
+    usual: dict[Algorithm, list[str]] = {}
+    methods = fit.design.methods
     for op in OPS:
-        method = fit.design.methods.get(op) or _usual_method(fit, op)
+        method = methods.get(op) or _usual_method(fit, op)
+        if op in RING_OPS and op not in methods:  # It overlaps its levels as a measured one does.
+            method = method._replace(
+                overlapped=next((methods[o] for o in RING_OPS if o in methods), method).overlapped
+            )
         usual.setdefault(method.usual, []).append(op)
         if method.overlapped:
             overlapped.setdefault(method.overlapped, []).append(op)

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from sim.cluster.level import RING_OPS
 from sim.cluster.topologies import Floats, Ints
+from sim.studies.calibration.choices import Design
 from sim.studies.calibration.paths import INNER, OUTER
 from sim.studies.calibration.series import Series, links_of, rank_bytes_per_us
 
@@ -24,6 +25,8 @@ ASSUMED_OVERHEAD_AT_MOST_US = 300.0
 _FIXED, _FREE = 0.01, 2.0
 _SLOPE, _BEND = 0.6, 0.15
 _OP_SLOPE, _OP_BEND = 0.3, 0.12
+_TINY_BYTES = 128
+"""Below this, a transfer's fixed cost counts as latency and no longer as lost efficiency."""
 _SCALING_TREND = 0.4
 """How much of its gain from the last doubling of members a switch gains from the next."""
 
@@ -34,11 +37,11 @@ class Parameters:
     An array's indices are the level, the operation, and the knot or number of members, where it has them.
     """
 
-    def __init__(self, series: Sequence[Series], topology: str) -> None:
+    def __init__(self, series: Sequence[Series], design: Design) -> None:
         self.ops = sorted({one.op for one in series})
         widths = sorted({one.ranks_per_node for one in series} - {1}) or [2]
         nodes = sorted({one.nodes for one in series} - {1} | {2})
-        self._has_trend = topology == "switch" and len(widths) > 1 and widths[-1] < 8
+        self._has_trend = design.topology == "switch" and len(widths) > 1 and widths[-1] < 8
         self.members = (widths + [2 * widths[-1]] * self._has_trend, nodes + [4] * (nodes == [2]))
         """The measured numbers of members, and a next one where it is expected to differ."""
 
@@ -52,7 +55,7 @@ class Parameters:
         """Where the fit starts, and where a figure stays if the data says nothing of it."""
         self.precision = np.zeros((self.count, self.count))
         """Straying from `expected` by d costs d·precision·d."""
-        self._expect_links(series, topology)
+        self._expect_links(series, design)
         self._expect_smooth_curves()
         self._expect_even_scaling()
         self._expect_overheads(series)
@@ -68,7 +71,8 @@ class Parameters:
             terms = np.outer(weights, weights) / np.asarray(spread)[..., None, None] ** 2
             np.add.at(self.precision, (windows[..., :, None], windows[..., None, :]), terms)
 
-    def _expect_links(self, series: Sequence[Series], topology: str) -> None:
+    def _expect_links(self, series: Sequence[Series], design: Design) -> None:
+        topology = design.topology
         within = [one.bus_bytes_per_us / links_of(topology, one.ranks) for one in series if one.nodes == 1]
         between = [one.bus_bytes_per_us / one.ranks_per_node for one in series if one.nodes > 1]
         unseen = rank_bytes_per_us(series) / links_of(topology, self.members[INNER][-1])
@@ -78,6 +82,8 @@ class Parameters:
         self._believe(_FREE, self.slowness)
         self._believe(1.0, self.latency)
         self._believe(0.5, self.unaligned)
+        seen = self.curve if within else self.curve[OUTER:]
+        self.expected[seen] = np.log1p(design.half_rate_bytes / (2.0**KNOTS + _TINY_BYTES))
         if not within:  # Nothing tells the levels apart, so the network accounts for all that was seen.
             for places in (self.slowness[:1], self.curve[INNER], self.op_curve[INNER], self.scaling[INNER]):
                 self._believe(_FIXED, places)

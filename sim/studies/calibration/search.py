@@ -4,22 +4,27 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sim.base.units import MIB
+from sim.base.units import KIB, MIB
 from sim.cluster.level import RING_OPS
 from sim.studies.calibration.choices import Design, Method, inner_templates, methods_with
 from sim.studies.calibration.series import Series, rank_bytes_per_us
 from sim.studies.calibration.solver import Fit
 
 FASTEST_ASSUMED_MESH_BYTES_PER_US = 200e3
+HALF_RATE_BYTES = 256 * KIB
 
-_CLEARLY_BETTER = 0.8
+_CLEARLY_BETTER, _FAR_BETTER = 0.8, 0.4
 """The share of the usual design's loss that another must get below."""
 
 
 def best_fit(series: Sequence[Series], topology: str) -> Fit:
     # Switched nodes come with libraries that run rings through every rank, and meshes with hierarchies.
-    ring_traffics = dict.fromkeys([_ring_traffic(series), 0.0][:: 1 if topology == "switch" else -1])
-    fit = _clearly_best(_with_best_methods(series, topology, traffic) for traffic in ring_traffics)
+    traffics = [_ring_traffic(series), 0.0] if topology == "switch" else [0.0, _ring_traffic(series)]
+    if len({one.nodes for one in series} - {1}) < 2:  # On one node count, rings look like slower links.
+        del traffics[1]
+    usual = [Design(topology, traffic, HALF_RATE_BYTES, {}) for traffic in dict.fromkeys(traffics)]
+    fit = _clearly_best(_with_best_methods(series, design) for design in usual)
+    fit = _clearly_best([fit, _with_best_methods(series, Design(topology, 0.0, 0, {}))], _FAR_BETTER)
     designs = [
         fit.design._replace(alignment_bytes=alignment_bytes) for alignment_bytes in _alignments(series)
     ]
@@ -53,9 +58,8 @@ def _ring_traffic(series: Sequence[Series]) -> float:
     return round(max(1 - bus_bytes_per_us / rank_bytes_per_us(series), 0.0), 2)
 
 
-def _with_best_methods(series: Sequence[Series], topology: str, ring_traffic: float) -> Fit:
+def _with_best_methods(series: Sequence[Series], design: Design) -> Fit:
     """Each operation's method is chosen on its own rows; then all share one set of links."""
-    design = Design(topology, ring_traffic, {})
     ops = sorted({one.op for one in series})
     methods = {op: _best_method([one for one in series if one.op == op], design) for op in ops}
     return Fit(series, design._replace(methods=methods))
@@ -75,10 +79,10 @@ def _best_method(series: Sequence[Series], design: Design) -> Method:
     return methods[best_of(methods, any(one.nodes > 1 for one in series))]
 
 
-def _clearly_best(fits: Iterable[Fit]) -> Fit:
+def _clearly_best(fits: Iterable[Fit], share: float = _CLEARLY_BETTER) -> Fit:
     usual, *others = fits
     best = min(others, key=lambda fit: fit.state.loss, default=usual)
-    return best if best.state.loss < _CLEARLY_BETTER * usual.state.loss else usual
+    return best if best.state.loss < share * usual.state.loss else usual
 
 
 def _alignments(series: Sequence[Series]) -> list[int]:

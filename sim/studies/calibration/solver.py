@@ -1,10 +1,11 @@
 """Fitting the continuous figures of one design to measured times, with little weight on spikes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from sim.cluster.topologies import Floats
 from sim.studies.calibration.choices import Design
@@ -44,7 +45,10 @@ class Fit:
 
     def __init__(self, series: Sequence[Series], design: Design) -> None:
         self.series, self.design = series, design
-        self.parameters = Parameters(series, design.topology)
+        self.parameters = Parameters(series, design)
+        # Sparse throughout: threaded dense algebra on matrices this small crawls on a busy machine.
+        self._precision = sparse.csc_array(self.parameters.precision)
+        self._damping = sparse.eye_array(self.parameters.count, format="csc")
         self.terms = terms_of(series, design, self.parameters)
         self._log_times = np.log(np.concatenate([one.times_us for one in series]))
         ops = [self.parameters.ops.index(one.op) for one in series]
@@ -57,7 +61,7 @@ class Fit:
     def spreads(self) -> Floats:
         """How far each parameter could stray and still fit the data, as a standard deviation."""
         curvature, _ = self._normal_equations(self.state, _STAGES[-1])
-        spreads: Floats = np.sqrt(np.diag(np.linalg.inv(curvature)))
+        spreads: Floats = np.sqrt(np.diag(_factored(curvature).solve(self._damping.toarray())))
         return spreads
 
     def _descend(self, values: Floats, stage: _Stage) -> State:
@@ -65,7 +69,7 @@ class Fit:
         state = self._evaluate(values, stage)
         for _ in range(stage.iterations):
             curvature, gradient = self._normal_equations(state, stage)
-            step = linalg.cho_solve(linalg.cho_factor(curvature + np.eye(len(values))), gradient)
+            step = _factored(curvature + self._damping).solve(gradient)
             step /= max(np.abs(step).max() / 2, 1)
             trials = (self._evaluate(state.values - step / 3**shortened, stage) for shortened in range(4))
             before, state = state, next((trial for trial in trials if trial.loss < state.loss), state)
@@ -87,13 +91,13 @@ class Fit:
         shares /= shares.sum(axis=1, keepdims=True)
         errors = (shares * np.log(rivals_us)).sum(axis=1) - self._log_times
         strayed = values - parameters.expected
-        loss = 2 * np.log1p((errors / stage.noise) ** 2 / 2).sum() + strayed @ parameters.precision @ strayed
+        loss = 2 * np.log1p((errors / stage.noise) ** 2 / 2).sum() + strayed @ (self._precision @ strayed)
         path_per_us = (shares / rivals_us)[:, :2]
         term_per_us = path_per_us.ravel()[terms.path]
         term_shares = term_per_us * wire_us, term_per_us * latency_us
         return State(values, loss, errors, *term_shares, path_per_us.sum(axis=1) * launch_us, shares[:, 2])
 
-    def _normal_equations(self, state: State, stage: _Stage) -> tuple[Floats, Floats]:
+    def _normal_equations(self, state: State, stage: _Stage) -> tuple[Any, Floats]:
         parameters, terms = self.parameters, self.terms
         term_rows, rows = terms.path // 2, np.arange(len(state.errors))
         entries = [
@@ -109,7 +113,11 @@ class Fit:
         at, places, slopes = (np.concatenate(parts, axis=None) for parts in zip(*entries, strict=True))
         weights = (stage.noise**2 + state.errors**2 / 2) ** -0.5
         jacobian = sparse.csr_array((slopes * weights[at], (at, places)), shape=(len(rows), parameters.count))
-        pull = parameters.precision @ (state.values - parameters.expected)
-        return (jacobian.T @ jacobian).toarray() + parameters.precision, jacobian.T @ (
-            weights * state.errors
-        ) + pull
+        pull = self._precision @ (state.values - parameters.expected)
+        return jacobian.T @ jacobian + self._precision, jacobian.T @ (weights * state.errors) + pull
+
+
+def _factored(curvature: Any) -> Any:
+    return splu(
+        curvature.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+    )

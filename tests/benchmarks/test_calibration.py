@@ -1,0 +1,37 @@
+"""Calibrating, reading a long log, and building a cluster for one point of a sweep."""
+
+import pandas as pd
+import pytest
+
+import sim
+from sim.cluster.cluster import Cluster
+from sim.studies.calibration.logs import parse_log
+from sim.studies.calibration.paths import paths_of
+from sim.studies.calibration.validate import load_cluster
+from tests.reference import DATA
+
+MEASURED = pd.read_csv(DATA / "measured/measured.csv")
+
+
+def test_calibrate_2000_rows(benchmark):
+    """All the machines as one: seven operations at twelve scales, and harder to fit than any real one."""
+    table = MEASURED.drop(columns="family").head(2000)
+    cluster = benchmark.pedantic(sim.calibrate, (table,), setup=paths_of.cache_clear, rounds=2)
+    assert cluster.calibration.rows == 2000
+
+
+def test_read_a_log_of_20000_rows(benchmark):
+    text = "".join(
+        f"{32768 * row:<17} | 125.19         | 0.26175              | success\n" for row in range(20_000)
+    )
+    assert len(benchmark(parse_log, text)[0].rows) == 20_000
+
+
+@pytest.mark.parametrize("source", ["preset", "calibrated"])
+def test_parse_a_cluster(benchmark, source):
+    keys = (
+        {"preset": "dgx-h100"}
+        if source == "preset"
+        else load_cluster(DATA / "measured/format-1.yaml").written()
+    )
+    assert benchmark(Cluster.parse, keys | {"nodes": 16}).nodes == 16
