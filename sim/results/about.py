@@ -11,7 +11,7 @@ MAX_SECTION_BYTES = MIB
 
 
 def about(study: Study) -> dict[str, Any]:
-    """The name, the workload, each swept key's kind and axis, the resolved scenario and the settings."""
+    """The name, the workload, each swept key's kind and axis, the scenario and the settings."""
     return {
         "name": study.name,
         "workload": study.workload_key,
@@ -21,6 +21,7 @@ def about(study: Study) -> dict[str, Any]:
             for axis in range(len(study.sweep.lengths))
         ],
         "scenario": _resolved(study),
+        "written": {key: study.written[key] for key in ("cluster", "parallel") if key in study.written},
         "settings": study.settings,
     }
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from sim.base.errors import InputError, quoted
 from sim.base.files import replacing
 
-Chart = Any
-"""An Altair chart, or a Vega-Lite specification with its data inline."""
+Chart = Mapping[str, Any]
+"""A Vega-Lite specification with its data inline."""
 
 COLOURS = (
     *("#2f6fde", "#e8833a", "#1f9e89", "#c5458a", "#7d5fd3"),
@@ -130,14 +130,8 @@ def save_page(title: str, notes: Sequence[str], sections: Sequence[Section], pat
 
 
 def _specification(chart: Chart) -> dict[str, Any]:
-    if not isinstance(chart, Mapping):
-        import altair as alt
-
-        with alt.data_transformers.disable_max_rows():
-            chart = chart.to_dict()
     specification = {**_printable(chart), "config": _THEME | chart.get("config", {})}
     specification["config"]["view"] = {"stroke": None} | specification["config"]["view"]
-    specification.pop("$schema", None)  # Altair's version need not be the renderer's.
     return specification
 
 

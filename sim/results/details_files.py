@@ -42,10 +42,14 @@ def stamp_of(path: Path) -> dict[str, Any] | None:
         return None
 
 
-def remove_details(out: Path) -> None:
-    """Delete the detail tables of the result file `out`, and no other file."""
+def remove_stale_details(out: Path) -> None:
+    """Delete the detail tables of an earlier result at `out`, and no other file."""
     for path in out.parent.glob(f"{glob.escape(_stem(out))}.*.parquet"):
-        if (stamp := stamp_of(path)) and path == path_of(out, stamp["table"]):
+        if (
+            (stamp := stamp_of(path))
+            and path == path_of(out, stamp["table"])
+            and stamp["result_sha256"] != _digest(out)
+        ):
             path.unlink(missing_ok=True)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sim.base.errors import InputError
 from sim.results.details import COLUMNS, record_details
-from sim.results.details_files import DetailWriter, remove_details
+from sim.results.details_files import DetailWriter
 from sim.results.details_rerun import Rerun
 from sim.scenario.study import Study
 from sim.workloads.workload import Row
@@ -31,7 +31,6 @@ def check_details(study: Study) -> None:
 
 def write_details(study: Study, out: Path) -> list[Path]:
     """Write Parquet tables of the `ok` points beside the result file `out`, which must already be written."""
-    remove_details(out)
     check_details(study)
     with DetailWriter(out, {name: study.columns[name] for name in study.sweep.keys}, COLUMNS) as writer:
         for point, rerun in reruns(study):

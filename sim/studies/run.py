@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from sim.results.about import about
+from sim.results.details_files import remove_stale_details
 from sim.results.places import RESULTS_FOLDER, file_stem, move_to_new_name, refuse_unwritable
 from sim.results.store import batch_of_cells, schema_of, write_batches
 from sim.scenario.study import Source, Study
@@ -68,7 +69,10 @@ def recorded(study: Study, out: Path | None, execution: Execution) -> Iterator[t
         execution.fill(study, ledger)
         schema = schema_of(study.columns, **about(study))
         write_batches(path, schema, (batch_of_cells(rows, schema) for rows in ledger.batches()))
-        return out or move_to_new_name(path, stem)
+        if not out:
+            return move_to_new_name(path, stem)
+        remove_stale_details(out)
+        return out
 
     execution.refuse_faults(study)
     if len(study) == 1:

@@ -1,15 +1,13 @@
 """Asking one question of each point of a study, but only once of points that must give the same answer."""
 
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
-from multiprocessing import get_context
+from functools import partial
 
 from sim.base.errors import InputError, OverBudgetError
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.sweep.execute import usable_cores
-from sim.studies.sweep.parcel import pack, unpack
+from sim.studies.sweep.local import answers_to
 from sim.workloads.workload import Row
 
 MAX_SURVEYED_POINTS = 10_000
@@ -32,12 +30,8 @@ def survey(
     for point in range(len(study)):
         cells = tuple(cell for cell in study.cells(point).items() if matters(cell[0]))
         alike.setdefault(cells, []).append(point)
-    workers = min(jobs or (usable_cores() if len(alike) >= _WORKERS_PAY_FROM else 1), len(alike))
-    if workers == 1:
-        answers = [_answer(study, examine, points) for points in alike.values()]
-    else:
-        with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
-            answers = list(pool.map(partial(_answer_packed, pack(study), examine), alike.values()))
+    jobs = jobs or (usable_cores() if len(alike) >= _WORKERS_PAY_FROM else 1)
+    answers = answers_to(partial(_answer, examine=examine), study, list(alike.values()), jobs)
     if all(answer["status"] == "invalid" for answer in answers):
         raise study.located(answers[0]["message"])
     return [
@@ -46,7 +40,7 @@ def survey(
     ]
 
 
-def _answer(study: Study, examine: Callable[[Scenario], Row], points: list[int]) -> Row:
+def _answer(study: Study, points: list[int], examine: Callable[[Scenario], Row]) -> Row:
     """The answer for the first of the points that is valid. If none is, the message is the error itself."""
     faults = []
     for point in points:
@@ -57,10 +51,3 @@ def _answer(study: Study, examine: Callable[[Scenario], Row], points: list[int])
         except OverBudgetError as error:
             return {"status": "over_budget", "message": str(error)}
     return {"status": "invalid", "message": faults[0]}
-
-
-def _answer_packed(parcel: bytes, examine: Callable[[Scenario], Row], points: list[int]) -> Row:
-    return _answer(_unpacked(parcel), examine, points)
-
-
-_unpacked = cache(unpack)

@@ -1,11 +1,8 @@
 """The best algorithm and settings for each size of a collective, and the sizes where the winner changes."""
 
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
 from itertools import pairwise
 from math import inf, isqrt
-from multiprocessing import get_context
 from typing import Any, NamedTuple
 
 from sim.base.errors import InputError, OverBudgetError, VerificationError
@@ -19,7 +16,7 @@ from sim.scenario.study import Study
 from sim.studies.point import refuse_common_faults
 from sim.studies.survey import MAX_SURVEYED_POINTS
 from sim.studies.sweep.execute import usable_cores
-from sim.studies.sweep.parcel import pack, unpack
+from sim.studies.sweep.local import answers_to
 from sim.workloads.collective import OneCollective
 
 _SIZE_KEY = "collective.size"
@@ -59,19 +56,8 @@ def tune_collective(study: Study, jobs: int | None = None) -> list[Tuning]:
 
     `jobs` processes share the combinations: by default all cores, if the study is large.
     """
-    series = _series_of(study)
-    workers = min(jobs or (usable_cores() if len(study) >= _WORKERS_PAY_FROM_POINTS else 1), len(series))
-    if workers == 1:
-        return [_tune_series(study, points) for points in series]
-    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
-        return list(pool.map(partial(_tune_packed, pack(study)), series))
-
-
-def _tune_packed(parcel: bytes, points: Sequence[int]) -> Tuning:
-    return _tune_series(_unpacked(parcel), points)
-
-
-_unpacked = cache(unpack)
+    jobs = jobs or (usable_cores() if len(study) >= _WORKERS_PAY_FROM_POINTS else 1)
+    return answers_to(_tune_series, study, _series_of(study), jobs)
 
 
 def _series_of(study: Study) -> list[list[int]]:

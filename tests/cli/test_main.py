@@ -27,7 +27,7 @@ def test_init_then_run_and_an_edited_file_is_never_overwritten(omnipipe, tmp_pat
     assert (done.returncode, "busbw (GB/s)" in done.stdout, "Wrote" in done.stdout) == (0, True, False)
     loaded = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
     assert "simpy" in loaded
-    assert not loaded & {"pandas", "scipy", "altair", "dask"}
+    assert not loaded & {"pandas", "scipy", "vl_convert", "dask"}
     (tmp_path / "quickstart.yaml").write_text("mine")
     assert omnipipe("init").returncode == 2
     assert (tmp_path / "quickstart.yaml").read_text() == "mine"

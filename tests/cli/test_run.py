@@ -15,7 +15,7 @@ from tests.sweeps import fresh_folder, omnipipe, plugin, saved, scenario, with_p
 
 
 def test_one_point_loads_no_heavy_library():
-    heavy = "{'pandas', 'scipy', 'multiprocessing', 'dask', 'distributed', 'altair'}"
+    heavy = "{'pandas', 'scipy', 'multiprocessing', 'dask', 'distributed', 'vl_convert'}"
     code = (
         f"import sys, atexit, sim.cli.main as m; atexit.register(lambda: print({heavy} & set(sys.modules)))"
     )

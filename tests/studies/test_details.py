@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import sim
-from sim.results.details_files import read_details, remove_details
+from sim.results.details_files import read_details, remove_stale_details
 from sim.scenario.study import Study
 from sim.studies.details import check_details, write_details
 from tests.detail_cases import two_levels
@@ -41,10 +41,11 @@ def test_an_earlier_runs_tables_never_pass_for_this_ones(tmp_path):
     out = tmp_path / "run[1].parquet"
     written(two_levels(gradients={"profile": "resnet50"}), out)
     assert read_details(out, "levels", 0).num_rows == 2
-    sim.run(two_levels(), out=out)
+    sim.run(two_levels(), out=tmp_path / "other.parquet")
+    (tmp_path / "other.parquet").replace(out)
     assert read_details(out, "levels", 0) is None
-    write_details(Study(two_levels()), out)
-    assert not (tmp_path / "run[1].buckets.parquet").exists()
+    sim.run(two_levels(), out=out)
+    assert list(tmp_path.iterdir()) == [out]
 
 
 def test_other_files_are_neither_removed_nor_replaced(tmp_path):
@@ -53,7 +54,7 @@ def test_other_files_are_neither_removed_nor_replaced(tmp_path):
     sim.run(two_levels(), out=other)
     sim.run(two_levels(), out=out)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    remove_details(out)
+    remove_stale_details(out)
     with pytest.raises(sim.InputError, match="would replace this file"):
         write_details(Study(two_levels()), out)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

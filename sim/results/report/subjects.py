@@ -88,11 +88,10 @@ def _rerun(source: Source, point: int, spare_steps: int) -> Rerun:
     if not source.ok[point]:
         raise InputError("it is not ok")
     try:
-        scenario = dict(source.metadata["scenario"])
-        if scenario.get(
-            "parallel"
-        ):  # Its dp filled the cluster at the first point, and must do so at this one.
-            scenario["parallel"] = {key: value for key, value in scenario["parallel"].items() if key != "dp"}
+        # A preset, or a dp left out, resolves differently at each point. A file may be gone by now.
+        written = source.metadata.get("written", {}).items()
+        inline = {key: keys for key, keys in written if isinstance(keys, dict) and "rank_table" not in keys}
+        scenario = source.metadata["scenario"] | inline
         rerun = Rerun(Study(scenario, source.metadata.get("settings")).scenario(point))
         time_us = rerun.timeline.time_us
     except Exception as error:  # A plug-in or a file may be missing here; the other charts still stand.

@@ -1,10 +1,17 @@
 """Workers on this machine."""
 
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from queue import LifoQueue
+from typing import TypeVar
 
-from sim.studies.sweep.child import Child
+from sim.scenario.study import Study
+from sim.studies.sweep.child import Answer, Child, WorkerDiedError
+from sim.studies.sweep.parcel import pack
 from sim.studies.sweep.shares import Cells, rows_of
+
+Task = TypeVar("Task")
 
 
 class LocalWorkers:
@@ -21,7 +28,10 @@ class LocalWorkers:
         return len(self._children)
 
     def submit(self, points: range) -> Future[list[Cells]]:
-        return self._threads.submit(self._run, points)
+        return self.call(rows_of, points)
+
+    def call(self, function: Callable[[Study, Task], Answer], task: Task) -> Future[Answer]:
+        return self._threads.submit(self._run, function, task)
 
     def rows(self, future: Future[list[Cells]]) -> list[Cells]:
         return future.result()
@@ -34,9 +44,22 @@ class LocalWorkers:
         for child in self._children:
             child.close()
 
-    def _run(self, points: range) -> list[Cells]:
+    def _run(self, function: Callable[[Study, Task], Answer], task: Task) -> Answer:
         child = self._idle.get()
         try:
-            return child.call(rows_of, points)
+            return child.call(function, task)
         finally:
             self._idle.put(child)
+
+
+def answers_to(
+    function: Callable[[Study, Task], Answer], study: Study, tasks: Sequence[Task], jobs: int
+) -> list[Answer]:
+    """`function(study, task)` for each task in order: in so many workers, or here if that is one."""
+    if min(jobs, len(tasks)) <= 1:
+        return [function(study, task) for task in tasks]
+    with closing(LocalWorkers(pack(study), min(jobs, len(tasks)))) as workers:
+        try:
+            return [future.result() for future in [workers.call(function, task) for task in tasks]]
+        except WorkerDiedError:
+            raise ChildProcessError("a worker process died; run with --jobs 1 to see why") from None
