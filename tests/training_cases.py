@@ -1,5 +1,11 @@
 """Models and scenarios that the training tests and benchmarks share."""
 
+from sim.engine.simulate import simulate
+from sim.scenario.scenario import Scenario
+from sim.studies.point import measure
+
+FREE = "1000000 PB/s"
+
 
 def gpt(layers, width, heads, vocab=51200, **more):
     sizes = {"n_layer": layers, "n_embd": width, "n_head": heads, "vocab_size": vocab}
@@ -33,3 +39,27 @@ def on_preset(preset, nodes, model, parallel, **training):
         "training": {"model": model, **training},
         "parallel": parallel,
     }
+
+
+def on_switches(model, parallel, bandwidth="100 GB/s", **training):
+    """An ideal cluster with as many ranks as `parallel` has, in servers of 4 where those divide them."""
+    ranks = 1
+    for axis in ("tp", "cp", "dp", "pp"):
+        ranks *= parallel.get(axis, 1)
+    server = 4 if ranks % 4 == 0 else ranks
+    levels = [
+        {"name": name, "size": size, "topology": "switch", "bandwidth": bandwidth}
+        for name, size in (("server", server), ("network", ranks // server))
+    ]
+    return {"cluster": {"levels": levels}, "training": {"model": model, **training}, "parallel": parallel}
+
+
+def tables_of(keys):
+    scenario = Scenario.parse(keys)
+    setting = scenario.setting()
+    lowered = scenario.workload.lower(setting)
+    return lowered.tables(simulate(lowered.operations, setting.network))
+
+
+def row_of(keys):
+    return measure(Scenario.parse(keys))

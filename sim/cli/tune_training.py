@@ -39,6 +39,6 @@ def _show_point(answer: Row) -> None:
     )
     say(
         f"Of {answer['valid']:,} valid candidates {answer['fitting']:,} fit on {layouts[0]['gpu']}. "
-        f"{answer['simulated']:,} were simulated; {rest}. The best:"
+        f"{answer['simulated']:,} were simulated; {rest}. To run the best, add"
     )
     say(answer["paste"])

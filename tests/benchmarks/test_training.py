@@ -1,9 +1,14 @@
-"""One training iteration, from the scenario's keys to its row."""
+"""One training iteration from its keys to its row, the layout search, and all the published runs."""
 
 import pytest
 
 from sim.scenario.scenario import Scenario
+from sim.scenario.study import Study
 from sim.studies.point import measure
+from sim.studies.training.accuracy import errors_by_dataset
+from sim.studies.training.search import tune_training
+from sim.studies.training.validate import validate_iterations
+from tests.reference import DATA
 from tests.training_cases import GPT_175B, LLAMA_405B, MIXTRAL, on_preset
 
 OVERLAPPED = {"overlap": ["tp", "pp", "dp"]}
@@ -45,3 +50,15 @@ CASES = {
 def test_iteration(benchmark, name):
     row = benchmark.pedantic(lambda: measure(Scenario.parse(CASES[name])), rounds=3)
     assert 0.1 < row["mfu"] < 0.8
+
+
+def test_layout_search_on_1024_ranks(benchmark):
+    (answer,) = benchmark.pedantic(lambda: tune_training(Study(CASES["175b"]), jobs=2), rounds=1)
+    assert answer["exhaustive"]
+    assert answer["layouts"][0]["time_us"] < measure(Scenario.parse(CASES["175b"]))["time_us"]
+
+
+def test_all_published_runs(benchmark):
+    frame = benchmark.pedantic(lambda: validate_iterations(DATA / "training/published.jsonl"), rounds=1)
+    means = {row["dataset"]: row["mean"] for row in errors_by_dataset(frame)}
+    assert means["korthikanti2022"] < 0.05 and means["vtrain"] < 0.10 and means["simumax"] < 0.08

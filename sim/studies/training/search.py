@@ -1,5 +1,6 @@
 """The fastest layouts that fit: a best-first search that simulates only what its bounds cannot rule out."""
 
+import shlex
 from functools import partial
 from heapq import heapify, heappop, heappush
 from math import inf
@@ -43,13 +44,14 @@ def _tune(scenario: Scenario, held: Held, jobs: int | None) -> Row:
         raise InputError(f"no layout that fits can run: {search.fault}", key="training")
     ranked = [search.best[sizes] for sizes in sorted(search.best, key=search.time_us)[:RANKED]]
     winner, row = ranked[0]
+    settings = [f"parallel={as_text(winner)}", *(f"training.{key}={row[key]}" for key in RECIPE_KEYS)]
     return {
         "valid": space.valid,
         "fitting": len(space.fitting),
         "simulated": search.simulated,
         "exhaustive": exhaustive,
         "layouts": [row for _, row in ranked],
-        "paste": f"parallel: {as_text(winner)}\ntraining: {as_text({key: row[key] for key in RECIPE_KEYS})}",
+        "paste": shlex.join(word for setting in settings for word in ("--set", setting)),
     }
 
 

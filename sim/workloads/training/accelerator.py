@@ -52,7 +52,22 @@ UNFITTED: dict[str, Any] = {
 }
 """Assumed. Every fit starts here, and stays here in whatever its rows cannot tell."""
 
-FITTED: dict[str, dict[str, Any]] = {"A100": {}, "H100": {}, "B200": {}}
+FITTED: dict[str, dict[str, Any]] = {
+    "A100": {"matmul_efficiency": 0.864, "memory_efficiency": 0.736, "kernel": "11.8 us"},
+    "H100": {
+        "matmul_efficiency": 0.569,
+        "fp8_efficiency": 0.71,
+        "attention_efficiency": 0.59,
+        "memory_efficiency": 0.894,
+        "kernel": "3 us",
+    },
+    "B200": {
+        "matmul_efficiency": 0.471,
+        "attention_efficiency": 0.514,
+        "memory_efficiency": 0.801,
+        "kernel": "8 us",
+    },
+}
 """As `omnipipe validate TABLE --refit` prints them; see docs/training-accuracy.md."""
 
 PRESET_GPUS = {"dgx-a100": "A100-80GB", "dgx-h100": "H100", "dgx-b200": "B200"}

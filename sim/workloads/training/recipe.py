@@ -12,6 +12,15 @@ from sim.workloads.training.accelerator import Accelerator
 from sim.workloads.training.model import Model
 
 DIMENSIONS = ("tp", "cp", "ep", "pp", "dp")
+KINDS = {
+    **dict.fromkeys(["tp", "nd1_dim1", "nd1_dim2", "expert_tp"], "tp"),
+    **dict.fromkeys(["cp", "cp_2d", "cp_ulysses", "cp_ring", "cp_ring_intra", "cp_ring_inter"], "cp"),
+    **dict.fromkeys(["exp", "tp_exp"], "ep"),
+    **dict.fromkeys(["pp", "embd"], "pp"),
+    **dict.fromkeys(["dp-cp", "dp_modulo_exp_cp", "mp", "world"], "dp"),
+}
+"""The dimension of each kind of group that carries messages."""
+
 OVERLAPS = ("tp", "ep", "pp", "dp")
 RECOMPUTES = ("none", "selective", "full")
 
@@ -24,7 +33,6 @@ CP_ALGORITHMS = {
 
 _DP_MODES = ("all_reduce", "distributed_optimizer", "fsdp")
 _DP_ALIASES = {"ddp": "all_reduce", "zero1": "distributed_optimizer", "zero3": "fsdp"}
-_KIND_ALIASES = {"exp": "ep", "dp-cp": "dp"}
 
 _Large = Annotated[Count, Field(le=10**9)]
 
@@ -73,9 +81,9 @@ class Recipe(Spec):
     expert_grid: ExpertGrid | None = None
     gpu: Accelerator | None = None
     layer_times: LayerTimes | None = None
-    algorithms: dict[Annotated[str, one_of("dimension", DIMENSIONS, _KIND_ALIASES)], Algorithm] = Field(
-        default_factory=dict
-    )
+    algorithms: dict[
+        Annotated[str, one_of("dimension or kind of group", dict.fromkeys([*DIMENSIONS, *KINDS]))], Algorithm
+    ] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod

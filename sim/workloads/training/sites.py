@@ -78,8 +78,8 @@ class Sites:
                 self._schedules[key] = self._plain.collective(request, placement, algorithm).schedule
             except InputError as error:
                 error.message += f" (for {message.label})"
-                if message.dimension in self._job.recipe.algorithms:
-                    error.key = f"training.algorithms.{message.dimension}"
+                if name := self._named_for(message):
+                    error.key = f"training.algorithms.{name}"
                 raise
         # A send is one step, whatever the algorithm.
         if self._setting.algorithm and not (algorithm or message.is_incidental or message.op == "send_recv"):
@@ -108,12 +108,18 @@ class Sites:
         return True
 
     def _algorithm(self, message: Message, request: Request, shape: Shape) -> Algorithm | None:
-        """The dimension's own; else the scenario's, if it can run; else none, for the cluster's default."""
-        own = self._job.recipe.algorithms.get(message.dimension)
+        """Its own; else the scenario's, if it can run; else none, for the cluster's default."""
+        own = self._job.recipe.algorithms.get(self._named_for(message))
         if own and not message.is_incidental:
             return own
         choices = (own, self._setting.algorithm)
         return next((one for one in choices if one and not why_not(one, request, shape)), None)
+
+    def _named_for(self, message: Message) -> str:
+        """The key of `algorithms` that applies, if any."""
+        return next(
+            (name for name in (message.kind, message.dimension) if name in self._job.recipe.algorithms), ""
+        )
 
     def _placement(self, stages: Stages, kind: str) -> tuple[Placement, Shape]:
         if (stages, kind) not in self._placements:

@@ -7,14 +7,8 @@ from typing import NamedTuple
 from sim.collectives.schedule import Fork, Repeat, Serial
 from sim.engine.graph import Compute
 from sim.workloads.training.job import ELEMENT_BYTES, Job
+from sim.workloads.training.recipe import KINDS
 
-_DIMENSIONS = {
-    **dict.fromkeys(["tp", "nd1_dim1", "nd1_dim2"], "tp"),
-    **dict.fromkeys(["cp", "cp_2d", "cp_ulysses", "cp_ring", "cp_ring_intra", "cp_ring_inter"], "cp"),
-    **dict.fromkeys(["exp", "expert_tp", "tp_exp"], "ep"),
-    **dict.fromkeys(["pp", "embd"], "pp"),
-    **dict.fromkeys(["dp-cp", "dp_modulo_exp_cp", "mp", "world"], "dp"),
-}
 _TRACE_US = 1e-9
 
 
@@ -30,7 +24,7 @@ class Message(NamedTuple):
 
     @property
     def dimension(self) -> str:
-        return _DIMENSIONS[self.kind]
+        return KINDS[self.kind]
 
     @property
     def is_incidental(self) -> bool:
