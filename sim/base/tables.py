@@ -119,7 +119,7 @@ def read_table(path: Path | str, required: Sequence[str], optional: Sequence[str
     sheet = _Sheet(file, separator)
     rows = []
     for line, cells in _records(text, separator, file, after_line=header_line):
-        is_comment = cells[0].startswith("#") and not any(cells[1:])
+        is_comment = cells[0].startswith(("#", "```")) and not any(cells[1:])
         if is_comment or (_bare(cells[0]) == header[0] and [_bare(cell) for cell in cells] == header):
             continue
         if any(cells[len(header) :]):

@@ -60,6 +60,8 @@ def _held_out(rows: Sequence[Measurement], as_json: bool) -> Compared:
     results = {"by_size": trials(rows, by_size), "by_scale": trials(rows, by_scale)}
     if not results["by_size"]:
         raise InputError(f"no run of up to {MAX_NODES} nodes has a size to hold out; add sizes, or --cluster")
+    if beyond := sum(row.point.nodes > MAX_NODES for row in rows):
+        tell(f"note: left out {beyond:,} rows of more than {MAX_NODES} nodes; --cluster compares every row")
     summaries = {name: _summary(own) for name, own in results.items() if own}
     tested = _pooled(list(results["by_size"].values()))
     if as_json:

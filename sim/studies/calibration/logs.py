@@ -150,7 +150,8 @@ def _op_name(program: str) -> str:
 
 
 def _place_by_command(run: Run, command: str) -> None:
-    ranks, width = _MPI_RANKS.search(command), _HCCL_RANKS_PER_NODE.search(command)
+    launcher = _PROGRAM.split(command)[0]  # The program's own -n counts iterations.
+    ranks, width = _MPI_RANKS.search(launcher), _HCCL_RANKS_PER_NODE.search(command)
     run.ranks = int(ranks[1]) or None if ranks else None
     if run.ranks and width and int(width[1]):
         run.nodes = -(-run.ranks // int(width[1]))

@@ -1,3 +1,4 @@
+import re
 from functools import cache
 
 import numpy as np
@@ -189,19 +190,33 @@ def test_any_rows_give_a_cluster_that_runs(rows):
     assert np.isfinite(errors(cluster, table)).all()
 
 
+@cache
+def held_out(split):
+    return trials(measurements_in(MEASURED), split)
+
+
 def pooled(found):
     return Errors.of([error for trial in found.values() for error in trial.errors])
 
 
 def test_accuracy_on_sizes_left_out():
-    found = pooled(trials(measurements_in(MEASURED), by_size))
+    found = pooled(held_out(by_size))
     assert found.rows > 1200
     assert found.median <= 0.06
     assert found.p90 <= 0.35
 
 
 def test_accuracy_on_larger_scales():
-    found = trials(measurements_in(MEASURED), by_scale)
+    found = held_out(by_scale)
     assert len(found) == 6
     assert pooled(found).median <= 0.12
     assert max(Errors.of(trial.errors).median for trial in found.values()) <= 0.2
+
+
+def test_the_manual_shows_todays_accuracy():
+    page = (DATA.parents[1] / "docs/accuracy.md").read_text("utf-8")
+    shown = re.findall(r"^(\w+_\w+) +\d+ +([\d.]+)%", page, re.M)
+    today = [pair for split in (by_size, by_scale) for pair in held_out(split).items()]
+    assert [name for name, _ in shown] == [name for name, _ in today]
+    medians = [100 * Errors.of(trial.errors).median for _, trial in today]
+    assert [float(median) for _, median in shown] == pytest.approx(medians, abs=0.5)

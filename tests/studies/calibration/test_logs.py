@@ -29,6 +29,10 @@ def test_hccl_test():
     assert (second.op, second.ranks, second.flaw) == (None, None, "its result check failed")
 
 
+def test_iterations_are_not_taken_for_ranks():
+    assert parse_log(f"mpirun -f hosts ./all_reduce_test -n 20 -p 8\n{BARE_ROWS}")[0].ranks is None
+
+
 def test_nccl_tests():
     assert facts(read_log(NCCL)) == [
         ("all_gather", 4, 2, [(0, 0.1), (1024, 21.5), (1048576, 42), (1073741824, 20100)], False),
