@@ -3,10 +3,11 @@
 from collections import Counter
 
 from sim.engine.clocks import latest
+from sim.engine.graph import Program
 from sim.engine.simulate import Timeline
 from sim.workloads.training.iteration import REPLICAS, Iteration
 from sim.workloads.training.recipe import DIMENSIONS
-from sim.workloads.training.work import Message, Stopwatch, Work, messages_in
+from sim.workloads.training.work import Message, Stopwatch, messages_in
 from sim.workloads.workload import Row
 
 PARTS = {"compute": "compute_us", "bubble": "bubble_us"} | {name: f"exposed_{name}_us" for name in DIMENSIONS}
@@ -16,7 +17,7 @@ def time_by_stage(iteration: Iteration, timeline: Timeline) -> list[dict[str, fl
     """For each stage's slowest rank, the `PARTS`, which add up to the iteration time."""
     # Between two stages there are only pipeline messages, so they need no weighing against others.
     watch = Stopwatch(lambda message: 1.0 if message.dimension == "pp" else iteration.sites.alone_us(message))
-    ends_us = [latest(timeline.ends[main[-1].operation]) for main in iteration.main]
+    ends_us = [latest(timeline.ends[main[-1]]) for main in iteration.main]
     stages = []
     for stage, end_us in enumerate(ends_us):
         parts = _main_stream(iteration, stage, timeline, watch)
@@ -36,9 +37,9 @@ def time_by_stage(iteration: Iteration, timeline: Timeline) -> list[dict[str, fl
 def _main_stream(iteration: Iteration, stage: int, timeline: Timeline, watch: Stopwatch) -> dict[str, float]:
     """A wait is a message's while that is under way, and otherwise bubble."""
     parts, now_us = dict.fromkeys(PARTS, 0.0), 0.0
-    busy_us: dict[Work, list[float]] = {}
+    busy_us: dict[Program, list[float]] = {}
     starts, ends = timeline.starts, timeline.ends
-    for operation, work in iteration.main[stage]:
+    for operation in iteration.main[stage]:
         start_us, end_us = latest(starts[operation]), latest(ends[operation])
         if start_us > now_us:
             waits = [(latest(starts[other]), latest(ends[other]), other.stream) for other in operation.after]
@@ -49,11 +50,11 @@ def _main_stream(iteration: Iteration, stage: int, timeline: Timeline, watch: St
                     parts["dp" if stream == REPLICAS else "pp"] += until_us - now_us - idle_us
                     now_us = until_us
             parts["bubble"] += start_us - now_us
-        busy_us.setdefault(work, []).append(end_us - start_us)
+        busy_us.setdefault(operation.program, []).append(end_us - start_us)
         now_us = end_us
-    for work, durations_us in busy_us.items():
+    for program, durations_us in busy_us.items():
         # What exceeds the compute is shared among the dimensions as their messages would be exposed alone.
-        exposed = dict(watch.parts_us(work))
+        exposed = dict(watch.parts_us(iteration.works[program]))
         compute_us = exposed.pop("compute", 0.0) * len(durations_us) if len(exposed) > 1 else 0.0
         parts["compute"] += compute_us
         for name, weight in exposed.items():
@@ -66,8 +67,8 @@ def _main_stream(iteration: Iteration, stage: int, timeline: Timeline, watch: St
 def traffic(iteration: Iteration) -> list[Row]:
     """Each distinct message, and how often one pipeline sends it: that is, one rank of every stage."""
     calls: Counter[Message] = Counter()
-    for work, count in Counter(iteration.works).items():
-        for message, each in messages_in(work).items():
+    for program, count in Counter(operation.program for operation in iteration.operations).items():
+        for message, each in messages_in(iteration.works[program]).items():
             calls[message._replace(pairs=None)] += count * each * len(message.pairs or "1")
     return [
         {

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sim.engine.graph import Operation
+from sim.engine.graph import Operation, Program
+from sim.groups.cohort import Cohort
 from sim.workloads.training.job import Job
 from sim.workloads.training.passes import Passes
 from sim.workloads.training.pipeline import Pass, Transfer, issue_order
@@ -14,11 +15,11 @@ from sim.workloads.training.work import Message, Work, serial
 MAIN, REPLICAS = "main", "dp"
 
 
-class Entry(NamedTuple):
-    """An operation, and the work that it was made from."""
+class _Placed(NamedTuple):
+    """Work on its ranks."""
 
-    operation: Operation
-    work: Work
+    cohort: Cohort
+    program: Program
 
 
 def pipeline_message(job: Job, pairs: tuple[tuple[int, int], ...]) -> Message:
@@ -41,20 +42,23 @@ class Iteration:
     def __init__(self, job: Job, sites: Sites) -> None:
         self.job, self.sites, self.passes = job, sites, Passes(job, sites.windows_apart)
         self.operations: list[Operation] = []
-        self.works: list[Work] = []
-        """What each operation was made from."""
-        self.main: list[list[Entry]] = [[] for _ in range(job.pp)]
+        self.works: dict[Program, Work] = {}
+        """What each operation's program was made from."""
+        self.main: list[list[Operation]] = [[] for _ in range(job.pp)]
         """Each stage's main stream, up to its last backward pass."""
-        self._segments = [segments_of(job, index) for index in range(len(job.chunks))]
+        chunks = range(len(job.chunks))
+        self._segments = [segments_of(job, index) for index in chunks]
         self._whole = [
-            (self.passes.chunk(i, False), self.passes.chunk(i, True)) for i in range(len(job.chunks))
+            [self._place((index % job.pp,), self.passes.chunk(index, backward)) for backward in (False, True)]
+            for index in chunks
         ]
         self._awaited: list[list[Operation]] = [[] for _ in range(job.pp)]
         self._last_reduction: dict[int, Operation] = {}
-        self._outputs: dict[Pass, Operation] = {}
         self._inputs: dict[Pass, Operation] = {}
-        self._routes: dict[tuple[int, int, int], tuple[Stages, Message, str]] = {}
-        self._replica_stream = REPLICAS if "dp" in job.recipe.overlap else MAIN
+        self._outputs: dict[Pass, Operation] = {}
+        self._routes: dict[tuple[int, int, int], tuple[_Placed, str]] = {}
+        self._overlaps = "dp" in job.recipe.overlap
+        self._interleaves, self._sends_block = job.recipe.virtual_stages > 1, sends_block(job)
         for step in issue_order(job.pp, job.recipe.virtual_stages, job.micro_batches):
             if isinstance(step, Pass):
                 self._pass(step)
@@ -62,38 +66,41 @@ class Iteration:
                 self._transfer(step)
         self._close()
 
+    def _place(self, stages: Stages, work: Work) -> _Placed:
+        program = self.sites.program(stages, work)
+        self.works[program] = work
+        return _Placed(self.sites.cohort(stages), program)
+
     def _add(
         self, name: str, stages: Stages, work: Work, stream: str = MAIN, after: Sequence[Operation] = ()
     ) -> Operation:
-        operation = Operation(
-            name, self.sites.cohort(stages), self.sites.program(stages, work), stream, after
-        )
-        self.operations.append(operation)
-        self.works.append(work)
-        return operation
+        self.operations.append(Operation(name, *self._place(stages, work), stream, after))
+        return self.operations[-1]
 
-    def _on_main(self, name: str, stage: int, work: Work) -> Operation:
-        operation = self._add(name, (stage,), work, MAIN, self._awaited[stage])
-        self._awaited[stage] = []
-        self.main[stage].append(Entry(operation, work))
+    def _on_main(self, name: str, stage: int, placed: _Placed) -> Operation:
+        awaited = self._awaited[stage]
+        operation = Operation(name, placed.cohort, placed.program, MAIN, tuple(awaited))
+        awaited.clear()
+        self.operations.append(operation)
+        self.main[stage].append(operation)
         return operation
 
     def _pass(self, one: Pass) -> None:
-        job, stage = self.job, one.chunk % self.job.pp
-        name = f"{'backward' if one.backward else 'forward'} {one.micro_batch}, chunk {one.chunk}"
+        chunk, micro_batch, backward = one
+        job, stage, segments = self.job, chunk % self.job.pp, self._segments[chunk]
+        name = f"{'backward' if backward else 'forward'} {micro_batch}, chunk {chunk}"
         if arrival := self._inputs.pop(one, None):
             self._awaited[stage].append(arrival)
-        segments = self._segments[one.chunk]
-        is_turn = job.reshards or one.micro_batch == (job.micro_batches - 1 if one.backward else 0)
-        if segments and is_turn and (one.backward or job.recipe.dp_mode != "all_reduce"):
-            self._outputs[one] = self._in_segments(name, one, segments[::-1] if one.backward else segments)
+        is_turn = segments and (job.reshards or micro_batch == (job.micro_batches - 1 if backward else 0))
+        if is_turn and (backward or job.recipe.dp_mode != "all_reduce"):
+            self._outputs[one] = self._in_segments(name, one, segments[::-1] if backward else segments)
         else:
-            self._outputs[one] = self._on_main(name, stage, self._whole[one.chunk][one.backward])
+            self._outputs[one] = self._on_main(name, stage, self._whole[chunk][backward])
 
     def _in_segments(self, name: str, one: Pass, segments: list[Segment]) -> Operation:
         """A segment's weights are asked for while the one before runs, and its gradients leave after it."""
         job, stage = self.job, one.chunk % self.job.pp
-        main, overlaps = self.main[stage], self._replica_stream != MAIN
+        main, overlaps = self.main[stage], self._overlaps
         arrives = one.chunk != (len(job.chunks) - 1 if one.backward else 0)
 
         def gather(index: int, running: int) -> list[Operation]:
@@ -102,10 +109,10 @@ class Iteration:
                 return []
             work = serial(segments[index].gathers)
             if not overlaps:
-                self._on_main(f"weights for {name}", stage, work)
+                self._on_main(f"weights for {name}", stage, self._place((stage,), work))
                 return []
             # Weights that are dropped after use have room for only one segment ahead.
-            after = [main[-1 - running].operation] if job.reshards and len(main) > running else []
+            after = [main[-1 - running]] if job.reshards and len(main) > running else []
             return [self._add(f"weights for {name}", (stage,), work, REPLICAS, after)]
 
         gathered = gather(0, 1)
@@ -113,7 +120,9 @@ class Iteration:
             self._awaited[stage] += gathered
             gathered = gather(index + 1, 0) if overlaps else []
             work = self.passes.through(segment.units, one.backward, arrives and not index)
-            operation = self._on_main(f"{name}, part {index}" if segments[1:] else name, stage, work)
+            operation = self._on_main(
+                f"{name}, part {index}" if segments[1:] else name, stage, self._place((stage,), work)
+            )
             if one.backward and segment.reductions:
                 self._reduce(f"gradients of {name}", stage, serial(segment.reductions), operation)
             if not overlaps:
@@ -121,33 +130,34 @@ class Iteration:
         return operation
 
     def _reduce(self, name: str, stage: int, work: Work, producer: Operation) -> None:
-        if self._replica_stream == MAIN:
-            self._on_main(name, stage, work)
+        if not self._overlaps:
+            self._on_main(name, stage, self._place((stage,), work))
         else:
             self._last_reduction[stage] = self._add(name, (stage,), work, REPLICAS, [producer])
 
     def _transfer(self, transfer: Transfer) -> None:
-        job, first = self.job, transfer.sources[0]
-        source, target = first.chunk % job.pp, transfer.targets[0].chunk % job.pp
-        if (key := (source, target, len(transfer.sources))) not in self._routes:
-            pairs = ((0, 1), (1, 0)) if transfer.sources[1:] else ((0, 1),) if source < target else ((1, 0),)
-            ends = (min(source, target), max(source, target))
-            self._routes[key] = ends, pipeline_message(job, pairs), f"pp {source} to {target}"
-        stages, message, stream = self._routes[key]
-        name = (
-            f"send {'gradient' if first.backward else 'activation'} {first.micro_batch}, chunk {first.chunk}"
-        )
-        if job.recipe.virtual_stages == 1:
-            if transfer.sources[1:]:
-                name += f", for gradient {transfer.sources[1].micro_batch}"
-            entry = Entry(self._add(name, stages, message), message)
-            self.main[source].append(entry)
-            self.main[target].append(entry)
-            return
-        operation = self._add(name, stages, message, stream, [self._outputs.pop(first)])
-        self._inputs[transfer.targets[0]] = operation
-        if sends_block(job):
-            self._awaited[source].append(operation)
+        sources, targets = transfer
+        chunk, micro_batch, backward = sources[0]
+        source, target = chunk % self.job.pp, targets[0].chunk % self.job.pp
+        key = (source, target, len(sources))
+        (cohort, program), stream = self._routes.get(key) or self._routes.setdefault(key, self._route(*key))
+        name = f"send {'gradient' if backward else 'activation'} {micro_batch}, chunk {chunk}"
+        if self._interleaves:
+            operation = Operation(name, cohort, program, stream, (self._outputs.pop(sources[0]),))
+            self._inputs[targets[0]] = operation
+            if self._sends_block:
+                self._awaited[source].append(operation)
+        else:
+            name += f", for gradient {sources[1].micro_batch}" if sources[1:] else ""
+            operation = Operation(name, cohort, program)
+            self.main[source].append(operation)
+            self.main[target].append(operation)
+        self.operations.append(operation)
+
+    def _route(self, source: int, target: int, ways: int) -> tuple[_Placed, str]:
+        pairs = ((0, 1), (1, 0)) if ways == 2 else ((0, 1),) if source < target else ((1, 0),)
+        stages = (min(source, target), max(source, target))
+        return self._place(stages, pipeline_message(self.job, pairs)), f"pp {source} to {target}"
 
     def _close(self) -> None:
         """The last reductions, the gradient's norm over all stages, and the optimizer's step."""

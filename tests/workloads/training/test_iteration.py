@@ -137,8 +137,8 @@ def test_an_algorithm_for_one_dimension():
     plain = row_of(keys)
     keys["training"]["algorithms"] = {"dp": "omnipipe"}
     own = row_of(keys)
-    keys["training"]["algorithms"] = {"dp": "flat", "dp-cp": "omnipipe", "world": "hierarchical"}
-    assert row_of(keys)["time_us"] == pytest.approx(own["time_us"], rel=1e-3)
+    keys["training"]["algorithms"] = {"dp": "flat", "dp-cp": "omnipipe", "world": "omnipipe"}
+    assert row_of(keys)["time_us"] == own["time_us"]
     assert own["exposed_dp_us"] < plain["exposed_dp_us"] and own["exposed_tp_us"] == plain["exposed_tp_us"]
 
 
