@@ -82,6 +82,11 @@ def test_the_fits_formula_agrees_with_the_engine():
     assert np.quantile(abs(by_engine - fit.state.errors), 0.95) < 0.04
 
 
+def test_assumed_links_within_a_node_hold_back_no_operation():
+    table = family("orcd_b200").query("nodes == 2 and op in ['broadcast', 'all_gather']")
+    assert errors(sim.calibrate(table), table[table.bytes >= GIB]).max() < 0.1
+
+
 def test_alignment_is_found_on_ascend():
     assert calibrated("ascend_910b_alltoall").levels[0].alignment_bytes == 128 * 1024 // 8
 
