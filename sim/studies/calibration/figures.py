@@ -95,9 +95,8 @@ def _level(fit: Fit, level: int, size: int) -> Keys:
     }
     if level == OUTER:
         keys["ring_traffic"] = design.ring_traffic
-    is_seen = any((one.nodes > 1) == (level == OUTER) for one in fit.series)
     ops = sorted({one.op for one in fit.series if (one.ranks_per_node, one.nodes)[level] > 1})
-    if not is_seen:
+    if not ops:
         return keys
     rows = [parameters.ops.index(op) for op in ops]
 

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from sim.cluster.level import RING_OPS
 from sim.cluster.topologies import Floats, Ints
+from sim.collectives.request import ROOTED_OPS
 from sim.studies.calibration.choices import Design
 from sim.studies.calibration.paths import INNER, OUTER
 from sim.studies.calibration.series import Series, links_of, rank_bytes_per_us
@@ -87,6 +88,8 @@ class Parameters:
         if not within:  # Nothing tells the levels apart, so the network accounts for all that was seen.
             for places in (self.slowness[:1], self.curve[INNER], self.op_curve[INNER], self.scaling[INNER]):
                 self._believe(_FIXED, places)
+            # A rooted operation crosses a node's links twice, and not while it is on the network.
+            self.expected[self.op_curve[INNER, [op in ROOTED_OPS for op in self.ops]]] = -log(4)
 
     def _expect_smooth_curves(self) -> None:
         levelling_off = np.interp(KNOTS[1:], [22, 28], [1.0, 0.1])

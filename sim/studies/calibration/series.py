@@ -8,7 +8,7 @@ import numpy as np
 
 from sim.base.operations import bus_factor
 from sim.cluster.topologies import TOPOLOGIES, Floats
-from sim.collectives.request import ROOTED_OPS, make_request
+from sim.collectives.request import make_request
 from sim.studies.calibration.measurements import Measurement
 
 MAX_ROWS_PER_OCTAVE = 24
@@ -64,6 +64,4 @@ def links_of(topology: str, members: int) -> int:
 def rank_bytes_per_us(series: Sequence[Series]) -> float:
     """What a rank reaches within a node; if never measured, enough to stay out of the network's way."""
     within = [one.bus_bytes_per_us for one in series if one.nodes == 1]
-    # A rooted operation crosses a node's links twice, and not while it is on the network.
-    enough = [(3.0 if one.op in ROOTED_OPS else 1.5) * one.bus_bytes_per_us for one in series]
-    return max(within or [ASSUMED_RANK_BYTES_PER_US, *enough])
+    return max(within or [ASSUMED_RANK_BYTES_PER_US, *(1.5 * one.bus_bytes_per_us for one in series)])

@@ -83,8 +83,8 @@ def test_the_fits_formula_agrees_with_the_engine():
 
 
 def test_assumed_links_within_a_node_hold_back_no_operation():
-    table = family("orcd_b200").query("nodes == 2 and op in ['broadcast', 'all_gather']")
-    assert errors(sim.calibrate(table), table[table.bytes >= GIB]).max() < 0.1
+    table = family("orcd_b200").query("nodes == 2")
+    assert errors(sim.calibrate(table), table[table.bytes >= 4 * GIB]).max() < 0.1
 
 
 def test_alignment_is_found_on_ascend():
