@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sim.base.errors import InputError
+from sim.base.errors import InputError, quoted
 from sim.base.units import MIB, format_size
 
 
 def read_text(path: Path, limit_bytes: int = 256 * MIB) -> str:
     """The text of a UTF-8 file, without a byte-order mark and with any line ends."""
+    if "\0" in str(path):
+        raise InputError(f"remove the NUL character from the file name {quoted(str(path))}")
     try:
         if path.stat().st_size > limit_bytes:
             raise InputError(f"the file is past the limit of {format_size(limit_bytes)}", file=str(path))

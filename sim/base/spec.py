@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -28,6 +28,16 @@ def refuse_boolean(value: object) -> object:
         raise InputError(f"expected a number, got {str(value).lower()}")
     return value
 
+
+def _as_list(value: object) -> object:
+    return () if value is None else [value] if isinstance(value, str | int | Mapping) else value
+
+
+_Entry = TypeVar("_Entry")
+Many = Annotated[tuple[_Entry, ...], Field(fail_fast=True)]
+"""A list that may be long, so its check ends at the first fault."""
+Some = Annotated[Many[_Entry], BeforeValidator(_as_list)]
+"""A list whose only entry needs no brackets, and which is empty if left blank."""
 
 # The fields' names carry the units; their aliases are the keys that users write.
 Size = Annotated[
@@ -114,21 +124,33 @@ def input_error(root: type[Spec], error: ValidationError) -> InputError:
         section = root
         for part in path[:-1]:
             section = next(iter(sections_in(section.keys_by_name().get(part))), section)
-        return InputError(
-            unknown("key", path[-1], section.keys_by_name()), rule=UNKNOWN_KEY, key=".".join(path)
-        )
+        slip = _slip_in_braces(path[-1]) if fault["input"] is None else None
+        message = slip or unknown("key", path[-1], section.keys_by_name())
+        return InputError(message, rule=UNKNOWN_KEY, key=".".join(path))
     if fault["type"] == "missing":
         message = "this key is required; add it"
     else:
-        wanted = _EXPECTED.get(fault["type"]) or fault["msg"].replace("Input should be", "expected")
+        wanted = _EXPECTED.get(fault["type"], "").format_map(fault.get("ctx", {}))
+        wanted = wanted or fault["msg"].replace("Input should be", "expected")
         message = f"{wanted}, got {quoted(fault['input'])}"
     return InputError(message, key=".".join(path) or None)
+
+
+def _slip_in_braces(key: str) -> str | None:
+    """Between braces, YAML takes `size:4`, and what follows the comma of `1,5 MiB`, for blank keys."""
+    if ":" in key:
+        return f"{quoted(key)} reads as an unknown key; put a space after the colon"
+    if key[:1].isdigit():
+        return "a comma ends the value before this; use a point for decimals, and no thousands separator"
+    return None
 
 
 _EXPECTED = {
     "model_type": "expected keys with values",
     "dict_type": "expected keys with values",
     "tuple_type": "expected a list",
+    "string_type": "expected text",
+    "too_long": "expected at most {max_length:,} entries",
     "too_short": "expected more entries",
     "int_parsing": "expected a whole number",
     "int_from_float": "expected a whole number",

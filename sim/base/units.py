@@ -27,6 +27,8 @@ def _split(value: object, what: str, example: str) -> tuple[Fraction, str]:
     is_scalar = isinstance(value, str | Real) and not isinstance(value, bool)
     text = " ".join(str(value).replace("_", "").split()) if is_scalar else ""
     match = _QUANTITY.fullmatch(text)
+    if value is None:
+        raise InputError(f"the value is missing; write a {what} like {example}")
     if not match:
         comma = " Use a point for decimals, and no thousands separator." if "," in text else ""
         raise InputError(f"{quoted(value)} is not a {what}; write it like {example}.{comma}")
@@ -56,11 +58,11 @@ def parse_size_bytes(value: object) -> int:
 
 def parse_rate_bytes_per_s(value: object) -> float:
     """GB/s is bytes; Gb/s and Gbps are bits. A bare number is refused, since it could be either."""
-    return _rate_bytes_per_s(value if isinstance(value, str) else quoted(value))
+    return _rate_bytes_per_s(value if isinstance(value, str | None) else quoted(value))
 
 
 @lru_cache(maxsize=4096)
-def _rate_bytes_per_s(text: str) -> float:
+def _rate_bytes_per_s(text: str | None) -> float:
     number, unit = _split(text, "bandwidth", "50 GB/s or 400 Gb/s")
     match = _RATE_UNIT.fullmatch(unit)
     if not match or _CASELESS_RATE_UNIT.fullmatch(unit):
@@ -76,11 +78,11 @@ def _rate_bytes_per_s(text: str) -> float:
 
 def parse_time_us(value: object) -> float:
     """A time with its unit. Only zero may be bare."""
-    return _time_us(value if isinstance(value, str) else quoted(value))
+    return _time_us(value if isinstance(value, str | None) else quoted(value))
 
 
 @lru_cache(maxsize=4096)
-def _time_us(text: str) -> float:
+def _time_us(text: str | None) -> float:
     number, unit = _split(text, "time", "500 ns, 2 us or 3 ms")
     if number == 0 and not unit:
         return 0.0

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from sim.base.errors import InputError, within
-from sim.base.spec import Index, Share, Spec, Time
+from sim.base.spec import Index, Share, Some, Spec, Time
 from sim.cluster.cluster import Cluster
 from sim.cluster.topologies import Floats, Ints
 
@@ -14,19 +14,19 @@ from sim.cluster.topologies import Floats, Ints
 class SlowLink(Spec):
     """All the links of these ranks on a level (by default, on every level), both ways."""
 
-    ranks: tuple[Index, ...] = Field(min_length=1)
+    ranks: Some[Index] = Field(min_length=1)
     level: str | None = None
     factor: Share = Field(ge=1e-9, le=1)
 
 
 class LateRanks(Spec):
-    ranks: tuple[Index, ...] = Field(min_length=1)
+    ranks: Some[Index] = Field(min_length=1)
     delay_us: Time = Field(alias="delay")
 
 
 class Faults(Spec):
-    slow_links: tuple[SlowLink, ...] = ()
-    late_ranks: tuple[LateRanks, ...] = ()
+    slow_links: Some[SlowLink] = ()
+    late_ranks: Some[LateRanks] = ()
     bandwidth_jitter: Share = Field(0.0, lt=1)
     seed: Index = 0
 

@@ -6,7 +6,7 @@ from numbers import Integral
 
 import numpy as np
 
-from sim.base.errors import InputError, quoted, unknown
+from sim.base.errors import InputError, quoted, unknown, within
 from sim.cluster.cluster import Cluster
 from sim.cluster.topologies import Ints
 
@@ -44,11 +44,8 @@ class NamedGroups:
         self._cluster = cluster
         self._members: dict[str, Ints] = {}
         for name, ranks in (groups or {}).items():
-            try:
+            with within(str(name)):
                 self.create(name, ranks)
-            except InputError as error:
-                error.key = str(name)
-                raise
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """The files that a scenario names. Each is read once, so a study carries all its inputs with it."""
 
+import os
 from collections.abc import Callable, Mapping
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ class References:
     def resolve(self, value: Any, path: keys.Path, folder: Path) -> Any:
         """The value found at `path`, with the contents of files in place of their names."""
         read = self._cluster if path == ("cluster",) else READERS.get(path)
-        if read and isinstance(value, str | PathLike):
+        if read and isinstance(value, str | os.PathLike):
             if (key := (path, str(value), folder)) not in self._read:
                 self._read[key] = read(str(value), folder)
             return self._read[key]
@@ -37,15 +37,15 @@ class References:
             return value
         value = dict(value)
         names = value.get("rank_table"), value.get("topology_file")
-        if path == ("cluster",) and all(isinstance(name, str | PathLike) for name in names):
+        if path == ("cluster",) and all(isinstance(name, str | os.PathLike) for name in names):
             value["rank_table"] = read_rank_table(*(str(folder / name) for name in names))
             del value["topology_file"]
         return {key: self.resolve(entry, (*path, key), folder) for key, entry in value.items()}
 
     def _cluster(self, name: str, folder: Path) -> Any:
         file = folder / name
-        if not file.suffix and not file.exists():
-            message = f"there is no cluster file {quoted(name)}; for a preset, write {{preset: {name}}}"
+        if not file.suffix and not os.path.exists(file):  # noqa: PTH110 (Path's can raise)
+            message = f"there is no cluster file {quoted(name)}; for a preset, write {{preset: {name[:80]}}}"
             raise InputError(message, key="cluster")
         document = Document.read(file)
         if not isinstance(document.data, Mapping):

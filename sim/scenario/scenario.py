@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from sim.base.errors import InputError
-from sim.base.spec import Index, Spec, sections_in
+from sim.base.spec import Index, Many, Spec, sections_in
 from sim.cluster.cluster import Cluster
 from sim.cluster.faults import Faults
 from sim.collectives.algorithm import Algorithm
@@ -25,12 +25,19 @@ class Scenario(Spec):
     cluster: Cluster
     algorithm: Algorithm | None = None
     collective: OneCollective | None = None
-    ops: tuple[Entry, ...] | None = Field(None, min_length=1, max_length=MAX_OPS)
+    ops: Many[Entry] | None = Field(None, min_length=1)
     gradients: Gradients | None = None
     training: Training | None = None
     parallel: Parallel | None = None
-    groups: dict[str, tuple[Index, ...]] = Field(default_factory=dict)
+    groups: dict[str, Many[Index]] = Field(default_factory=dict)
     faults: Faults | None = None
+
+    @field_validator("ops", mode="before")
+    @classmethod
+    def _count_before_checking(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple) and len(value) > MAX_OPS:
+            raise InputError(f"{len(value):,} entries is past the limit of {MAX_OPS:,}; use `repeat`")
+        return value
 
     @field_validator("parallel", mode="before")
     @classmethod

@@ -10,6 +10,8 @@ from sim.base.cache import Cache
 from sim.base.documents import Document
 from sim.base.errors import InputError, quoted, within
 from sim.scenario import keys
+from sim.scenario.mappings import plain_copy
+from sim.scenario.origins import Origins
 from sim.scenario.references import References
 from sim.scenario.scenario import WORKLOADS, Scenario, workload_key
 from sim.scenario.sweep import Sweep
@@ -23,17 +25,18 @@ class Study:
 
     def __init__(self, source: Source, settings: Mapping[str, Any] | None = None) -> None:
         """`settings` gives values by dotted key. They replace the scenario's, swept ones too."""
-        self._document: Document | None = None
+        document = None
         self._references = References()
-        self.settings = dict(settings or {})
+        self.settings = plain_copy(settings or {})
         if isinstance(source, Mapping):
-            self.written: Any = dict(source)
+            self.written: Any = plain_copy(source)
             folder, stem = Path(), "scenario"
         elif isinstance(source, str | PathLike):
-            self._document = Document.read(Path(source))
-            self.written, folder, stem = self._document.data, Path(source).parent, Path(source).stem
+            document = Document.read(Path(source))
+            self.written, folder, stem = document.data, Path(source).parent, Path(source).stem
         else:
             raise InputError(f"a scenario is a path or a mapping, got {quoted(source)}")
+        self._origins = Origins(document, self.written, self.settings)
         self._sections: Cache[tuple[Any, ...], Any] = Cache()
         try:
             self._prepare(folder, stem)
@@ -43,7 +46,8 @@ class Study:
     def _prepare(self, folder: Path, stem: str) -> None:
         if not isinstance(self.written, dict):
             raise InputError("expected the keys of a scenario; `omnipipe init` writes an example")
-        data = {"name": stem} | self.written
+        # A section whose entries are all commented out is as good as absent.
+        data = {"name": stem} | {key: value for key, value in self.written.items() if value is not None}
         section: Any = data.pop("sweep", None)
         self._fixed: dict[keys.Key, Any] = {}
         for name, value in self.settings.items():
@@ -57,8 +61,13 @@ class Study:
             self._fixed[key] = self._references.resolve(value, key.path, Path())
         self.data = self._references.resolve(data, (), folder)
         """The scenario without its sweep and settings, with files' contents in place of their names."""
+        self._origins.data = self.data
+        cluster = self.settings.get("cluster", self.written.get("cluster"))
+        if isinstance(cluster, str | PathLike):
+            self._origins.cluster_file = self._references.cluster_files.get(str(cluster))
         fixed = {key.path: value for key, value in self._fixed.items()}
         self.sweep = Sweep(section, fixed, partial(keys.spelt_by_name, self.data))
+        self._origins.swept = list(self.sweep.keys)
         self._values = {
             name: [self._references.resolve(value, swept.key.path, folder) for value in swept.values]
             if isinstance(swept.values, list) and len(swept.key.path) <= 2
@@ -76,9 +85,10 @@ class Study:
             self._axes[swept.key.path[0]].append(swept.axis)
         first = self.raw(0)
         self.name = str(first["name"])
-        for name in first:
-            with within(str(name)):
-                keys.parse_key(name)
+        for name in self.written:
+            if name != "sweep":
+                with within(str(name)):
+                    keys.parse_key(name)
         self.workload_key = workload_key(first)
 
     def __len__(self) -> int:
@@ -131,30 +141,4 @@ class Study:
 
     def located(self, error: InputError) -> InputError:
         """The error with where its key was given: the file, a cluster file, the sweep or a setting."""
-        if error.file:
-            return error
-        path = tuple(error.key.split(".")) if error.key else ()
-        named = keys.spelt_by_name(getattr(self, "data", self.written), path)
-        error.key = ".".join(named) or None
-        if any(_overlap(name, named) for name in self.settings):
-            error.file = "--set"
-            return error
-        document, cluster = self._document, self.written.get("cluster") if path else None
-        swept = next(
-            (name for name in getattr(getattr(self, "sweep", None), "keys", ()) if _overlap(name, named)),
-            None,
-        )
-        if swept or path[:1] == ("sweep",):
-            inner = swept or ".".join(path[1:])
-            path = ("sweep", *inner.split(".", inner.startswith("together.")))
-        elif path[:1] == ("cluster",) and (file := self._references.cluster_files.get(str(cluster))):
-            document, path = file, path[1:]
-        if document:
-            error.file, error.line = document.file, document.line_of(path)
-        return error
-
-
-def _overlap(name: str, path: keys.Path) -> bool:
-    """Whether one of the two keys lies inside the other, and more than a whole section is at fault."""
-    parts = tuple(name.split("."))
-    return path[: len(parts)] == parts or (len(path) > 2 and parts[: len(path)] == path)
+        return self._origins.locate(error)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sim.base.documents import as_text
 from sim.base.errors import InputError, quoted, unknown, within
 from sim.scenario.keys import Key, Path, parse_key
-from sim.scenario.values import as_text, cell_of, column_type, refuse_too_many_points, values_of
+from sim.scenario.values import cell_of, column_type, refuse_too_many_points, values_of
 
 
 class Swept(NamedTuple):

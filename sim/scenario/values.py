@@ -7,8 +7,8 @@ from numbers import Integral, Real
 from typing import Any, cast, overload
 
 from sim.base import units
+from sim.base.documents import as_text as as_text
 from sim.base.errors import InputError, quoted, unknown
-from sim.base.spec import Spec
 from sim.scenario.keys import Key, parse_key
 
 MAX_POINTS = 5_000_000
@@ -85,15 +85,17 @@ def values_of(key: Key, given: object) -> Sequence[Any]:
     """A list or a range, as written under `sweep`."""
     if isinstance(given, Mapping) and given.keys() & set(_RANGE_KEYS):
         return Range(key, given)
+    if isinstance(given, Mapping) and given:
+        raise InputError(f"a swept key is written in full, with dots: {key}.{next(iter(given))}")
     if isinstance(given, Mapping | str) or not isinstance(given, Iterable):
         raise InputError(f"expected a list of values, or a range with `from` and `to`, got {quoted(given)}")
-    if isinstance(given, range):
-        refuse_too_many_points(len(given))
-    values = (
-        given if isinstance(given, range) else given.tolist() if hasattr(given, "tolist") else list(given)
-    )
-    for inner in {name for value in values if isinstance(value, Mapping) for name in value}:
-        parse_key(f"{key}.{inner}")
+    values = given if isinstance(given, range) else list(given)
+    if isinstance(values, range):  # Its `len` can overflow.
+        refuse_too_many_points(-((values.start - values.stop) // values.step))
+    else:
+        refuse_too_many_points(len(values))
+        for inner in dict.fromkeys(name for value in values if isinstance(value, Mapping) for name in value):
+            parse_key(f"{key}.{inner}")
     if not values:
         raise InputError("the list is empty; give at least one value")
     return values
@@ -118,14 +120,3 @@ def column_type(key: Key, values: Sequence[Any]) -> type:
     samples = values[:1] if isinstance(values, Range | range) else values
     types = {type(cell_of(key, value)) for value in samples if value is not None}
     return types.pop() if len(types) == 1 else float if types == {int, float} else str
-
-
-def as_text(value: Any) -> str:
-    """As it would be written on one line of a scenario."""
-    if isinstance(value, Spec):
-        value = value.written()
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {as_text(entry)}" for key, entry in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(as_text, value))}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

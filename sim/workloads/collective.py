@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from sim.base.errors import InputError, within
 from sim.base.operations import ELEMENT_BYTES, Dtype, Op, bus_factor
-from sim.base.spec import Index, Size, Spec
+from sim.base.spec import Index, Many, Size, Spec
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.bounds import bound_us
 from sim.collectives.request import make_request
@@ -28,8 +28,8 @@ class Call(Spec):
     dtype: Dtype = "bf16"
     group: str = "world"
     root: Index = 0
-    pairs: tuple[tuple[Index, Index], ...] | None = None
-    peer_bytes: Annotated[tuple[tuple[Size, ...], ...], BeforeValidator(_as_rows)] | None = None
+    pairs: Many[tuple[Index, Index]] | None = None
+    peer_bytes: Annotated[Many[Many[Size]], BeforeValidator(_as_rows)] | None = None
 
     def check_call(self) -> None:
         if self.op is None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from typing import ClassVar, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from sim.base.errors import InputError, quoted, unknown, within
-from sim.base.spec import Count, Time
+from sim.base.spec import Count, Some, Time
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.schedule import Repeat
 from sim.engine.graph import Compute, Operation, Work
@@ -20,17 +20,13 @@ MAX_REPEAT = 1_000_000
 _COMPUTE_KEYS = {"name", "compute", "group", "stream", "after", "repeat"}
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
-
-
 class Entry(Call):
     """One operation: a collective if it has `op`, or else `compute`, on the ranks of its group."""
 
     name: str | None = None
     compute_us: Time | None = Field(None, alias="compute")
     stream: str = "main"
-    after: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    after: Some[str] = ()
     repeat: Count = Field(1, le=MAX_REPEAT)
     algorithm: Algorithm | None = None
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,20 +18,47 @@ def test_it_is_yaml_1_2_with_lines_and_merges():
     assert [document.line_of(path) for path in (["b"], ["b", "1", "y"], ["b", "0", "gone"])] == [2, 4, 3]
 
 
+def test_scalars_follow_the_core_schema():
+    expected = {"~": None, "True": True, "on": "on", "010": 10, "1_000": 1000, "0x1F": 31, "0o17": 15}
+    expected |= {"1:30": "1:30", "-.5": -0.5, "1e9": 1e9, ".inf": float("inf"), "2027-13-45": "2027-13-45"}
+    expected |= {"'1'": "1", "!!str 950": "950", "!!int '7'": 7}
+    assert repr({text: Document(f"{text}\n---", "f").data for text in expected}) == repr(expected)
+
+
+def test_own_keys_and_earlier_merges_win():
+    assert Document("{x: 0, <<: [{x: 1, y: 1}, {y: 2, z: 2}]}", "f").data == {"x": 0, "y": 1, "z": 2}
+
+
+TEXTS = st.text("a1 :#,'\"\\µ\n", max_size=5)
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TEXTS
+
+
+@given(st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner), max_leaves=8))
+def test_json_reads_as_json(data):
+    assert Document(json.dumps(data, separators=(",", ": ")), "f").data == data
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("a: 1\nb: 2\na: 3\n", 'f:3: .*duplicate key "a"'),
+        ("a: 1\nb: 2\na: 3\n", "f:3: .*duplicate key .a., first on line 1"),
         ("a:\n\tb: 1\n", "f:2: .*spaces, not tabs"),
-        ("a: [1, 2\nb: 3\n", "f:2: not valid YAML"),
-        ("a: !!python/object/apply:os.getcwd []", "f:1: not valid YAML"),
-        ("a: 2027-13-45", "not valid YAML"),
-        ("a: &a [*a]", "contains itself"),
+        ("a: [1, 2\nb: 3\n", "f:2: not valid YAML: .*brackets, commas and quotes from line 1"),
+        ("a: !!python/object/apply:os.getcwd []", "f:1: the tag .* remove it"),
+        ("a: &a [*a]", "no anchor 'a' is complete"),
+        ("a: 1\n---\nb: 2", "f:2: a second document"),
+        ("a:\n  - [512,1,024]", "f:2: the comma in '1,024'"),
+        ("a:\n\xa0\xa0b: 1\n  c: 2", "no-break spaces"),
+        ("```yaml\na: 1\n```", "f:1: .*backticks"),
+        ("µ: 1\nb: \x07", "f:2: .*U.0007"),
+        ("a: {<<: 1}", "f:1: `<<` takes keys"),
+        ("[a]: 1", "a plain name"),
+        ("- &a0 []\n" + "".join(f"- &a{i + 1} [*a{i}]\n" for i in range(1000)), "f:32: .*depth"),
         ("[" * 5000, "depth"),
         (BOMB, "aliases expanded.*16 MiB"),
         (MERGES, "aliases expanded.*16 MiB"),
     ],
-    ids=range(9),
+    ids=lambda value: ascii(value[:12]),
 )
 def test_refusals_name_the_cause_and_line(text, cause):
     with pytest.raises(InputError, match=cause):

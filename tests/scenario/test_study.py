@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import sim
 from sim import InputError
 from sim.scenario.study import Study
+from sim.studies.point import row_of
 
 CLUSTER = """\
 levels:
@@ -61,6 +62,12 @@ def cells(study):
         (TEXT + "sweep:\n  collective.size: {from: 1, to: 8, factor: 1}", r":7: .*a factor above 1"),
         (TEXT + "sweep:\n  collective.size: {from: 0, to: 1 TiB, step: 1}", r":7: .*limit of 5,000,000"),
         (TEXT.replace("200 Gb/s", "200") + "sweep: {collective.size: [1, 2]}", r":4: .*has no unit"),
+        (TEXT + "sweep:\n  collective: {size: [1]}", r":7: .*with dots: collective.size"),
+        (TEXT + "sweep:\n  together:\n    collective.size: [x]", r":8: .*not a size"),
+        (TEXT.replace("1 MiB", "1,5 MiB"), r":5: .*a point for decimals"),
+        (TEXT.replace("size: 1 MiB", "size:1M"), r":5: .*a space after the colon"),
+        (TEXT.replace("1 us", "null"), r":3: .*latency: the value is missing"),
+        (TEXT + "falts:", r":6: falts: .*did you mean 'faults'"),
         ("", "expected the keys of a scenario"),
     ],
     ids=lambda value: "" if "\n" in value else value[:40],
@@ -78,6 +85,20 @@ def test_a_cluster_file_is_relative_to_its_scenario_and_takes_its_own_blame(writ
     write(CLUSTER.replace("switch", "swich"), "machines/m.yaml")
     with pytest.raises(InputError, match=r"m\.yaml:3: cluster.levels.pod.topology: .*'switch'"):
         sim.run(study)
+
+
+def test_a_cluster_file_named_by_a_setting_takes_its_own_blame_too(write):
+    settings = {"cluster": write(CLUSTER.replace("switch", "swich"), "m.yaml")}
+    for more, place in [({}, r"m\.yaml:3: "), ({"cluster.levels.0.size": 0}, "--set: cluster.levels.")]:
+        study = Study(write(TEXT), settings | more)
+        with pytest.raises(InputError, match=place):
+            row_of(study, 0)
+
+
+def test_blank_sections_are_absent_and_a_lone_entry_needs_no_brackets(write):
+    clean = sim.run(write(TEXT + "faults: {slow_links: [{ranks: [1], factor: 0.5}]}"))
+    loose = "name:\ngroups:\nparallel:\nsweep:\nfaults:\n  late_ranks:\n  slow_links: {ranks: 1, factor: 50%}"
+    assert sim.run(write(TEXT + loose)).equals(clean)
 
 
 def test_points_come_in_order_with_quantities_in_base_units(write):

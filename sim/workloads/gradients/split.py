@@ -56,6 +56,8 @@ class Split(Spec):
     @model_validator(mode="before")
     @classmethod
     def _with_name(cls, data: Any) -> Any:
+        if data is None:
+            return {}
         if isinstance(data, str):
             return {"name": pick("split", data, KEYS)}
         if isinstance(data, list | tuple):
