@@ -40,7 +40,8 @@ def test_spellings(parse, text, value):
         (SIZE, "1,5 GB", "point for decimals"),
         (SIZE, 1.5, "whole number"),
         (SIZE, "1e99", "past the limit"),
-        *[(SIZE, value, "not a size") for value in (True, None, float("nan"), float("inf"), [1], "")],
+        *[(parse, None, "the value is missing") for parse in (SIZE, RATE, TIME)],
+        *[(SIZE, value, "not a size") for value in (True, float("nan"), float("inf"), [1], "")],
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
