@@ -9,6 +9,7 @@ from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.request import ROOTED_OPS, block_ends, true_block_bytes
 from sim.collectives.schedule import Request
 from sim.groups.shape import Axis, Shape
+from sim.slicing.bound import least_time_per_byte
 
 
 def bound_us(request: Request, shape: Shape) -> float:
@@ -27,13 +28,7 @@ def _us_per_byte(op: str, shape: Shape) -> float:
         return 1e6 / min(rate for _, rate in _units(shape))
     if op == "all_to_all":
         return 1e6 * _all_to_all_s_per_byte(axes)
-    # Every subset of the levels, the whole set last: the ranks that it spans, and the rate of the others.
-    spanned, rate = np.ones(1), np.zeros(1)
-    for axis in axes:
-        spanned = np.concatenate((spanned, spanned * axis.size))
-        rate = np.concatenate((rate + _inbound_bytes_per_s(axis), rate))
-    ranks, spanned = shape.ranks, spanned[:-1]
-    one_way = float(((ranks - spanned) / (ranks * spanned * rate[:-1])).max())
+    one_way = least_time_per_byte([axis.size for axis in axes], [*map(_inbound_bytes_per_s, axes)])
     return 1e6 * one_way * (2 if op == "all_reduce" else 1)
 
 

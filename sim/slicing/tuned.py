@@ -5,6 +5,7 @@ from functools import cache, partial
 from math import inf, prod
 
 from sim.slicing import nested
+from sim.slicing.bound import least_time_per_byte
 from sim.slicing.flat import balance, in_turn
 from sim.slicing.plan import Job, Plan, Policy, without_empties
 from sim.slicing.split import STEP_LIMIT, scatter_parts
@@ -13,16 +14,17 @@ MAX_LEVELS = 10
 _STEP_COUNTS = {
     2: (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48),
     3: (3, 4, 5, 6, 8, 10, 12, 16, 24),
-    4: (4, 6, 9, 14),
-    5: (5, 7, 12),
+    4: (4, 6, 8, 12, 24),
+    5: (5, 7, 12, 22),
     6: (6, 8),
     7: (7,),
 }
 """Those tried, by the number of levels. Each row's linear programs take about as long in all."""
+_MANY_STEPS = 16
 _OTHER_CAPS = (2, 3, 4, 8)
 _CLOSE_ENOUGH = 1.0005
-_FAR_OFF = 8
-"""While this many times a plan's latency is still to gain, every other step count is skipped."""
+_FAR_OFF, _FARTHER_OFF = 8, 3
+"""A step count is skipped while 8 times its latency is still to gain; the next too if 3 times that is."""
 _BYTES_PER_US = 1e3  # At 1 GB/s.
 
 
@@ -66,31 +68,22 @@ def _ladder(job: Job, alone: int | None) -> list[Policy]:
     levels, scale_us = len(job.sizes), job.block_bytes / _BYTES_PER_US
     most = max(job.max_steps or STEP_LIMIT, levels)
     counts = sorted({min(count, most) for count in _STEP_COUNTS.get(levels, ())})
-    floor_us = _least_wire_time(job) * scale_us * _CLOSE_ENOUGH
+    inbound = [rate * (size - 1) for size, rate in zip(job.sizes, job.bandwidths, strict=True)]
+    floor_us = least_time_per_byte(job.sizes, inbound) * prod(job.sizes) * scale_us * _CLOSE_ENOUGH
     ladder: list[Policy] = []
-    best_us, may_skip = inf, False
+    best_us, far_off = inf, inf
     for steps in counts:
         latency_us = steps * max(job.latencies_us)
         if floor_us + latency_us >= best_us:
             break
-        if may_skip and steps < counts[-1] and best_us - floor_us > _FAR_OFF * latency_us:
-            may_skip = False
+        if steps < counts[-1] and best_us - floor_us > far_off * latency_us:
+            far_off *= _FARTHER_OFF
             continue
-        found = balance(job.op, job.sizes, job.bandwidths, steps, alone)
+        # The largest programs serve both halves of an all-reduce: any reduce-scatter can be run backwards.
+        op = "reduce_scatter" if levels > 3 and steps > _MANY_STEPS else job.op
+        found = balance(op, job.sizes, job.bandwidths, steps, alone)
         if found is None or found.wire_time * scale_us + latency_us >= best_us:
             break
-        best_us, may_skip = found.wire_time * scale_us + latency_us, steps > levels
+        best_us, far_off = found.wire_time * scale_us + latency_us, _FAR_OFF if steps > levels else inf
         ladder.append(found.policy)
     return ladder
-
-
-def _least_wire_time(job: Job) -> float:
-    """What no number of steps can beat, at the bandwidths believed: the bound for a block of size 1."""
-    cuts = [(1, 0.0)]
-    for size, bandwidth in zip(job.sizes, job.bandwidths, strict=True):
-        cuts = [
-            cut
-            for ranks, rate in cuts
-            for cut in ((ranks * size, rate), (ranks, rate + bandwidth * (size - 1)))
-        ]
-    return max((prod(job.sizes) / ranks - 1) / rate for ranks, rate in cuts if rate)

@@ -1,6 +1,7 @@
 """Building OmniPipe's schedules: HCCL's at any rank count, and what `tuned` costs and gains."""
 
 import random
+from bisect import bisect_left
 from itertools import count, product
 from math import inf, prod
 from statistics import geometric_mean
@@ -47,6 +48,7 @@ def builder(levels, slicing, size_bytes, device="ideal"):
 TUNED_SHAPES = {
     "4x4x8 switched": (switched(4, 4, 8), 4 << 30),
     "16x4x8 meshes, longest search": (meshes([16, 4, 8], [200, 20, 12.5]), 512 << 28),
+    "four levels": (meshes([8, 3, 4, 4], [400, 100, 50, 20]), 384 << 28),
     "five levels": (meshes([3, 5, 5, 5, 8], [12.5, 100, 400, 50, 20]), 3000 << 28),
 }
 
@@ -100,5 +102,49 @@ def test_tuned_against_the_others(topology, device, capsys):
             ratios.append([*(other_us / tuned_us for other_us in others_us), tuned_us / tuned.bound_us])
         figures = [*map(geometric_mean, zip(*ratios, strict=True)), max(row[2] for row in ratios)]
         lines.append(f"{op:15}{format_size(block_bytes):>8}" + "".join(f"{f:9.3f}" for f in figures))
+    with capsys.disabled():
+        print("", *lines, sep="\n")
+
+
+def latency_floor_us(sizes, rates, block_bytes, latency_us):
+    """No all-gather on these meshes is faster, if a level takes one step at a time.
+
+    Take one level, and let all the others deliver without pause at their total rate c. A step of that level
+    that starts at s can bring a rank's total from each peer to at most a block plus c·(s − latency), since
+    its line holds no more. Steps are then laid out backwards from the end, each as long as it can be.
+    """
+
+    def is_possible(size, rate, others, end_us):
+        wanted = ((prod(sizes) - 1) * block_bytes - others * (end_us - latency_us)) / (size - 1)
+        while wanted > 0:
+            start_us = latency_us + (wanted - block_bytes) / others if wanted > block_bytes else 0
+            if end_us <= start_us + latency_us:
+                return False
+            wanted, end_us = wanted - rate * (end_us - start_us - latency_us), start_us
+        return True
+
+    inbound = [1e3 * rate * (size - 1) for size, rate in zip(sizes, rates, strict=True)]
+    levels = [(size, own / (size - 1), sum(inbound) - own) for size, own in zip(sizes, inbound, strict=True)]
+    return bisect_left(range(10**9), True, key=lambda us: all(is_possible(*one, us) for one in levels)) - 1
+
+
+def test_tuned_against_the_latency_floor(capsys):
+    """Prints the hardest shapes of docs/omnipipe.md."""
+    lines = ["all-gather of 256 MiB blocks on meshes, over the bound: any plan at least; tuned"]
+    for sizes, rates in [
+        ([2, 16], [100, 200]),
+        ([2, 3], [200, 400]),
+        ([16, 8], [400, 50]),
+        ([4, 2, 4], [400, 200, 50]),
+        ([8, 3, 4, 4], [400, 100, 50, 20]),
+        ([4, 3, 3, 2, 3], [400, 25, 25, 100, 100]),
+    ]:
+        algorithm = {"name": "omnipipe", "slicing": "tuned"}
+        tuned = built(cluster(*meshes(sizes, rates)), algorithm, "all_gather", prod(sizes) << 28)
+        floor_us = latency_floor_us(sizes, rates, 1 << 28, 10)
+        assert floor_us <= tuned.time_us
+        lines.append(
+            f"{sizes} at {rates}: {floor_us / tuned.bound_us:.3f} {tuned.time_us / tuned.bound_us:.3f}"
+        )
     with capsys.disabled():
         print("", *lines, sep="\n")
