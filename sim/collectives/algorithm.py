@@ -2,26 +2,40 @@
 
 from collections.abc import Mapping
 from math import isfinite
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from sim.base.errors import InputError, quoted
 from sim.base.spec import Count, Size, Spec, one_of, pick
 from sim.collectives.hccl_algo import bare_setting, parse_hccl_algo
+from sim.collectives.request import SHARDED_OPS
 from sim.collectives.templates import TEMPLATES
 
 MAX_CHUNKS = 1024
 
-KEYS: dict[str, tuple[str, ...]] = {
-    "omnipipe": ("levels", "slicing", "max_steps", "alignment", "planning_bandwidth", "outer_overlap"),
-    "hierarchical": ("levels", "chunks"),
-    "pipeline": (),
-    "flat": ("levels",),
-    "hccl": ("hccl_algo",),
-    "best": (),
+
+class Kind(NamedTuple):
+    """An algorithm's registration."""
+
+    module: str
+    """Has `build`, and `why_not` if there are further requests that it refuses. It is loaded on first use."""
+    keys: tuple[str, ...] = ()
+    ops: tuple[str, ...] | None = None
+    """The operations that it performs, if not all."""
+    needs_grid: bool = False
+
+
+_SLICING_KEYS = ("slicing", "max_steps", "alignment", "planning_bandwidth", "outer_overlap")
+
+ALGORITHMS = {
+    "omnipipe": Kind("sim.collectives.omnipipe", ("levels", *_SLICING_KEYS), SHARDED_OPS, needs_grid=True),
+    "hierarchical": Kind("sim.collectives.algorithms.hierarchical", ("levels", "chunks"), needs_grid=True),
+    "pipeline": Kind("sim.collectives.algorithms.pipeline", ops=SHARDED_OPS, needs_grid=True),
+    "flat": Kind("sim.collectives.algorithms.flat", ("levels",)),
+    "hccl": Kind("sim.collectives.algorithms.hccl", ("hccl_algo",)),
+    "best": Kind("sim.collectives.algorithms.best"),
 }
-"""The algorithms, and the keys that each one uses."""
 
 _TEMPLATE_ALIASES = {"H-D_R": "rhd", "halving_doubling": "rhd", "fullmesh": "mesh"}
 
@@ -68,7 +82,7 @@ def _check_hccl_algo(text: str) -> str:
 class Algorithm(Spec):
     """An algorithm and its settings. A bare name, or an HCCL_ALGO string, will do for the whole section."""
 
-    name: Annotated[str, one_of("algorithm", KEYS)]
+    name: Annotated[str, one_of("algorithm", ALGORITHMS)]
     levels: Annotated[
         Levels,
         PlainValidator(_parse_levels, json_schema_input_type=str | list[str] | dict[str, str] | None),
@@ -99,14 +113,15 @@ class Algorithm(Spec):
                 f"{data} is an algorithm for one level; write {{name: flat, levels: {data}}} "
                 f"or {{name: hierarchical, levels: {data}}}"
             )
-        return {"name": pick("algorithm", data, KEYS)}
+        return {"name": pick("algorithm", data, ALGORITHMS)}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        own_keys = ALGORITHMS[self.name].keys
         for field, info in type(self).model_fields.items():
             key = info.alias or field
-            if key != "name" and key not in KEYS[self.name] and getattr(self, field) != info.default:
-                users = " or ".join(name for name, keys in KEYS.items() if key in keys)
+            if key != "name" and key not in own_keys and getattr(self, field) != info.default:
+                users = " or ".join(name for name, kind in ALGORITHMS.items() if key in kind.keys)
                 raise InputError(f"{self.name} has no use for this key; remove it, or use {users}", key=key)
         if self.chunks > MAX_CHUNKS:
             raise InputError(f"{self.chunks:,} chunks is past the limit of {MAX_CHUNKS:,}", key="chunks")
@@ -116,6 +131,12 @@ class Algorithm(Spec):
         if self.name == "flat" and isinstance(levels, tuple) and (levels[1:] or levels[0] not in TEMPLATES):
             raise InputError("flat runs one algorithm over the whole group; give one name", key="levels")
         return self
+
+    @property
+    def templates(self) -> list[str]:
+        """Those that `levels` names, however it is spelt."""
+        entries = [self.levels] if isinstance(self.levels, str) else self.levels or ()
+        return [entry if isinstance(entry, str) else entry[1] for entry in entries]
 
     def __str__(self) -> str:
         """As it would be written on one line of a scenario."""

@@ -1,37 +1,16 @@
-"""From an algorithm's name to its schedule. A new algorithm is a module, and an entry here and in `KEYS`."""
+"""From an algorithm's name to its schedule."""
 
 from collections.abc import Hashable
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import Protocol, cast
 
 from sim.base.errors import InputError
 from sim.cluster.device import Device
-from sim.collectives.algorithm import Algorithm
+from sim.collectives.algorithm import ALGORITHMS, Algorithm
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.groups.shape import Shape
 
-
-class Builder(Protocol):
-    """What an algorithm's module provides."""
-
-    def why_not(self, algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
-        """Why it cannot perform the request, with a remedy; None if it can."""
-
-    def build(
-        self, algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost
-    ) -> Schedule: ...
-
-
-# By name, so that `hccl` and `best` can build the others, and a run loads only what it uses.
-ALGORITHMS = {
-    "omnipipe": "sim.collectives.omnipipe",
-    "hierarchical": "sim.collectives.algorithms.hierarchical",
-    "pipeline": "sim.collectives.algorithms.pipeline",
-    "flat": "sim.collectives.algorithms.flat",
-    "hccl": "sim.collectives.algorithms.hccl",
-    "best": "sim.collectives.algorithms.best",
-}
+_module = cache(import_module)
 
 
 def build_schedule(
@@ -43,20 +22,23 @@ def build_schedule(
         algorithm = next(one for one in chain if not why_not(one, request, shape))
     elif reason := why_not(algorithm, request, shape):
         raise InputError(f"{algorithm.name} cannot run this {request.op}: {reason}", key="algorithm")
-    return _builder(algorithm.name).build(algorithm, request, shape, device, cost)
+    build = _module(ALGORITHMS[algorithm.name].module).build
+    schedule: Schedule = build(algorithm, request, shape, device, cost)
+    return schedule
 
 
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
-    """Why the algorithm cannot perform the request on the shape; None if it can."""
-    return _builder(algorithm.name).why_not(algorithm, request, shape)
+    """Why the algorithm cannot perform the request on the shape, with a remedy; None if it can."""
+    kind = ALGORITHMS[algorithm.name]
+    if kind.ops and request.op not in kind.ops:
+        return f"it is for {', '.join(kind.ops)}; use hierarchical"
+    if kind.needs_grid and shape.uneven:
+        return "the group is not a grid of the cluster's levels; use flat"
+    own_reason = getattr(_module(kind.module), "why_not", None)
+    return own_reason(algorithm, request, shape) if own_reason else None
 
 
 @lru_cache(maxsize=4096)
 def named(name: str, **settings: Hashable) -> Algorithm:
     """The algorithm with its defaults, but for these settings."""
     return Algorithm.parse({"name": name, **settings})
-
-
-@cache
-def _builder(name: str) -> Builder:
-    return cast(Builder, import_module(ALGORITHMS[name]))

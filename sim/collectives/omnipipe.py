@@ -24,10 +24,6 @@ _NESTED: dict[str, Policy] = {"hccl": nested.hccl, "equal": nested.equal}
 
 
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
-    if request.op not in _HALVES_OF:
-        return f"it is for {', '.join(_HALVES_OF)}; use hierarchical"
-    if shape.uneven:
-        return "the group is not a grid of the cluster's levels; use flat"
     levels = sum(size > 1 for size in shape.sizes)
     if levels > tuned.MAX_LEVELS:
         return f"the group spans {levels} levels, past the limit of {tuned.MAX_LEVELS}; use hierarchical"

@@ -10,6 +10,8 @@ from sim.collectives.schedule import Request
 
 MAX_UNEVEN_RANKS = 2048
 
+SHARDED_OPS = ("all_reduce", "all_gather", "reduce_scatter")
+"""Those that are a reduce-scatter, an all-gather, or the two in turn."""
 ROOTED_OPS = ("broadcast", "reduce")
 REDUCING_OPS = ("all_reduce", "reduce_scatter", "reduce")
 VECTOR_OPS = ("all_reduce", *ROOTED_OPS)

@@ -85,6 +85,8 @@ class Exchange:
     """Whether the source gives up what it sends, as in a scatter. It always gives up what is added."""
     fractional: bool = False
     """Whether the size is an exact fraction, though the pieces are cut at whole elements."""
+    pieces: int = 1
+    """How many byte ranges the verifier will find in a transfer; the most, if transfers differ."""
     adds_after_join: bool = False
     """Whether what arrives waits in scratch until the fork around the exchange has joined."""
 
@@ -101,6 +103,15 @@ class Local:
 
 Step = Exchange | Local
 Node = Step | Serial[Step] | Fork[Step] | Repeat[Step]
+
+
+class Chain(Serial[Step]):
+    """A `Serial` that the engine can time in bulk, since its exchanges differ only in who takes part.
+
+    They have the same axes, writes and number of listed transfers, all of one size.
+    """
+
+    __slots__ = ()
 
 
 @dataclass(slots=True, eq=False)

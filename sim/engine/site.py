@@ -9,8 +9,9 @@ import numpy as np
 from sim.base.cache import Cache
 from sim.base.units import MIB
 from sim.collectives.patterns import AllPairs, Pairs, Pattern, Shift
-from sim.collectives.schedule import Exchange, Local, Step
+from sim.collectives.schedule import Chain, Exchange, Local, Step
 from sim.engine import meeting
+from sim.engine.chain import after_chain, chain_loads
 from sim.engine.clocks import Clock, later
 from sim.engine.network import Network
 from sim.engine.traffic import Span, Traffic, span_of, traffic_of
@@ -34,17 +35,18 @@ class Site(Walker[Step]):
         reaches = {i: levels[i].reach(op, members[i], prod(members[:i])) for i in placement.levels}
         self._curves = {level: reach for level, reach in reaches.items() if reach}
         self._even: dict[tuple[range, Pattern], tuple[Traffic, float, float] | None] = {}
-        self._prepared: Cache[Exchange, Advance] = Cache(8 * MIB)
+        self._prepared: Cache[Exchange | Chain, Advance] = Cache(8 * MIB)
 
-    def leaf(self, leaf: Step, clock: Clock) -> Clock:
+    def leaf(self, leaf: Step | Chain, clock: Clock) -> Clock:
         if isinstance(leaf, Local):
             return clock + (
                 leaf.tasks * self._task_us + leaf.size_bytes * self._local_us_per_byte[leaf.reduces]
             )
-        if isinstance(clock, float) and (even := self.even_us(leaf)):
+        if isinstance(clock, float) and isinstance(leaf, Exchange) and (even := self.even_us(leaf)):
             return clock + even[0] + even[1]
         if (advance := self._prepared.get(leaf)) is None:
-            advance = self._prepared.keep(leaf, self._prepare(leaf), 16 * self.placement.size)
+            advance = self._prepare_chain(leaf) if isinstance(leaf, Chain) else self._prepare(leaf)
+            self._prepared.keep(leaf, advance, 16 * self.placement.size)
         return advance(clock)
 
     def even_us(self, step: Exchange) -> tuple[float, float] | None:
@@ -83,14 +85,18 @@ class Site(Walker[Step]):
 
     def nominal_us(self, level: int, step: Exchange, traffic: Traffic) -> Clock:
         """How long each transfer would take with a healthy link of this level to itself."""
-        us_per_byte, curve = self.network.us_per_byte[level], self._curves.get(level)
         if not isinstance(step.size_bytes, np.ndarray):
-            return step.size_bytes * us_per_byte / (curve.at(step.size_bytes) if curve else 1.0)
+            return self._link_us(level, step.size_bytes)
+        us_per_byte, curve = self.network.us_per_byte[level], self._curves.get(level)
         sizes, which = np.unique(step.size_bytes, return_inverse=True) if curve else (np.zeros(0), None)
         shares = np.array([curve.at(size) for size in sizes])[which] if curve else 1.0
         return (step.size_bytes * us_per_byte / shares).reshape(
             traffic.span.merged((1,) * len(traffic.span.grid))
         )
+
+    def _link_us(self, level: int, size_bytes: float) -> float:
+        curve = self._curves.get(level)
+        return size_bytes * self.network.us_per_byte[level] / (curve.at(size_bytes) if curve else 1.0)
 
     def _even_cost(self, step: Exchange) -> tuple[Traffic, float, float] | None:
         """The folded traffic, its setup time, and its time per byte at full efficiency."""
@@ -123,6 +129,19 @@ class Site(Walker[Step]):
             np.maximum(lines, meeting.from_ahead(lines, d, axis)) for d in pattern.distances
         ]
         return partial(meeting.after_shift, span, pattern.distances, durations_us, span.length)
+
+    def _prepare_chain(self, chain: Chain) -> Advance:
+        steps = [part for part in chain.parts if isinstance(part, Exchange)]
+        span, size_bytes = self.span(steps[0]), float(steps[0].size_bytes)
+        transfers = [step.pattern.transfers(span.length, span.length) for step in steps]
+        sources, targets = map(np.array, zip(*transfers, strict=True))
+        loads = chain_loads(span, sources, targets).items()
+        latencies_us = sum(np.sign(load) * self.network.latencies_us[level] for level, load in loads)
+        wires_us = np.max([load * self._link_us(level, size_bytes) for level, load in loads], axis=0)
+        durations_us = steps[0].writes * self._task_us + latencies_us + wires_us
+        # Local work delays all ranks alike, so it can be done first.
+        local_us = sum(self.leaf(part, 0.0) for part in chain.parts if isinstance(part, Local))
+        return lambda clock: after_chain(span, sources, targets, durations_us, clock + local_us)
 
     def _by_transfer(self, traffic: Traffic, step: Exchange) -> Advance:
         span, pattern, axis = traffic.span, step.pattern, traffic.span.dims.start

@@ -50,6 +50,13 @@ def test_every_operation(benchmark, name, op):
     one_point(benchmark, three_levels(8, 16, 128), name, op)
 
 
+@pytest.mark.benchmark(group="rank by rank on 16,384 ranks")
+@pytest.mark.parametrize("template", ["ring", "double_ring", "pairwise"])
+@pytest.mark.parametrize("op", ["broadcast", "reduce"])
+def test_chains(benchmark, template, op):
+    one_point(benchmark, three_levels(8, 16, 128), flat(template), op)
+
+
 @pytest.mark.benchmark(group="best on 1,000,000 ranks")
 def test_best_on_the_largest_cluster(benchmark):
     one_point(benchmark, three_levels(8, 125, 1000), "best")

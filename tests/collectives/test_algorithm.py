@@ -1,8 +1,12 @@
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 from sim import InputError
 from sim.base.documents import Document
-from sim.collectives.algorithm import Algorithm
+from sim.collectives.algorithm import ALGORITHMS, Algorithm, Kind
+from sim.collectives.build import build_schedule, named
 from tests.algorithm_cases import built, cluster, level
 
 SECTION = cluster(level(4, "mesh"), level(6))
@@ -65,3 +69,24 @@ def test_bad_settings_are_refused(written, message):
     with pytest.raises(InputError) as caught:
         built(SECTION, written, "all_reduce", 2**20)
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["flat", "hierarchical"])
+def test_a_send_takes_only_the_templates_that_it_is_a_step_of(name):
+    def time_us(levels, **keys):
+        return built(SECTION, {"name": name, "levels": levels}, "send_recv", 2**20, **keys).time_us
+
+    assert time_us(None) == time_us("mesh") == time_us("pairwise") == time_us("ring")
+    for levels, keys in ("nhr", {}), ("tree", {}), ("ring", {"pairs": [[0, 2]]}):
+        with pytest.raises(InputError, match=f"one direct step, which {levels} cannot change"):
+            time_us(levels, **keys)
+
+
+def test_a_new_algorithm_is_a_module_and_one_registration(monkeypatch):
+    module = SimpleNamespace(build=lambda _, *rest: build_schedule(named("flat", levels="tree"), *rest))
+    monkeypatch.setitem(sys.modules, "by_tree", module)
+    monkeypatch.setitem(ALGORITHMS, "by_tree", Kind("by_tree", ops=("reduce",)))
+    by_tree = built(SECTION, "by_tree", "reduce", 2**20)
+    assert by_tree.time_us == built(SECTION, {"name": "flat", "levels": "tree"}, "reduce", 2**20).time_us
+    with pytest.raises(InputError, match="it is for reduce"):
+        built(SECTION, "by_tree", "broadcast", 2**20)

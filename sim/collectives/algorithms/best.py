@@ -10,10 +10,9 @@ from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms import flat, hccl
 from sim.collectives.algorithms.floors import chain_floor_us, floor_us
-from sim.collectives.algorithms.hierarchical import CHUNKED_OPS
 from sim.collectives.bounds import bound_us
 from sim.collectives.build import build_schedule, named
-from sim.collectives.request import ROOTED_OPS
+from sim.collectives.request import ROOTED_OPS, SHARDED_OPS
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.collectives.templates import TEMPLATES, default_template, level_templates
 from sim.groups.shape import Axis, Shape
@@ -33,10 +32,6 @@ class Choice(NamedTuple):
     time_us: float
 
 
-def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
-    return None
-
-
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
     return choose(request, shape, device, cost).schedule
 
@@ -48,7 +43,7 @@ def choose(request: Request, shape: Shape, device: Device, cost: Cost) -> Choice
     if len(levels) == 1 and shape.ranks > _SHORT_LINE and search.is_chain(named("flat")):
         search.time_us(named("flat", levels="nhr"))  # With a time to beat, the long chain is never simulated.
     if not shape.uneven:
-        search.try_hierarchies(len(levels) > 1 and request.op in CHUNKED_OPS)
+        search.try_hierarchies(len(levels) > 1 and request.op in SHARDED_OPS)
     for name in ("flat", "omnipipe", "pipeline"):
         search.time_us(named(name))
     search.time_us(hccl.choose(named("hccl"), request, shape, device))

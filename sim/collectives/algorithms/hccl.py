@@ -7,9 +7,9 @@ from sim.base.errors import InputError
 from sim.base.units import KIB, MIB
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.algorithms.hierarchical import CHUNKED_OPS
 from sim.collectives.build import build_schedule, named
 from sim.collectives.hccl_algo import EVERY_OP, parse_hccl_algo
+from sim.collectives.request import SHARDED_OPS
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.collectives.templates import default_template
 from sim.groups.shape import Axis, Shape
@@ -19,10 +19,6 @@ _TEMPLATES = {"ring": "ring", "H-D_R": "rhd", "NHR": "nhr", "NB": "nb", "AHC": "
 _ALL_TO_ALL = {"pairwise": "pairwise", "fullmesh": "mesh"}
 _PIPELINE_FROM_BYTES = {"all_reduce": MIB, "all_gather": 32 * KIB, "reduce_scatter": 32 * KIB}
 _LIKE_A2 = ("a2", "ideal")
-
-
-def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
-    return None
 
 
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
@@ -58,7 +54,7 @@ def _asked(algorithm: Algorithm, op: str, device: Device) -> dict[int, str]:
     asked = settings.get(op) or settings.get(EVERY_OP, {})
     if op == "all_to_all" and op not in settings:
         asked = {level: name for level, name in asked.items() if name in _ALL_TO_ALL}
-    usable = [*_TEMPLATES, "fullmesh", *(["pipeline"] if op in CHUNKED_OPS else [])]
+    usable = [*_TEMPLATES, "fullmesh", *(["pipeline"] if op in SHARDED_OPS else [])]
     if op == "all_to_all":
         usable = list(_ALL_TO_ALL)
     elif device.base == "950":
@@ -74,7 +70,7 @@ def _asked(algorithm: Algorithm, op: str, device: Device) -> dict[int, str]:
 
 
 def _pipelines(request: Request, shape: Shape, device: Device) -> bool:
-    if device.base not in _LIKE_A2 or request.op not in CHUNKED_OPS or len(shape.axes) < 2:
+    if device.base not in _LIKE_A2 or request.op not in SHARDED_OPS or len(shape.axes) < 2:
         return False
     server, between = shape.axes[:2]
     return (
@@ -94,7 +90,7 @@ def _own_choice(level: int, axis: Axis, op: str, device: Device) -> str:
     if level > 1 or device.base == "950":
         return "nhr"
     servers = axis.size
-    if device.base in _LIKE_A2 and op in CHUNKED_OPS:
+    if device.base in _LIKE_A2 and op in SHARDED_OPS:
         # The library compares three costs, in which the size cancels out.
         return "ring" if servers <= 3 else "nhr"
     if servers < 8 and servers & (servers - 1):

@@ -4,21 +4,19 @@ from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.levelled import levelled
 from sim.collectives.algorithms.line import Line
+from sim.collectives.algorithms.personal import why_not_sent
+from sim.collectives.request import SHARDED_OPS
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.collectives.templates import level_templates
 from sim.groups.shape import Shape
 
-CHUNKED_OPS = ("all_reduce", "all_gather", "reduce_scatter")
-
 
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
-    if shape.uneven:
-        return "the group is not a grid of the cluster's levels; use flat"
-    if algorithm.chunks > 1 and request.op not in CHUNKED_OPS:
-        return f"`chunks` is for {', '.join(CHUNKED_OPS)}; remove it"
+    if algorithm.chunks > 1 and request.op not in SHARDED_OPS:
+        return f"`chunks` is for {', '.join(SHARDED_OPS)}; remove it"
     if request.peer_bytes and sum(size > 1 for size in shape.sizes) > 1:
         return "sizes per peer go straight from rank to rank; use flat"
-    return None
+    return why_not_sent(algorithm, request)
 
 
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:

@@ -85,15 +85,16 @@ def _phase(
     """One line's turn with a stretch of every block. A list is the blocks that differ only further out."""
     op, (template, axes, n, name) = phase
     label = f"{name} {op} ({template.name})"
-    list_bytes = (high_bytes - low_bytes - padding_bytes) * prod(sizes[axes.stop :])
+    blocks = prod(sizes[axes.stop :])
+    list_bytes = (high_bytes - low_bytes - padding_bytes) * blocks
     parts = partial(_parts, sizes, axes.stop, low_bytes, high_bytes)
-    load = Load(list_bytes, 1, parts, True, padding_bytes > 0)
+    load = Load(list_bytes, blocks, parts, True, padding_bytes > 0)
     if op not in (*ROOTED_OPS, "scatter", "gather"):
         return template.steps(rounds_of(template, op, n), axes, load, label)
     # Only the lines inside the root's unit have anything to scatter or gather.
     root = request.root // prod(sizes[: axes.start])
     own = partial(_parts, sizes, len(sizes), low_bytes, high_bytes)
-    rounds = rooted_rounds(template, op, n, root, prod(sizes[axes.stop :]))
+    rounds = rooted_rounds(template, op, n, root, blocks)
     return template.steps(rounds, range(axes.start, len(sizes)), load._replace(parts=own), label)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from sim.base.errors import InputError
 from sim.cluster.topologies import Ints
+from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.line import Line
 from sim.collectives.patterns import AllPairs, Pairs, Pattern, Shift
 from sim.collectives.request import block_ends, true_block_bytes
@@ -89,12 +90,10 @@ def all_to_all(
             )
         label = f"{name} all_to_all ({template.name})"
         for hop in ALL_TO_ALL[template.name](n):
-            size = (
-                hop.lists * (ranks // n) * block_bytes
-                if table is None
-                else table[hop.pattern.transfers(n, n)]
-            )
-            steps.append(Exchange(axes, hop.pattern, size, 1, False, partial(_moves, hop, axes), label, True))
+            blocks = hop.lists * (ranks // n)
+            size = blocks * block_bytes if table is None else table[hop.pattern.transfers(n, n)]
+            moves = partial(_moves, hop, axes)
+            steps.append(Exchange(axes, hop.pattern, size, 1, False, moves, label, True, pieces=blocks))
     return Serial(steps)
 
 
@@ -117,6 +116,17 @@ def _moves(hop: Hop, axes: range, replay: Replay) -> Moves:
         a.ravel() for a in np.broadcast_arrays(source, target, sender * ranks + receiver)
     )
     return Moves(source, target, block, 0 * block, replay.block_bytes[block])
+
+
+def why_not_sent(algorithm: Algorithm, request: Request) -> str | None:
+    """A `send_recv` is one direct step, so `levels` may name only templates that send straight to a peer."""
+    if request.op != "send_recv" or not algorithm.levels:
+        return None
+    # Without `pairs` every rank sends to the next, which is a ring's step too.
+    choices = DIRECT if request.pairs else (*DIRECT, "ring")
+    if others := [name for name in algorithm.templates if name not in choices]:
+        return f"it is one direct step, which {others[0]} cannot change; drop `levels` for it"
+    return None
 
 
 def send_recv(request: Request, shape: Shape, start_bytes: int, block_bytes: int) -> Node:

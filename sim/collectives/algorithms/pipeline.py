@@ -9,7 +9,6 @@ import numpy as np
 
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.algorithms.hierarchical import CHUNKED_OPS
 from sim.collectives.algorithms.loops import looped
 from sim.collectives.patterns import AllPairs, Shift
 from sim.collectives.schedule import (
@@ -27,12 +26,6 @@ from sim.collectives.schedule import (
 )
 from sim.collectives.templates import TEMPLATES
 from sim.groups.shape import Shape
-
-
-def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
-    if request.op not in CHUNKED_OPS:
-        return f"it is for {', '.join(CHUNKED_OPS)}; use hierarchical"
-    return "the group is not a grid of the cluster's levels; use flat" if shape.uneven else None
 
 
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:

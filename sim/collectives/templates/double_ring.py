@@ -30,8 +30,12 @@ def _both_ways(rounds: Rounds, n: int) -> Rounds:
     if n == 2:  # Both directions are the same link.
         return rounds
     return [
-        Round(
-            _mirrored(one.pattern, n), one.lists / 2, partial(_halves, one, n), one.mode, one.repeats, 2, True
+        one._replace(
+            pattern=_mirrored(one.pattern, n),
+            lists=one.lists / 2,
+            cargo=partial(_halves, one, n),
+            sources=2,
+            fractional=True,
         )
         for one in rounds
     ]

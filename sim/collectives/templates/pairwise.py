@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sim.collectives.templates.rounds import Mode, Rounds, check_steps, listed, shifted
+from sim.collectives.templates.rounds import Mode, Rounds, check_steps, one_by_one, shifted
 from sim.collectives.templates.template import Template
 
 
@@ -14,9 +14,8 @@ class Pairwise(Template):
         return [shifted(n, distance) for distance in range(1, n)]
 
     def gather_rounds(self, n: int) -> Rounds:
-        check_steps(n - 1, f"pairwise on {n:,} ranks")
-        members = np.arange(n)[:, None]
-        return [listed(member, members[0], member, 1, n, Mode.HAND_OVER) for member in members[1:]]
+        source = np.arange(1, n)
+        return [one_by_one(source, 0 * source, source, 1, n, Mode.HAND_OVER)]
 
     def peers(self, n: int) -> int:
         return n - 1

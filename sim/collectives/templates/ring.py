@@ -3,14 +3,7 @@
 import numpy as np
 
 from sim.base.errors import InputError
-from sim.collectives.templates.rounds import (
-    MAX_LISTED_TRANSFERS,
-    Mode,
-    Rounds,
-    check_steps,
-    listed,
-    shifted,
-)
+from sim.collectives.templates.rounds import MAX_LISTED_TRANSFERS, Mode, Rounds, listed, one_by_one, shifted
 from sim.collectives.templates.template import Template
 
 
@@ -36,9 +29,8 @@ class Ring(Template):
 
     def broadcast_rounds(self, n: int) -> Rounds:
         """The whole vector goes from member to member."""
-        check_steps(n - 1, f"a chain of {n:,} ranks")
-        members = np.arange(n)[:, None]
-        return [listed(members[k], members[k + 1], members[0], n, n, Mode.COPY) for k in range(n - 1)]
+        source = np.arange(n - 1)
+        return [one_by_one(source, source + 1, 0 * source, n, n, Mode.COPY)]
 
     def peers(self, n: int) -> int:
         return min(n - 1, 2)

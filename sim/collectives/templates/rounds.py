@@ -38,6 +38,8 @@ class Round(NamedTuple):
     """How many transfers reach one member."""
     fractional: bool = False
     """Whether lists are cut."""
+    in_turn: bool = False
+    """Whether the steps share out the pattern's transfers: step k has every `repeats`-th from the k-th."""
 
 
 Rounds = Sequence[Round]
@@ -77,6 +79,16 @@ def listed(source: Ints, target: Ints, first: Ints, lists: Ints | int, n: int, m
     return Round(Pairs(source, target), sizes, lambda _: runs(source, target, first, lists, n), mode)
 
 
+def one_by_one(source: Ints, target: Ints, first: Ints, lists: int, n: int, mode: Mode) -> Round:
+    """As `listed`, but each transfer is a step of its own."""
+
+    def cargo(step: int) -> Cargo:
+        return runs(source[[step]], target[[step]], first[[step]], lists, n)
+
+    check_steps(len(source), f"visiting {n:,} ranks one by one")
+    return Round(Pairs(source, target), lists, cargo, mode, len(source), in_turn=True)
+
+
 def per_transfer(lists: Ints) -> float | NDArray[np.float64]:
     """One number if all transfers are alike, which is cheaper to time."""
     return float(lists[0]) if (lists == lists[0]).all() else lists.astype(np.float64)
@@ -86,22 +98,23 @@ def backwards(rounds: Rounds) -> Rounds:
     """The rounds run in reverse: an all-gather becomes a reduce-scatter, and a gather a scatter."""
     return [
         Round(
-            _opposite(one.pattern),
+            _opposite(one),
             one.lists,
             partial(_returning, one),
             Mode.ADD if one.mode is Mode.COPY else one.mode,
-            one.repeats,
-            one.sources,
-            one.fractional,
+            *one[4:],
         )
         for one in reversed(rounds)
     ]
 
 
-def _opposite(pattern: Pattern) -> Pattern:
+def _opposite(one: Round) -> Pattern:
+    pattern, order = one.pattern, -1 if one.in_turn else 1
     if isinstance(pattern, Shift):
         return Shift(tuple([-distance for distance in pattern.distances]))
-    return Pairs(pattern.targets, pattern.sources) if isinstance(pattern, Pairs) else pattern
+    return (
+        Pairs(pattern.targets[::order], pattern.sources[::order]) if isinstance(pattern, Pairs) else pattern
+    )
 
 
 def _returning(one: Round, step: int) -> Cargo:

@@ -1,13 +1,17 @@
 """What all templates share: a template lists its rounds, and this turns them into steps of a schedule."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import ceil
+from typing import cast
 
 import numpy as np
 
 from sim.collectives.load import Load, moves_of
-from sim.collectives.schedule import Exchange, Local, Moves, Node, Repeat, Replay, Serial
+from sim.collectives.patterns import Pairs
+from sim.collectives.schedule import Chain, Exchange, Local, Moves, Node, Repeat, Replay, Serial
 from sim.collectives.templates.rounds import Mode, Round, Rounds, backwards, listed, rooted_at
 
 
@@ -60,35 +64,33 @@ class Template(ABC):
     def reduce_rounds(self, n: int) -> Rounds:
         return backwards(rounds_of(self, "broadcast", n))
 
-    def all_gather(self, axes: range, n: int, load: Load, label: str) -> Node:
-        """Member j starts with list j, and all end with every list."""
-        return self.steps(rounds_of(self, "all_gather", n), axes, load, label)
-
-    def reduce_scatter(self, axes: range, n: int, load: Load, label: str, in_link: bool) -> Node:
-        """Member j ends with the sum of list j. With `in_link`, writes add as they land where they can."""
-        return self.steps(rounds_of(self, "reduce_scatter", n), axes, load, label, in_link)
-
     def steps(self, rounds: Rounds, axes: range, load: Load, label: str, in_link: bool = False) -> Node:
-        """The rounds with their sizes, in every line along `axes`."""
+        """The rounds with their sizes, in every line along `axes`.
+
+        With `in_link`, writes add as they land where they can.
+        """
         list_bytes, pieces, _, packed, fractional = load
         reduces_afterwards = self.needs_scratch or not in_link
         nodes: list[Node] = []
         for one in rounds:
-            pattern, lists, _, mode, repeats, sources, cut = one
+            pattern, lists, _, mode, repeats, sources, cut, in_turn = one
             most = float(lists.max()) if isinstance(lists, np.ndarray) else lists
-            writes = pieces if packed else pieces * ceil(most)
-            adds = mode is Mode.ADD
-            moves = partial(_moves, one, load, axes)
-            hands_over, inexact = mode is Mode.HAND_OVER, fractional or cut
-            step: list[Node] = [
-                Exchange(axes, pattern, lists * list_bytes, writes, adds, moves, label, hands_over, inexact)
-            ]
+            ranges = pieces * ceil(most)
+            writes = 1 if packed else ranges
+            adds, hands_over = mode is Mode.ADD, mode is Mode.HAND_OVER
+            moves, inexact = partial(_moves, one, load, axes, None if repeats > 1 else 0), fractional or cut
+            exchange = Exchange(
+                axes, pattern, lists * list_bytes, writes, adds, moves, label, hands_over, inexact, ranges
+            )
+            sums: list[Node] = []
             if adds and reduces_afterwards and pieces:
-                step.append(Local(sources * most * list_bytes, sources * writes, True, label))
-            if repeats == 1:
-                nodes += step
+                sums.append(Local(sources * most * list_bytes, sources * writes, True, label))
+            if in_turn:
+                nodes.append(Chain([part for turn in _turns(exchange, one, load) for part in (turn, *sums)]))
+            elif repeats == 1:
+                nodes += exchange, *sums
             else:
-                nodes.append(Repeat(Serial(step) if len(step) > 1 else step[0], repeats))
+                nodes.append(Repeat(Serial([exchange, *sums]) if sums else exchange, repeats))
         return nodes[0] if len(nodes) == 1 else Serial(nodes)
 
 
@@ -110,5 +112,14 @@ def doubling(n: int) -> list[int]:
     return [1 << k for k in range((n - 1).bit_length())]
 
 
-def _moves(one: Round, load: Load, axes: range, replay: Replay) -> Moves:
-    return moves_of(one.cargo(replay.round if one.repeats > 1 else 0), load, axes, replay)
+def _turns(whole: Exchange, one: Round, load: Load) -> Iterator[Exchange]:
+    """The steps of a round that is taken in turn."""
+    every = cast(Pairs, one.pattern)
+    sources, targets = (ends.reshape(-1, one.repeats).T for ends in (every.sources, every.targets))
+    for turn, pairs in enumerate(map(Pairs, sources, targets)):
+        yield replace(whole, pattern=pairs, moves=partial(_moves, one, load, whole.axes, turn))
+
+
+def _moves(one: Round, load: Load, axes: range, step: int | None, replay: Replay) -> Moves:
+    """With no `step`, that of the `Repeat` around the exchange."""
+    return moves_of(one.cargo(replay.round if step is None else step), load, axes, replay)

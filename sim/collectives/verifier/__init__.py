@@ -1,5 +1,5 @@
 """Proof that a schedule performs its collective, by replaying on byte ranges the steps that are timed."""
 
-from sim.collectives.verifier.verify import MAX_VERIFIED_RANKS, verify_schedule
+from sim.collectives.verifier.verify import verify_schedule
 
-__all__ = ["MAX_VERIFIED_RANKS", "verify_schedule"]
+__all__ = ["verify_schedule"]

@@ -10,13 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.base.errors import InputError
 from sim.collectives.request import REDUCING_OPS
 from sim.collectives.schedule import Request
+from sim.collectives.verifier.limits import check_segments
 from sim.collectives.verifier.record import Batch, Cells, Layout, Record, first_true
-
-MAX_SEGMENTS = 1 << 28
-"""Over all ranks and blocks. Each takes two bytes."""
 
 Counts = NDArray[np.int16]
 
@@ -46,11 +43,7 @@ class _Holdings:
         self.cuts = {size: sorted(found) for size, found in cuts.items()}
         self.index = {size: {at: i for i, at in enumerate(found)} for size, found in self.cuts.items()}
         cells, segments = self.ranks**2, max(map(len, cuts.values())) - 1
-        if cells * segments > MAX_SEGMENTS:
-            raise InputError(
-                f"the schedule cuts the ranks' data into {cells * segments:,} segments, past the verifier's "
-                f"limit of {MAX_SEGMENTS:,}; verify it on fewer ranks"
-            )
+        check_segments(self.ranks, segments)  # A template may cut the pieces further.
         self.counts: Counts = np.zeros((cells, segments), dtype=np.int16)
         self._stamps = np.empty(cells, dtype=np.int32)
 

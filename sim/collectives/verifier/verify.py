@@ -2,19 +2,16 @@
 
 import numpy as np
 
-from sim.base.errors import InputError, VerificationError
+from sim.base.errors import VerificationError
 from sim.collectives.algorithms.loops import alike_loops
 from sim.collectives.request import true_block_bytes
 from sim.collectives.schedule import Exchange, Fork, Local, Loop, Node, Repeat, Replay, Schedule, Serial
+from sim.collectives.verifier.limits import check_limits
 from sim.collectives.verifier.parcels import Parcels
 from sim.collectives.verifier.races import check_races
 from sim.collectives.verifier.record import Layout, Record, first_true
 from sim.collectives.verifier.sums import replay_sums
 from sim.collectives.verifier.wires import checked_moves
-
-MAX_VERIFIED_RANKS = 1024
-MAX_PIECES = 1 << 26
-"""In one loop. Each takes eight bytes."""
 
 
 def verify_schedule(schedule: Schedule, buffer_bytes: int | None) -> None:
@@ -23,11 +20,7 @@ def verify_schedule(schedule: Schedule, buffer_bytes: int | None) -> None:
     Of loops that are alike, one is replayed. A schedule past the limits is an `InputError`.
     """
     ranks = schedule.shape.ranks
-    if ranks > MAX_VERIFIED_RANKS:
-        raise InputError(
-            f"a group of {ranks:,} ranks is past the verifier's limit of {MAX_VERIFIED_RANKS:,}; "
-            "verify the same algorithm on smaller levels"
-        )
+    check_limits(schedule)
     true_bytes = true_block_bytes(schedule.request, ranks)
     done_loops = done_bytes = 0
     for loop in schedule.loops:
@@ -75,7 +68,7 @@ class _Walk:
         personal = self.request.op in ("all_to_all", "send_recv")
         self.parcels = Parcels(self.request, layout) if personal else None
         self.records: list[Record] = []
-        self.steps = self.pieces = 0
+        self.steps = 0
 
     def verify(self, body: Node) -> None:
         self._visit(body, 0)
@@ -120,11 +113,6 @@ class _Walk:
         where = f"{self.name}, step {self.steps}" + (f" ({exchange.label})" if exchange.label else "")
         replay = Replay(self.sizes, self.layout.block_bytes, round, self.request.element_bytes)
         moves = checked_moves(exchange, replay, self.layout, where)
-        self.pieces += len(moves.block)
-        if self.pieces > MAX_PIECES:
-            raise InputError(
-                f"a loop's pieces are past the verifier's limit of {MAX_PIECES:,}; verify it on fewer ranks"
-            )
         if self.parcels:
             self.parcels.apply(moves, exchange.adds, where)
         else:
