@@ -23,8 +23,8 @@ _STEP_COUNTS = {
 _MANY_STEPS = 16
 _OTHER_CAPS = (2, 3, 4, 8)
 _CLOSE_ENOUGH = 1.0005
-_FAR_OFF, _FARTHER_OFF = 8, 3
-"""A step count is skipped while 8 times its latency is still to gain; the next too if 3 times that is."""
+_FAR_OFF = 8
+"""While this many times a plan's latency is still to gain, every other step count is skipped."""
 _BYTES_PER_US = 1e3  # At 1 GB/s.
 
 
@@ -71,19 +71,19 @@ def _ladder(job: Job, alone: int | None) -> list[Policy]:
     inbound = [rate * (size - 1) for size, rate in zip(job.sizes, job.bandwidths, strict=True)]
     floor_us = least_time_per_byte(job.sizes, inbound) * prod(job.sizes) * scale_us * _CLOSE_ENOUGH
     ladder: list[Policy] = []
-    best_us, far_off = inf, inf
+    best_us, may_skip = inf, False
     for steps in counts:
         latency_us = steps * max(job.latencies_us)
         if floor_us + latency_us >= best_us:
             break
-        if steps < counts[-1] and best_us - floor_us > far_off * latency_us:
-            far_off *= _FARTHER_OFF
+        if may_skip and steps < counts[-1] and best_us - floor_us > _FAR_OFF * latency_us:
+            may_skip = False
             continue
         # The largest programs serve both halves of an all-reduce: any reduce-scatter can be run backwards.
         op = "reduce_scatter" if levels > 3 and steps > _MANY_STEPS else job.op
         found = balance(op, job.sizes, job.bandwidths, steps, alone)
         if found is None or found.wire_time * scale_us + latency_us >= best_us:
             break
-        best_us, far_off = found.wire_time * scale_us + latency_us, _FAR_OFF if steps > levels else inf
+        best_us, may_skip = found.wire_time * scale_us + latency_us, steps > levels
         ladder.append(found.policy)
     return ladder
