@@ -23,8 +23,8 @@ _STEP_COUNTS = {
 _MANY_STEPS = 16
 _OTHER_CAPS = (2, 3, 4, 8)
 _CLOSE_ENOUGH = 1.0005
-_FAR_OFF = 8
-"""While this many times a plan's latency is still to gain, every other step count is skipped."""
+_FAR_OFF, _FARTHER_OFF = 8, 3
+"""A step count is skipped while 8 times its latency is still to gain, and a second costly one at 24."""
 _BYTES_PER_US = 1e3  # At 1 GB/s.
 
 
@@ -70,20 +70,21 @@ def _ladder(job: Job, alone: int | None) -> list[Policy]:
     counts = sorted({min(count, most) for count in _STEP_COUNTS.get(levels, ())})
     inbound = [rate * (size - 1) for size, rate in zip(job.sizes, job.bandwidths, strict=True)]
     floor_us = least_time_per_byte(job.sizes, inbound) * prod(job.sizes) * scale_us * _CLOSE_ENOUGH
+    is_costly = levels > 3
     ladder: list[Policy] = []
-    best_us, may_skip = inf, False
+    best_us, far_off = inf, inf
     for steps in counts:
         latency_us = steps * max(job.latencies_us)
         if floor_us + latency_us >= best_us:
             break
-        if may_skip and steps < counts[-1] and best_us - floor_us > _FAR_OFF * latency_us:
-            may_skip = False
+        if steps < counts[-1] and best_us - floor_us > far_off * latency_us:
+            far_off *= _FARTHER_OFF if is_costly else inf
             continue
         # The largest programs serve both halves of an all-reduce: any reduce-scatter can be run backwards.
-        op = "reduce_scatter" if levels > 3 and steps > _MANY_STEPS else job.op
+        op = "reduce_scatter" if is_costly and steps > _MANY_STEPS else job.op
         found = balance(op, job.sizes, job.bandwidths, steps, alone)
         if found is None or found.wire_time * scale_us + latency_us >= best_us:
             break
-        best_us, may_skip = found.wire_time * scale_us + latency_us, steps > levels
+        best_us, far_off = found.wire_time * scale_us + latency_us, _FAR_OFF if steps > levels else inf
         ladder.append(found.policy)
     return ladder
