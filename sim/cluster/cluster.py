@@ -34,6 +34,8 @@ class Cluster(Spec):
 
     levels: tuple[Level, ...] = Field(min_length=1)
     device: Device = Field(default_factory=Device)
+    gpu: str | None = None
+    """The accelerator whose compute times training uses. By default the device's own."""
     absent: tuple[Index, ...] = ()
     algorithm: Annotated[
         tuple[Rule, ...],

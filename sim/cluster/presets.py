@@ -15,11 +15,19 @@ def _level(name: str, size: int, topology: str, bandwidth: str, latency: str, **
 
 
 def _dgx(
-    nvlink: str, nic: str, *, launch: str, latency: str, shares: tuple[float, float], ring_traffic: float
+    gpu: str,
+    nvlink: str,
+    nic: str,
+    *,
+    launch: str,
+    latency: str,
+    shares: tuple[float, float],
+    ring_traffic: float,
 ) -> dict[str, Any]:
     efficiency = dict(zip(("1 MiB", "64 MiB"), shares, strict=True))
     return {
         "device": {"launch": launch},
+        "gpu": gpu,
         "levels": [
             _level("server", 8, "switch", nvlink, latency, efficiency=efficiency),
             _level("network", 1, "switch", nic, "8 us", efficiency=0.92, ring_traffic=ring_traffic),
@@ -66,12 +74,24 @@ PRESETS: dict[str, dict[str, Any]] = {
     "pcie-16": _boards_of_four(4, "35 GB/s", "50 GB/s"),
     "ubx": _boards_of_four(4, "191 GB/s", "25 GB/s"),
     "dgx-a100": _dgx(
-        "300 GB/s", "200 Gb/s", launch="25 us", latency="4 us", shares=(0.35, 0.75), ring_traffic=0.18
+        "A100-80GB",
+        "300 GB/s",
+        "200 Gb/s",
+        launch="25 us",
+        latency="4 us",
+        shares=(0.35, 0.75),
+        ring_traffic=0.18,
     ),
     "dgx-h100": _dgx(
-        "450 GB/s", "400 Gb/s", launch="5 us", latency="1.8 us", shares=(0.44, 0.76), ring_traffic=0
+        "H100", "450 GB/s", "400 Gb/s", launch="5 us", latency="1.8 us", shares=(0.44, 0.76), ring_traffic=0
     ),
     "dgx-b200": _dgx(
-        "900 GB/s", "400 Gb/s", launch="38 us", latency="1.8 us", shares=(0.46, 0.74), ring_traffic=0.45
+        "B200",
+        "900 GB/s",
+        "400 Gb/s",
+        launch="38 us",
+        latency="1.8 us",
+        shares=(0.46, 0.74),
+        ring_traffic=0.45,
     ),
 }
