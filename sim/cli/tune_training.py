@@ -1,8 +1,11 @@
 """`omnipipe tune` on training."""
 
+from contextlib import closing
+
 from sim.base.units import format_size, format_time
 from sim.cli.answers import print_answers
 from sim.cli.output import print_table, say
+from sim.cli.progress import Progress
 from sim.scenario.study import Study
 from sim.studies.training.search import tune_training
 from sim.studies.training.space import PARALLEL_KEYS, RECIPE_KEYS
@@ -10,7 +13,9 @@ from sim.workloads.workload import Row
 
 
 def show(study: Study, jobs: int | None, as_json: bool) -> None:
-    print_answers(study, tune_training(study, jobs), _show_point, as_json)
+    with closing(Progress()) as progress:
+        answers = tune_training(study, jobs, progress)
+    print_answers(study, answers, _show_point, as_json)
 
 
 def _show_point(answer: Row) -> None:

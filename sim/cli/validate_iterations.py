@@ -1,9 +1,13 @@
 """`omnipipe validate` on published iteration times."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
+import pandas as pd
+
 from sim.cli.output import print_json, print_table, say
+from sim.cli.progress import Progress
 from sim.studies.training import accuracy
 from sim.studies.training.validate import validate_iterations
 from sim.workloads.workload import Row
@@ -12,10 +16,14 @@ _TITLES = ("With each row's model left out of the fit", "With each row's whole d
 
 
 def report(table: Path, refit: bool, as_json: bool) -> None:
-    if refit:
-        _report_refit(table, as_json)
-        return
-    frame = validate_iterations(table)
+    with closing(Progress()) as progress:
+        if refit:
+            _print_refit(accuracy.refit(table, progress), as_json)
+        else:
+            _print_runs(validate_iterations(table, watcher=progress), as_json)
+
+
+def _print_runs(frame: pd.DataFrame, as_json: bool) -> None:
     datasets = accuracy.errors_by_dataset(frame)
     frame = frame.assign(iteration_time_s=accuracy.measured_s(frame))
     frame = frame.assign(error=frame["predicted_s"] / frame["iteration_time_s"] - 1)
@@ -38,8 +46,7 @@ def report(table: Path, refit: bool, as_json: bool) -> None:
     _print_errors(datasets, "With the built-in numbers")
 
 
-def _report_refit(table: Path, as_json: bool) -> None:
-    found = accuracy.refit(table)
+def _print_refit(found: Row, as_json: bool) -> None:
     if as_json:
         print_json(found)
         return

@@ -5,6 +5,8 @@ from typing import Any
 import pandas as pd
 
 from sim.base.errors import InputError, quoted
+from sim.studies.sweep.execute import Watcher
+from sim.studies.training.progress import SILENT
 from sim.studies.training.validate import Table, read_runs
 from sim.workloads.workload import Row
 
@@ -29,7 +31,7 @@ def errors_by_dataset(frame: pd.DataFrame) -> list[Row]:
     return records(by_dataset.reset_index(names="dataset"))
 
 
-def refit(table: Table) -> dict[str, Any]:
+def refit(table: Table, watcher: Watcher = SILENT) -> dict[str, Any]:
     """The fitted `numbers`, and the errors with each row's model, or its data set, left out of the fit."""
     from sim.studies.training.fit import Fitter, Measured
 
@@ -38,7 +40,7 @@ def refit(table: Table) -> dict[str, Any]:
     rows = [Measured(*row) for row in zip(runs, times_s, _datasets(frame), strict=True) if row[1] > 0]
     if not rows:
         raise InputError("no row has a time to fit to; add one", key="iteration_time_s")
-    fitter, timed = Fitter(rows), frame[times_s.notna()]
+    fitter, timed = Fitter(rows, watcher), frame[times_s.notna()]
     folds: list[list[Any]] = [[row.run.job.model for row in rows], [row.dataset for row in rows]]
     return {"numbers": fitter.numbers()} | {
         name: errors_by_dataset(timed.assign(predicted_s=fitter.left_out_s(fold)))

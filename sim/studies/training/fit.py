@@ -9,8 +9,10 @@ from scipy.optimize import least_squares
 
 from sim.base.units import parse_time_us
 from sim.cluster.topologies import Floats
+from sim.studies.sweep.execute import Watcher
+from sim.studies.training.progress import SILENT, watched
 from sim.studies.training.runs import Run
-from sim.workloads.training.accelerator import SHEETS, UNFITTED, Accelerator
+from sim.workloads.training.accelerator import UNFITTED, Accelerator
 
 _START = np.array([parse_time_us(v) if key == "kernel" else 1 / float(v) for key, v in UNFITTED.items()])
 """Times are nearly linear in these: the reciprocal of each efficiency, and the cost of a kernel."""
@@ -30,39 +32,38 @@ class Measured(NamedTuple):
     time_s: float
     dataset: str
 
-    @property
-    def family(self) -> str:
-        """The accelerator whose numbers it uses."""
-        return SHEETS[self.run.gpu.base].like or self.run.gpu.base
-
 
 class Fitter:
     """Simulates each run once with the unfitted numbers, and takes its slopes from its lower bound."""
 
-    def __init__(self, rows: Sequence[Measured]) -> None:
-        self.rows = rows
-        self._ratios = np.array([row.run.time_s(_gpu(row, _START)) / row.time_s for row in rows])
+    def __init__(self, rows: Sequence[Measured], watcher: Watcher = SILENT) -> None:
+        self.rows, self._watcher = rows, watcher
+        self._ratios = np.array(
+            [row.run.time_s(_gpu(row, _START)) / row.time_s for row in watched(rows, watcher)]
+        )
         self._slopes = np.array([_slopes(row) for row in rows]) * self._ratios[:, None]
 
     def numbers(self) -> dict[str, dict[str, Any]]:
         """For each accelerator, fitted to all its rows."""
-        families = sorted({row.family for row in self.rows})
+        families = sorted({row.run.gpu.family for row in self.rows})
         return {family: _as_keys(self._fit(family, [True] * len(self.rows))) for family in families}
 
     def left_out_s(self, folds: Sequence[Hashable]) -> list[float]:
         """Each row simulated with numbers that were fitted without any row of its fold."""
         fits = {
             (family, fold): self._fit(family, [other != fold for other in folds])
-            for family, fold in {(row.family, fold) for row, fold in zip(self.rows, folds, strict=True)}
+            for family, fold in {
+                (row.run.gpu.family, fold) for row, fold in zip(self.rows, folds, strict=True)
+            }
         }
         return [
-            row.run.time_s(_gpu(row, fits[row.family, fold]))
-            for row, fold in zip(self.rows, folds, strict=True)
+            row.run.time_s(_gpu(row, fits[row.run.gpu.family, fold]))
+            for row, fold in zip(watched(self.rows, self._watcher), folds, strict=True)
         ]
 
     def _fit(self, family: str, kept: Sequence[bool]) -> Floats:
         """Every data set has the same weight, however many rows it has."""
-        used = [index for index, row in enumerate(self.rows) if kept[index] and row.family == family]
+        used = [index for index, row in enumerate(self.rows) if kept[index] and row.run.gpu.family == family]
         sizes = Counter(self.rows[index].dataset for index in used)
         weights = np.array([1 / sizes[self.rows[index].dataset] for index in used])
 

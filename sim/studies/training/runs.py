@@ -14,8 +14,8 @@ from sim.engine.simulate import simulate
 from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
 from sim.studies.training.bound import bound_us
-from sim.studies.training.space import recipe_choices
-from sim.workloads.training.accelerator import PRESET_GPUS, SHEETS, UNFITTED, Accelerator
+from sim.studies.training.space import RECIPE_KEYS, recipe_choices
+from sim.workloads.training.accelerator import SHEETS, UNFITTED, Accelerator
 from sim.workloads.training.iteration import Iteration
 from sim.workloads.training.job import Job, predates_flash
 from sim.workloads.training.memory import fits, peak_bytes
@@ -23,11 +23,11 @@ from sim.workloads.training.recipe import OVERLAPS, Recipe
 from sim.workloads.training.sites import Sites
 from sim.workloads.training.workload import Training
 
-_RECIPE_KEYS = (
+_TRAINING_KEYS = (
     *("model", "gpu", "global_batch", "micro_batch", "seq_len", "virtual_stages", "precision"),
     *("recompute", "sequence_parallel", "dp_mode", "overlap", "cp_algo", "flash_attention"),
 )
-_ASCEND_PRESETS = {"a3": "atlas-a3", "950": "ubx"}
+_PRESETS = {"A100": "dgx-a100", "H100": "dgx-h100", "B200": "dgx-b200", "a3": "atlas-a3", "950": "ubx"}
 
 
 class _Machine(Spec):
@@ -41,7 +41,7 @@ class _Machine(Spec):
     pp: Count = 1
 
 
-CONFIGURATION_KEYS = (*_RECIPE_KEYS, *_Machine.model_fields)
+CONFIGURATION_KEYS = (*_TRAINING_KEYS, *_Machine.model_fields)
 """All that a prediction reads of a row."""
 
 
@@ -51,7 +51,7 @@ class Run:
     def __init__(self, row: Mapping[str, Any]) -> None:
         """`row` has no nulls."""
         machine = _Machine.parse({key: row[key] for key in _Machine.model_fields if key in row})
-        given = {key: row[key] for key in _RECIPE_KEYS if key in row}
+        given = {key: row[key] for key in _TRAINING_KEYS if key in row}
         if isinstance(given.get("overlap"), list | tuple):  # A ring of cp always overlaps.
             given["overlap"] = [name for name in given["overlap"] if name != "cp"]
         recipe = Training.parse(given)
@@ -71,7 +71,7 @@ class Run:
             parallel = Parallel.parse(parallel.written() | {"ep": machine.ep})
         cluster = _cluster(machine, parallel.world_size, self.gpu)
         self._setting = Scenario(cluster=cluster, training=recipe).setting()
-        self.job = self._completed(Training.parse(keys), given, parallel)
+        self.job = self._completed(Training.parse(keys), keys, parallel)
 
     def time_s(self, gpu: Accelerator | None = None) -> float:
         """The iteration's time whether or not it fits in memory, by default on the row's accelerator."""
@@ -97,20 +97,22 @@ class Run:
 
 def _is_early(recipe: Recipe, gpu: Accelerator) -> bool:
     """Whether the run is taken to predate flash attention. GPT on Ampere does too, unless it used FSDP."""
-    is_ampere = SHEETS[gpu.base].like == "A100"
+    is_ampere = gpu.family == "A100"
     return predates_flash(recipe) or (recipe.model.is_gpt2 and is_ampere and recipe.dp_mode != "fsdp")
 
 
 def _period_defaults(recipe: Recipe, is_early: bool) -> dict[str, Any]:
     """Megatron-LM's practice before flash attention, or since."""
     if is_early:
+        # Selective recomputation and sequence parallelism came together. Until then, layers were recomputed.
         cut = recipe.recompute == "selective"
-        return {"flash_attention": False, "sequence_parallel": cut, "dp_mode": "all_reduce", "overlap": []}
+        usual = {"flash_attention": False, "sequence_parallel": cut, "dp_mode": "all_reduce", "overlap": []}
+        return usual if recipe.sequence_parallel else usual | {"recompute": "full"}
     return {"sequence_parallel": True, "overlap": OVERLAPS}
 
 
 def _choices(recipe: Recipe, given: Mapping[str, Any], parallel: Parallel) -> Iterator[Recipe]:
-    held = {key: [getattr(recipe, key)] for key in given}
+    held = {key: [getattr(recipe, key)] for key in RECIPE_KEYS if key in given}
     for choice in chain.from_iterable(recipe_choices(recipe, parallel, held)):
         # A batch that does not divide takes as long as the next one that does.
         step = parallel.dp * choice.micro_batch * (parallel.pp if recipe.virtual_stages > 1 else 1)
@@ -120,8 +122,7 @@ def _choices(recipe: Recipe, given: Mapping[str, Any], parallel: Parallel) -> It
 def _cluster(machine: _Machine, ranks: int, gpu: Accelerator) -> Cluster:
     """The preset nearest to the accelerator, with its own links and the row's network."""
     sheet = SHEETS[gpu.base]
-    presets = {SHEETS[name].like: preset for preset, name in PRESET_GPUS.items()}
-    preset = presets.get(sheet.like) or _ASCEND_PRESETS.get(gpu.base, "atlas-a2")
+    preset = _PRESETS.get(gpu.family, "atlas-a2")
     per_node = machine.gpus_per_node or Cluster.parse({"preset": preset}).ranks_per_node
     levels = {"server": {"bandwidth": f"{sheet.link_gb_per_s} GB/s"}} if sheet.link_gb_per_s else {}
     if machine.node_network_gbps:

@@ -12,8 +12,9 @@ from sim.scenario.study import Study
 from sim.scenario.values import as_text
 from sim.studies.run import run_study
 from sim.studies.survey import survey
-from sim.studies.sweep.execute import Execution
+from sim.studies.sweep.execute import Execution, Watcher
 from sim.studies.training.bound import bound_us, compute_bound_us
+from sim.studies.training.progress import SILENT, watched
 from sim.studies.training.space import PARALLEL_KEYS, RECIPE_KEYS, Held, Space, likeness
 from sim.workloads.training.job import Job
 from sim.workloads.training.sites import Sites
@@ -28,17 +29,18 @@ _SEARCHED = (*(f"parallel.{key}" for key in PARALLEL_KEYS), *(f"training.{key}" 
 Sizes = tuple[int, ...]
 
 
-def tune_training(study: Study, jobs: int | None = None) -> list[Row]:
+def tune_training(study: Study, jobs: int | None = None, watcher: Watcher = SILENT) -> list[Row]:
     """An answer for each point. A searched key that is set or swept takes only those values."""
     given = {name: [value] for name, value in study.settings.items()}
     values = given | {name: swept.values for name, swept in study.sweep.keys.items()}
     held = {name.partition(".")[2]: values[name] for name in _SEARCHED if name in values}
-    return survey(study, partial(_tune, held=held, jobs=jobs), lambda name: name not in _SEARCHED)
+    execution = Execution(jobs, watcher=watcher)
+    return survey(study, partial(_tune, held=held, execution=execution), lambda name: name not in _SEARCHED)
 
 
-def _tune(scenario: Scenario, held: Held, jobs: int | None) -> Row:
-    space = Space(scenario, held)
-    search = _Search(scenario, space.fitting, Execution(jobs))
+def _tune(scenario: Scenario, held: Held, execution: Execution) -> Row:
+    space = Space(scenario, held, execution.watcher)
+    search = _Search(scenario, space.fitting, execution)
     exhaustive = search.run()
     if not search.best:
         raise InputError(f"no layout that fits can run: {search.fault}", key="training")
@@ -73,7 +75,9 @@ class _Search:
     def run(self) -> bool:
         """Bound a candidate by its compute, then with its messages, then simulate. False if cut short."""
         alike = {likeness(job): job for job in self._candidates}
-        bounds_us = {key: compute_bound_us(job) for key, job in alike.items()}
+        bounds_us = {
+            key: compute_bound_us(job) for key, job in watched(alike.items(), self._execution.watcher)
+        }
         queue = [(bounds_us[likeness(job)], index, False) for index, job in enumerate(self._candidates)]
         heapify(queue)
         while (batch := self._next_batch(queue)) and self.simulated < MAX_SIMULATED:
@@ -90,6 +94,7 @@ class _Search:
         batch: dict[Sizes, Job] = {}
         later = []
         while queue and queue[0][0] < limit_us and len(batch) < RANKED:
+            self._execution.watcher.progress(len(batch), RANKED)
             least_us, index, has_messages = entry = heappop(queue)
             job = self._candidates[index]
             if least_us >= self.time_us(_sizes(job)):
@@ -100,6 +105,7 @@ class _Search:
                 batch[_sizes(job)] = job
             else:
                 heappush(queue, (self._bound_us(job), index, True))
+        self._execution.watcher.progress(RANKED, RANKED)
         for entry in later:
             heappush(queue, entry)
         return list(batch.values())

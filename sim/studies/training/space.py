@@ -11,6 +11,8 @@ from sim.base.units import format_size
 from sim.groups.layouts import MEGATRON, MEGATRON_DP_LAST
 from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
+from sim.studies.sweep.execute import Watcher
+from sim.studies.training.progress import watched
 from sim.workloads.training.accelerator import accelerator_of
 from sim.workloads.training.job import Job
 from sim.workloads.training.memory import peak_bytes
@@ -46,7 +48,7 @@ def recipe_choices(recipe: Recipe, parallel: Parallel, held: Held) -> Iterator[l
 class Space:
     """A scenario's candidates. Raises if there is none."""
 
-    def __init__(self, scenario: Scenario, held: Held) -> None:
+    def __init__(self, scenario: Scenario, held: Held, watcher: Watcher) -> None:
         if scenario.training is None:
             raise TypeError("the scenario has no training to tune")
         self._recipe, self._ranks = scenario.training, scenario.cluster.ranks
@@ -56,7 +58,8 @@ class Space:
         self._needs_bytes: dict[tuple[object, ...], int] = {}
         self._fault = ""
         self.valid = 0
-        self.fitting = [job for parallel in self._parallels() for job in self._fitting(parallel)]
+        parallels = watched(list(self._parallels()), watcher)
+        self.fitting = [job for parallel in parallels for job in self._fitting(parallel)]
         if not self.valid:
             raise InputError(f"no layout is valid on {self._ranks:,} ranks{self._fault}", key="training")
         if not self.fitting:

@@ -70,7 +70,6 @@ FITTED: dict[str, dict[str, Any]] = {
 }
 """As `omnipipe validate TABLE --refit` prints them; see docs/training-accuracy.md."""
 
-PRESET_GPUS = {"dgx-a100": "A100-80GB", "dgx-h100": "H100", "dgx-b200": "B200"}
 DEFAULT_GPU = "A100-80GB"
 
 
@@ -100,6 +99,11 @@ class Accelerator(Spec):
                 raise InputError("this key is required; name the accelerator most like yours, such as H100")
             figures = _figures(str(data["base"]))
         return {**figures, **data, "base": figures["base"]}
+
+    @property
+    def family(self) -> str:
+        """The accelerator whose fitted numbers it takes."""
+        return SHEETS[self.base].like or self.base
 
     def peak_tflops(self, precision: str) -> float:
         return self.fp8_tflops if precision == "fp8" and self.fp8_tflops else self.tflops
@@ -142,26 +146,9 @@ def _figures(name: str) -> dict[str, Any]:
 
 
 def accelerator_of(cluster: Cluster) -> Accelerator:
-    """An Ascend device's own; that of the DGX preset which the cluster is or varies; else `DEFAULT_GPU`."""
-    if cluster.device.base in SHEETS:
-        return _named(cluster.device.base)
-    for preset, gpu in PRESET_GPUS.items():
-        # A cluster does not remember its preset, and a sweep may have changed any one figure.
-        if (
-            sum(ours == theirs for ours, theirs in zip(_marks(cluster), _preset_marks(preset), strict=True))
-            > 1
-        ):
-            return _named(gpu)
-    return _named(DEFAULT_GPU)
-
-
-def _marks(cluster: Cluster) -> tuple[object, ...]:
-    return cluster.device.launch_us, cluster.levels[0].bandwidth_bytes_per_s, cluster.levels[0].efficiency
-
-
-@cache
-def _preset_marks(preset: str) -> tuple[object, ...]:
-    return _marks(Cluster.parse({"preset": preset}))
+    """The one that the cluster names; else an Ascend device's own; else `DEFAULT_GPU`."""
+    with within("cluster.gpu"):
+        return _named(cluster.gpu or (cluster.device.base if cluster.device.base in SHEETS else DEFAULT_GPU))
 
 
 @cache

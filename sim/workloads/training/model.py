@@ -2,17 +2,17 @@
 
 import json
 from collections.abc import Mapping
-from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from sim.base.errors import InputError, quoted, unknown
+from sim.base.errors import InputError, quoted
 from sim.base.files import read_text
-from sim.base.spec import UNKNOWN_KEY, Count, Index, Spec, one_of
+from sim.base.spec import Count, Index, Spec, one_of
 from sim.base.units import MIB
+from sim.workloads.training.keys import known_keys
 
 MAX_LAYERS = 10_000
 
@@ -86,12 +86,9 @@ class Model(Spec):
     def _only_sizes(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        known, fields = cls.keys_by_name(), dict[str, Any]()
-        for given, value in data.items():
-            if (key := str(given)) not in known:
-                if get_close_matches(key, known.keys() - data.keys(), 1, 0.9):
-                    raise InputError(unknown("key", key, known), rule=UNKNOWN_KEY, key=key)
-            elif value is not None and fields.setdefault(name := _SYNONYMS.get(key, key), value) != value:
+        fields: dict[str, Any] = {}
+        for key, value in known_keys(data, cls.keys_by_name()).items():
+            if fields.setdefault(name := _SYNONYMS.get(key, key), value) != value:
                 raise InputError(f"another key already gives {name} as {fields[name]}; keep one", key=key)
         return fields
 
@@ -260,11 +257,9 @@ def read_model(name: str, folder: Path) -> dict[str, Any]:
         raise InputError(f"not valid JSON: {problem}", file=str(path), line=line) from None
     if not isinstance(config, dict):
         raise InputError(f"expected the keys of a config.json, got {quoted(config)}", file=str(path))
-    known = Model.keys_by_name()
-    fields = {key: value for key, value in config.items() if key in known}
     try:
-        Model.parse(fields)
+        Model.parse(config)
     except InputError as error:
         error.file = str(path)
         raise
-    return fields
+    return known_keys(config, Model.keys_by_name())

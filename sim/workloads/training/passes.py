@@ -8,6 +8,7 @@ from sim.workloads.training.experts import mixture
 from sim.workloads.training.job import ELEMENT_BYTES, Chunk, Job
 from sim.workloads.training.kernels import Kernels
 from sim.workloads.training.model import Unit
+from sim.workloads.training.recipe import LayerTimes
 from sim.workloads.training.replicas import unit_messages
 from sim.workloads.training.work import Both, Stopwatch, Work, chain, message, repeated, scaled, serial
 
@@ -26,7 +27,7 @@ class Passes:
         layers = {unit: chain(attended, _mlp(job, unit)) for unit in sorted(set(job.model.layers))}
         ends: dict[Unit, Both] = {"embedding": _embedding(job), "head": _head(job)}
         if job.recipe.layer_times:
-            layers, ends = _as_measured(job, layers, ends)
+            layers, ends = _as_measured(job, job.recipe.layer_times, layers, ends)
         if job.recipe.recompute == "full":
             layers = {unit: Both(both.forward, both.forward + both.backward) for unit, both in layers.items()}
         self._units = {unit: self._with_weights(unit, both) for unit, both in (layers | ends).items()}
@@ -92,12 +93,10 @@ def _head(job: Job) -> Both:
 
 
 def _as_measured(
-    job: Job, layers: dict[Unit, Both], ends: dict[Unit, Both]
+    job: Job, times: LayerTimes, layers: dict[Unit, Both], ends: dict[Unit, Both]
 ) -> tuple[dict[Unit, Both], dict[Unit, Both]]:
     """Stretch the modelled kernels to the measured times, which are those of the commonest kind of layer."""
-    times, watch = job.recipe.layer_times, Stopwatch()
-    if times is None:
-        return layers, ends
+    watch = Stopwatch()
 
     def compute_us(*parts: list[Work]) -> float:
         return sum(watch.parts_us(serial(part)).get("compute", 0.0) for part in parts)

@@ -33,6 +33,8 @@ CP_ALGORITHMS = {
 
 _DP_MODES = ("all_reduce", "distributed_optimizer", "fsdp")
 _DP_ALIASES = {"ddp": "all_reduce", "zero1": "distributed_optimizer", "zero3": "fsdp"}
+_LONG_DTYPES = {"bfloat16": "bf16", "float16": "fp16"}
+"""As `torch_dtype` has them."""
 
 _Large = Annotated[Count, Field(le=10**9)]
 
@@ -62,8 +64,10 @@ class Recipe(Spec):
     micro_batch: _Large = 1
     seq_len: _Large
     virtual_stages: Count = 1
-    precision: Annotated[str, one_of("precision", ("bf16", "fp16", "fp8"))] = "bf16"
-    gradient_dtype: Annotated[str, one_of("dtype", ("fp32", "bf16", "fp16"))] | None = None
+    precision: Annotated[str, one_of("precision", ("bf16", "fp16", "fp8"), _LONG_DTYPES)] = "bf16"
+    gradient_dtype: (
+        Annotated[str, one_of("dtype", ("fp32", "bf16", "fp16"), _LONG_DTYPES | {"float32": "fp32"})] | None
+    ) = None
     recompute: Annotated[str, one_of("kind of recomputation", RECOMPUTES)] = "none"
     sequence_parallel: bool | None = None
     flash_attention: bool | None = None

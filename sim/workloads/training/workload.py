@@ -34,7 +34,11 @@ class Training(Recipe):
         return Lowered(
             iteration.operations,
             lambda timeline: _columns(iteration, timeline) | {"message": _notes(iteration, setting)},
-            lambda timeline: {"stages": _stages(iteration, timeline), "traffic": traffic(iteration)},
+            lambda timeline: {
+                "model": [_totals(job)],
+                "stages": _stages(iteration, timeline),
+                "traffic": traffic(iteration),
+            },
         )
 
     def job(self, setting: Setting) -> Job:
@@ -75,6 +79,10 @@ def _columns(iteration: Iteration, timeline: Timeline) -> Row:
         "memory_bytes": peak_bytes(job),
         **{column: fmean(stage[column] for stage in stages) for column in PARTS.values()},
     }
+
+
+def _totals(job: Job) -> Row:
+    return {"parameters": job.model.parameters, "iteration_flops": job.model_flops}
 
 
 def _stages(iteration: Iteration, timeline: Timeline) -> list[Row]:

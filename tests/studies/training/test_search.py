@@ -1,6 +1,7 @@
 import json
 import shlex
-from itertools import product
+from itertools import pairwise, product
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
@@ -43,6 +44,14 @@ def test_other_swept_keys_get_an_answer_each():
     tight, roomy = search.tune_training(Study(keys, {"parallel.tp": 2, "training.recompute": "FULL"}), jobs=1)
     assert tight["status"] == "over_budget" and "the leanest needs" in tight["message"]
     assert {(row["tp"], row["recompute"]) for row in roomy["layouts"]} == {(2, "full")}
+
+
+def test_every_phase_tells_its_progress_and_ends_it():
+    heard = []
+    watcher = Mock(progress=lambda done, points: heard.append(done == points))
+    search.tune_training(Study(scenario(), {"parallel.tp": 2, "parallel.cp": 1}), 1, watcher)
+    # Listing the candidates, their two bounds, and the simulations.
+    assert list(pairwise(heard)).count((False, True)) >= 4 and heard[-1]
 
 
 def test_the_command_prints_keys_that_give_its_time(tmp_path):

@@ -56,9 +56,42 @@ def test_rows_that_a_scenario_would_refuse_are_timed():
 
 
 def test_what_is_unsaid_is_chosen_well():
-    row = ROWS[0] | {"global_batch": 8}
+    row = ROWS[0] | {"global_batch": 8, "sequence_parallel": True}
     chosen_s = predicted_s(row, micro_batch=np.nan, recompute=None)
     assert chosen_s < min(predicted_s(row, micro_batch=size) for size in (1, 8))
+
+
+def test_early_gpt_runs_recompute_unless_they_say_otherwise():
+    row = next(row for row in QUICK if row["dataset"] == "vtrain" and row["micro_batch"] == 2)
+    unsaid = dict.fromkeys(["recompute", "sequence_parallel", "dp_mode", "overlap"])
+    assert predicted_s(row, **unsaid) == predicted_s(row) > predicted_s(row, recompute="none")
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        json.dumps,
+        lambda rows: json.dumps(rows, indent=2),
+        lambda rows: "\n".join(json.dumps(row, indent=2) for row in rows),
+        lambda rows: "\n".join(json.dumps({key.upper(): cell for key, cell in row.items()}) for row in rows),
+    ],
+)
+def test_a_table_as_saved_gives_the_clean_result(tmp_path, spell):
+    (path := tmp_path / "saved.json").write_text(spell(ROWS[:2]))
+    assert sim.validate_iterations(path)["predicted_s"].tolist() == [predicted_s(row) for row in ROWS[:2]]
+
+
+@pytest.mark.parametrize("stray", ["My runs", '{"gpu": "A100",', "7"])
+def test_what_is_no_run_is_named_by_its_line(tmp_path, stray):
+    (path := tmp_path / "runs.jsonl").write_text(f"{json.dumps(ROWS[0])}\n\n{stray}\n{json.dumps(ROWS[1])}")
+    with pytest.raises(sim.InputError, match=r"runs\.jsonl:3: expected one whole JSON object"):
+        sim.validate_iterations(path)
+
+
+def test_a_misspelt_setting_is_not_taken_as_unsaid():
+    row = {key.replace("micro_batch", "microbatch"): cell for key, cell in ROWS[0].items()}
+    with pytest.raises(sim.InputError, match="did you mean 'micro_batch'"):
+        predicted_s(row)
 
 
 @pytest.mark.parametrize(

@@ -158,6 +158,15 @@ def test_rates_follow_from_the_time():
     assert row["mfu"] == pytest.approx(flops / time_s / (2 * 312e12))
 
 
+def test_the_details_count_parameters_and_flops():
+    keys = {"global_batch": 8, "seq_len": 2048, "precision": "float16", "recompute": "full"}
+    (totals,) = tables_of(on_preset("dgx-a100", 8, GPT_175B, {"tp": 8, "pp": 8}, **keys))["model"]
+    layers, h, s, vocab = 96, 12288, 2048, 51200
+    assert totals["parameters"] == layers * (12 * h * h + 13 * h) + (vocab + 1024 + 2) * h
+    flops = 72 * 8 * s * layers * h * h * (1 + s / (6 * h) + vocab / (12 * layers * h))
+    assert totals["iteration_flops"] == pytest.approx(flops)
+
+
 def test_layers_that_do_not_divide_spare_the_ends():
     keys = on_switches(SMALL | {"num_hidden_layers": 14}, {"pp": 4}, **BATCH)
     assert [stage["layers"] for stage in tables_of(keys)["stages"]] == [3, 4, 4, 3]

@@ -10,7 +10,7 @@ from sim.cluster.presets import PRESETS
 from sim.workloads.training.accelerator import Accelerator, accelerator_of
 from sim.workloads.training.model import Model, read_model
 from tests.reference import DATA
-from tests.training_cases import GPT_175B, MIXTRAL, gpt, llama
+from tests.training_cases import GPT_175B, LLAMA_70B, MIXTRAL, gpt, llama
 
 LLAMA_7B = llama(32, 4096, 32, None, 11008, 32000)
 DEEPSEEK_V3 = llama(61, 7168, 128, 128, 18432, 129280, model_type="deepseek_v3") | {
@@ -73,6 +73,14 @@ def test_a_config_file_as_saved_gives_the_inline_model(tmp_path):
         assert Model.parse(read_model(name, tmp_path)) == Model.parse(config) == Model.parse(LLAMA_7B)
 
 
+def test_no_key_of_a_config_file_is_lost_to_its_spelling(tmp_path):
+    (file := tmp_path / "config.json").write_text(json.dumps({k.title(): v for k, v in LLAMA_70B.items()}))
+    assert Model.parse(read_model(file.name, tmp_path)) == Model.parse(LLAMA_70B)
+    file.write_text(json.dumps(LLAMA_70B).replace("key_value_heads", "key_value_head"))
+    with pytest.raises(sim.InputError, match=r"config\.json: .*did you mean 'num_key_value_heads'"):
+        read_model(file.name, tmp_path)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [('{\n"a" 1}', "config.json:2: not valid JSON"), ("[]", "expected the keys"), ("{}", "model_type")],
@@ -118,8 +126,14 @@ def test_accelerators_by_the_names_that_people_write(name, base, gib):
 def test_each_preset_has_its_accelerator_whatever_is_swept():
     found = {name: accelerator_of(Cluster.parse({"preset": name})).base for name in PRESETS}
     assert {"atlas-a2": "a2", "ubx": "950", "dgx-h100": "H100", "dgx-b200": "B200"}.items() <= found.items()
-    slower = {"preset": "dgx-h100", "levels": {"server": {"bandwidth": "300 GB/s"}}}
-    assert accelerator_of(Cluster.parse(slower)).base == "H100"
+    a100_figures = {"device": {"launch": "25 us"}, "levels": {"server": {"bandwidth": "300 GB/s"}}}
+    assert accelerator_of(Cluster.parse({"preset": "dgx-h100", **a100_figures})).base == "H100"
+
+
+def test_a_cluster_may_name_its_accelerator():
+    assert accelerator_of(Cluster.parse({"preset": "dgx-h100", "gpu": "h200"})).base == "H200"
+    with pytest.raises(sim.InputError, match=r"cluster\.gpu: unknown gpu"):
+        accelerator_of(Cluster.parse({"preset": "dgx-h100", "gpu": "TPU"}))
 
 
 def test_launch_plus_flops_plus_bytes_describes_measured_products():
@@ -127,7 +141,10 @@ def test_launch_plus_flops_plus_bytes_describes_measured_products():
     with (DATA / "training/matmul_h200.csv").open() as file:
         m, n, k, time_us = np.array([list(row.values()) for row in csv.DictReader(file)], dtype=float).T
     terms = np.stack([np.ones_like(m), 2 * m * n * k, 2 * (m * n + m * k + n * k)], axis=1) / time_us[:, None]
-    terms /= terms.max(axis=0)
-    numbers = np.linalg.lstsq(terms[::2], np.ones(len(m) // 2))[0]
-    errors = np.abs(terms[1::2] @ numbers - 1)
-    assert errors.mean() < 0.2
+    scales = terms.max(axis=0)
+    kernel_us, flop_us, byte_us = np.linalg.lstsq(terms[::2] / scales, np.ones(len(m) // 2))[0] / scales
+    figures = {"tflops": 1e-6 / flop_us, "memory_bandwidth": f"{1e-3 / byte_us:f} GB/s"}
+    shares = {"matmul_efficiency": 1, "memory_efficiency": 1}
+    gpu = Accelerator.parse({"base": "H200", "kernel": f"{kernel_us:f} us", **figures, **shares})
+    errors = gpu.matmul_us(2 * m * n * k, 2 * (m * n + m * k + n * k)) / time_us - 1
+    assert np.abs(errors[1::2]).mean() < 0.2
