@@ -8,6 +8,7 @@ import numpy as np
 from simpy import Container, Environment, Event
 
 from sim.base.errors import OverBudgetError
+from sim.cluster.topologies import Ints
 from sim.engine.graph import Operation
 from sim.engine.needs import Needs
 from sim.engine.network import Network
@@ -23,12 +24,18 @@ def alike_ranks(cohorts: Iterable[Cohort], places: int) -> dict[Cohort, list[int
     cohorts = list(cohorts)
     if len(cohorts) == 1:
         return {cohorts[0]: [0]}
+    labels = set_numbers(cohorts, places)
+    return {cohort: np.unique(labels[cohort.places]).tolist() for cohort in cohorts}
+
+
+def set_numbers(cohorts: Iterable[Cohort], places: int) -> Ints:
+    """A number for each place, which it shares with just the places that are in the same cohorts."""
     labels, count = np.zeros(places, dtype=np.int64), 1
     for cohort in cohorts:
         kinds, labels_within = np.unique(labels[cohort.places], return_inverse=True)
         labels[cohort.places] = count + labels_within
         count += len(kinds)
-    return {cohort: np.unique(labels[cohort.places]).tolist() for cohort in cohorts}
+    return labels
 
 
 class Devices:

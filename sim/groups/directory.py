@@ -38,7 +38,7 @@ class Directory:
 
     def ranks(self, name: str) -> Ints:
         """The groups that `world`, a named group or a kind stands for: a row of ranks each."""
-        if name in WORLD_NAMES or name in self.named.names:
+        if name in WORLD_NAMES or name in self.named:
             return self.named.members(name)[None]
         if self.parallel and name in self.kinds:
             return self.parallel.groups(name)

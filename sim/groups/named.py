@@ -52,6 +52,9 @@ class NamedGroups:
         """The groups created, without the world."""
         return tuple(self._members)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._members
+
     def create(self, name: str, ranks: Iterable[int]) -> None:
         """Add a group. Its ranks are sorted, except on the 950, which keeps their order."""
         if not isinstance(name, str):

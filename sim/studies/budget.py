@@ -1,16 +1,20 @@
 """A scenario's resources: what HCCL reserves, what the simulated schedules use, and what the device has."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from sim.base.errors import InputError, OverBudgetError
 from sim.budgets.reservation import HcclOptions, Reservation, hccl_device, most_of, reservation
+from sim.cluster.cluster import Cluster
 from sim.cluster.topologies import Ints
 from sim.engine.clocks import latest
+from sim.engine.devices import set_numbers
 from sim.engine.graph import Collective, Operation, collectives_in
 from sim.engine.needs import NeedCounter, Needs
 from sim.engine.simulate import Timeline, simulate
@@ -69,23 +73,17 @@ def _budget(scenario: Scenario, options: HcclOptions, rank: int | None) -> Row:
     except OverBudgetError as error:
         timeline = None
         answer |= {"status": "over_budget", "message": str(error)}
-    by_group: dict[tuple[str, Placement], list[Collective]] = defaultdict(list)
-    for group, collective in users:
-        by_group[group, collective.placement].append(collective)
-    answer["ranks"] = []
-    for ranks, place in _alike_ranks(scenario, operations, [placement for _, placement in by_group], rank):
-        own = {key: each for key, each in by_group.items() if place in key[1].cohort.places}
-        cohorts = {cohort for cohort in {each.cohort for each in operations} if place in cohort.places}
-        held = {each: needs(each.program) for each in operations if each.cohort in cohorts}
-        buffer_bytes = max((_buffer_bytes(one) for each in own.values() for one in each), default=0)
-        answer["ranks"].append(
-            {
-                "ranks": ranks,
-                "groups": list(dict.fromkeys(group for group, _ in own)),
-                "reserved": _total([most_of(map(reserved.__getitem__, each)) for each in own.values()]),
-                "used": _peak(held, timeline)._asdict() | {"buffer_bytes": buffer_bytes},
-            }
-        )
+    answer["ranks"] = [
+        {
+            "ranks": alike.ranks,
+            "groups": list(dict.fromkeys(group for group, _ in alike.groups)),
+            "reserved": _total([most_of(map(reserved.__getitem__, each)) for each in alike.groups.values()]),
+            "used": _peak({each: needs(each.program) for each in alike.operations}, timeline)._asdict()
+            | {"buffer_bytes": max(map(_buffer_bytes, chain(*alike.groups.values())), default=0)},
+        }
+        for alike in _alike_ranks(scenario.cluster, operations, users)
+        if rank is None or rank in alike.ranks
+    ]
     return answer
 
 
@@ -127,16 +125,32 @@ class _GroupNamer:
         return groups.shape[1] == len(places) and bool((groups == places).all(axis=1).any())
 
 
+class _Alike(NamedTuple):
+    """Ranks that take part in the same work."""
+
+    ranks: Ints
+    operations: list[Operation]
+    groups: dict[tuple[str, Placement], list[Collective]]
+
+
 def _alike_ranks(
-    scenario: Scenario, operations: Sequence[Operation], placements: Sequence[Placement], only: int | None
-) -> list[tuple[Ints, int]]:
-    """The sets of ranks that take part in the same work, each with the place of one of them."""
-    places = scenario.cluster.places_of(np.arange(scenario.cluster.ranks))
-    labels = np.zeros(len(places), dtype=np.int64)
-    for cohort in {each.cohort for each in operations} | {each.cohort for each in placements}:
-        labels = np.unique(2 * labels + np.isin(places, cohort.places), return_inverse=True)[1]
-    firsts = np.sort(np.unique(labels, return_index=True)[1]).tolist() if only is None else [only]
-    return [(np.flatnonzero(labels == labels[first]), int(places[first])) for first in firsts]
+    cluster: Cluster, operations: Sequence[Operation], uses: Collection[tuple[str, Collective]]
+) -> list[_Alike]:
+    """In the order of their first ranks. `uses` has each collective with the name of its group."""
+    cohorts = {each.cohort for each in operations} | {each.placement.cohort for _, each in uses}
+    by_place = set_numbers(cohorts, prod(cluster.sizes))
+    by_rank = by_place[cluster.places_of(np.arange(cluster.ranks))]
+    order = by_rank.argsort(kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(by_rank[order])) + 1)
+    sets = {by_rank[ranks[0]]: _Alike(ranks, [], defaultdict(list)) for ranks in members}
+    parts = {cohort: [sets[number] for number in np.unique(by_place[cohort.places])] for cohort in cohorts}
+    for operation in operations:
+        for alike in parts[operation.cohort]:
+            alike.operations.append(operation)
+    for group, collective in uses:
+        for alike in parts[collective.placement.cohort]:
+            alike.groups[group, collective.placement].append(collective)
+    return sorted(sets.values(), key=lambda alike: int(alike.ranks[0]))
 
 
 def _total(by_group: Sequence[Reservation]) -> Row:
