@@ -149,6 +149,26 @@ def concurrent(trial, faults, anything=False):
     return scenario | keys | {"ops": ops, "faults": trial.faults() if faults else None}
 
 
+def rings(trial):
+    """The hardest case known: a very slow link runs ahead while a late rank's delay travels round to it."""
+    ranks = trial.choice([4, 6, 8, 12])
+    level = {"name": "pod", "size": ranks, "topology": "switch"}
+    level |= {
+        "bandwidth": f"{trial.uniform(10, 100):.2f} GB/s",
+        "latency": f"{trial.choice([0, 1, 5, 20])} us",
+    }
+    ops = [
+        {"op": trial.choice(MAIN_OPS), "size": trial.randint(1, 40) * 2**16 * ranks, "stream": f"s{index}"}
+        for index in range(trial.choice([2, 2, 3]))
+    ]
+    faults = {
+        "slow_links": [{"ranks": [trial.randrange(ranks)], "factor": trial.uniform(0.2, 0.9)}],
+        "late_ranks": [{"ranks": [trial.randrange(ranks)], "delay": f"{trial.uniform(1, 500):.1f} us"}],
+    }
+    algorithm = {"name": "flat", "levels": "ring"}
+    return {"cluster": {"levels": [level]}, "ops": ops, "faults": faults, "algorithm": algorithm}
+
+
 def errors(make, seeds):
     """The engine's relative error on each trial whose algorithm can run at all, which most must."""
     found = []
@@ -171,6 +191,7 @@ if __name__ == "__main__":
         "concurrent, no skew": lambda trial: concurrent(trial, faults=False),
         "concurrent, with faults": lambda trial: concurrent(trial, faults=True),
         "concurrent, with faults, any groups and algorithms": lambda trial: concurrent(trial, True, True),
+        "concurrent rings, with a slow link and a late rank": rings,
     }.items():
         found = sorted(map(abs, errors(make, range(1000, 2000))))
         shares = [f"{sum(error < limit for error in found) / len(found):.1%}" for limit in (1e-9, 0.02, 0.1)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.trials import concurrent, errors, one_collective, sequence
+from tests.trials import concurrent, errors, one_collective, rings, sequence
 
 
 def test_one_collective_agrees_exactly():
@@ -21,3 +21,7 @@ def test_concurrent_operations_under_skew_stay_close():
     found = np.abs(errors(lambda trial: concurrent(trial, faults=True), range(120)))
     assert np.mean(found < 0.02) >= 0.9
     assert found.max() < 0.1
+
+
+def test_rings_with_a_slow_link_and_a_late_rank_stay_within_a_tenth():
+    assert np.abs(errors(rings, range(60))).max() < 0.1
