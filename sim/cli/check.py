@@ -1,7 +1,6 @@
 """`omnipipe check`."""
 
-import sys
-from contextlib import closing, redirect_stdout
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sim.cli.options import AsJson, Jobs, Plugins, Settings, open_study
-from sim.cli.output import plain, print_json, tell
+from sim.cli.output import print_json, say, tell
 from sim.cli.run import Scheduler
 
 if TYPE_CHECKING:
@@ -38,18 +37,22 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Run scenarios against their baselines, and exit 1 on a regression."""
-    from sim.cli.progress import Progress, execution_for
+    from sim.cli.progress import Progress, execution_for, prints_aside
     from sim.studies.check import Gate, tolerance_of
 
-    verdicts, results = [], sys.stdout
-    with redirect_stdout(sys.stderr), closing(Progress()) as progress:  # Plug-ins may print.
+    verdicts = []
+    with closing(Progress()) as progress:
         execution = execution_for(jobs, scheduler, bool(plugins), progress)
         gate = Gate(tolerance_of(tolerance), fail_on_improvement, update, execution)
-        studies = [(file, open_study(file, settings, plugins)) for file in scenarios]
-        for verdict in gate.check(studies, baseline):
-            verdicts.append(verdict)
+        with prints_aside():
+            pending = gate.check(
+                [(file, open_study(file, settings, plugins)) for file in scenarios], baseline
+            )
+        for _ in scenarios:
+            with prints_aside():
+                verdicts.append(next(pending))
             if not as_json:
-                print(plain(str(verdict)), file=results, flush=True)
+                say(str(verdicts[-1]))
     if as_json:
         print_json([_as_data(verdict) for verdict in verdicts])
     if not all(verdicts):

@@ -1,6 +1,9 @@
-"""A sweep's progress, on standard error."""
+"""What a command shows while its points run: progress, and whatever plug-ins print, on standard error."""
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from datetime import timedelta
 from time import monotonic
 from typing import Any
@@ -67,6 +70,21 @@ class Progress(Watcher):
         if self._bar:
             self._bar.stop()
             self._bar = None
+
+
+@contextmanager
+def prints_aside() -> Iterator[None]:
+    """Keep what a plug-in prints out of the results, even if a solver or a program of its own does it."""
+    sys.stdout.flush()
+    results = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(results, 1)
+        os.close(results)
 
 
 def execution_for(

@@ -1,133 +1,45 @@
 """Result rows on screen."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from math import exp, log
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sim.base.units import format_size
-from sim.cli.output import print_table, say, spell
+from sim.cli.output import print_table, spell
 from sim.results.cells import spell_swept
 from sim.scenario.study import Study
-from sim.studies.sweep.ledger import Ledger
+from sim.studies.sweep.shares import Cells
+from sim.workloads.training.breakdown import PARTS
 from sim.workloads.workload import Row
-
-MAX_TABLE_ROWS = 100
-_MAX_VALUES = 12
-_MAX_MESSAGES = 5
 
 _HIDDEN = {"status", "message", "group_ranks", "streams", "events", "notifies", "tasks", "bound_us"}
 _UNITS = {"_gb_per_s": " (GB/s)", "_us": " (us)", "_bytes": ""}
 
-
-class Tally:
-    """What a summary says, gathered in one pass and in flat memory."""
-
-    def __init__(self, study: Study, ledger: Ledger) -> None:
-        self.statuses: Counter[str] = Counter()
-        self.messages: Counter[tuple[str, str]] = Counter()
-        self.extremes: list[Row] = []
-        """The fastest row and the slowest."""
-        self.spreads: dict[str, dict[Any, _Spread]] = {
-            name: {} for name, swept in study.sweep.keys.items() if 1 < len(swept.values) <= _MAX_VALUES
-        }
-        for row in _rows(study, ledger):
-            self._add(row)
-
-    def _add(self, row: Row) -> None:
-        status, time_us = row["status"], row["time_us"]
-        self.statuses[status] += 1
-        if status != "ok":
-            kind = (status, row["message"])
-            if kind in self.messages or sum(seen == status for seen, _ in self.messages) < _MAX_MESSAGES:
-                self.messages[kind] += 1
-            return
-        if not self.extremes:
-            self.extremes = [row, row]
-        elif time_us < self.extremes[0]["time_us"]:
-            self.extremes[0] = row
-        elif time_us > self.extremes[1]["time_us"]:
-            self.extremes[1] = row
-        for name, spreads in self.spreads.items():
-            if row[name] not in spreads:
-                spreads[row[name]] = _Spread(time_us)
-            spreads[row[name]].add(time_us)
+_Column = tuple[str, list[str]]
+"""A header and its cells."""
 
 
-class _Spread:
-    def __init__(self, time_us: float) -> None:
-        self._count, self._log_sum, self._least_us, self._most_us = 0, 0.0, time_us, time_us
-
-    def add(self, time_us: float) -> None:
-        self._count += 1
-        self._log_sum += log(time_us) if time_us > 0 else 0.0
-        self._least_us, self._most_us = min(self._least_us, time_us), max(self._most_us, time_us)
-
-    def cells(self) -> list[float]:
-        mean_us = exp(self._log_sum / self._count) if self._least_us else 0.0
-        return [self._count, self._least_us, mean_us, self._most_us]
-
-
-def _rows(study: Study, ledger: Ledger) -> Iterator[Row]:
-    columns = list(study.columns)
-    return (dict(zip(columns, cells, strict=True)) for cells in ledger.rows())
-
-
-def print_json_rows(study: Study, ledger: Ledger) -> None:
+def print_json_rows(study: Study, rows: Iterable[Cells]) -> None:
     """A list, with a row to a line."""
     opening = "["
-    for row in _rows(study, ledger):
+    for row in _named(study, rows):
         print(opening, json.dumps(row, default=lambda number: number.item()), sep="\n", end="")
         opening = ","
     print("\n]")
 
 
-def print_result(study: Study, ledger: Ledger, tally: Tally) -> None:
-    """Every row, or a summary if they are too many to read."""
-    if len(study) <= MAX_TABLE_ROWS:
-        print_rows(study, list(_rows(study, ledger)))
-        return
-    say(f"{len(study):,} points: {', '.join(f'{n:,} {status}' for status, n in tally.statuses.items())}")
-    spreads = [
-        [name, spell_cell(study, name, cell), *spread.cells()]
-        for name, by_cell in tally.spreads.items()
-        for cell, spread in by_cell.items()
-    ]
-    if spreads:
-        headers = ["key", "value", "ok", "least (us)", "geometric mean (us)", "greatest (us)"]
-        print_table(headers, spreads, "\nTime by swept key")
-    if tally.extremes:
-        say("\nThe fastest point and the slowest")
-        print_rows(study, tally.extremes)
-    if tally.messages:
-        causes = [[count, *kind] for kind, count in tally.messages.items()]
-        if others := len(study) - tally.statuses["ok"] - tally.messages.total():
-            causes.append([others, "", "other messages, in the file"])
-        print_table(["points", "status", "message"], causes, "\nPoints that are not ok")
-
-
-def print_rows(study: Study, rows: Sequence[Row]) -> None:
+def print_rows(study: Study, cells: Iterable[Cells]) -> None:
     """The swept keys and the figures, as nccl-tests lays them out, and why any point is not `ok`."""
-    swept = study.sweep.keys
-    names = [name for name in study.columns if name not in _HIDDEN]
-    if "collective.size" in swept and all(
-        row["size_bytes"] in (None, row["collective.size"]) for row in rows
-    ):
-        names.remove("size_bytes")
-    if "algorithm" in swept and all((row["algorithm_used"] or "") in str(row["algorithm"]) for row in rows):
-        names.remove("algorithm_used")
-    headers = [name if name in swept else _header(name) for name in names]
-    table = [[spell_cell(study, name, row[name]) for name in names] for row in rows]
+    rows = list(_named(study, cells))
+    column = _training_column if study.workload_key == "training" else _column
+    columns = [column(study, name, rows) for name in study.columns if not _is_hidden(study, name, rows)]
     if "bound_us" in study.columns:
-        headers.append("of bound")
-        for cells, row in zip(table, rows, strict=True):
-            cells.append(f"{row['bound_us'] / row['time_us']:.1%}" if row["time_us"] else "-")
+        columns.append(("of bound", _shares_of_time("bound_us", rows)))
     if any(row["message"] for row in rows):
-        headers.append("note")
-        for cells, row in zip(table, rows, strict=True):
-            cells.append(row["message"] if row["status"] == "ok" else f"{row['status']}: {row['message']}")
-    print_table(headers, table)
+        notes = [f"{row['status']}: {row['message']}".removeprefix("ok: ") for row in rows]
+        columns.append(("note", notes))
+    headers, texts = zip(*columns, strict=True)
+    print_table(headers, zip(*texts, strict=True))
 
 
 def spell_cell(study: Study, name: str, cell: Any) -> str:
@@ -137,6 +49,48 @@ def spell_cell(study: Study, name: str, cell: Any) -> str:
     return format_size(cell) if name.endswith("_bytes") and cell is not None else spell(cell)
 
 
-def _header(name: str) -> str:
+def _named(study: Study, rows: Iterable[Cells]) -> Iterator[Row]:
+    columns = list(study.columns)
+    return (dict(zip(columns, cells, strict=True)) for cells in rows)
+
+
+def _is_hidden(study: Study, name: str, rows: Sequence[Row]) -> bool:
+    """Also whatever only repeats a swept key, and the parts of an iteration that take no time."""
+    if name == "size_bytes" and "collective.size" in study.sweep.keys:
+        return all(row[name] in (None, row["collective.size"]) for row in rows)
+    if name == "algorithm_used" and "algorithm" in study.sweep.keys:
+        return all((row[name] or "") in str(row["algorithm"]) for row in rows)
+    return name in _HIDDEN or (name in PARTS.values() and not any(row[name] for row in rows))
+
+
+def _column(study: Study, name: str, rows: Sequence[Row]) -> _Column:
+    return _header(study, name), [spell_cell(study, name, row[name]) for row in rows]
+
+
+def _header(study: Study, name: str) -> str:
+    if name in study.sweep.keys:
+        return name
+    if name == "algorithm_used" and "algorithm" not in study.sweep.keys:
+        return "algorithm"
     suffix = next((suffix for suffix in _UNITS if name.endswith(suffix)), "")
-    return name.removesuffix(suffix).removesuffix("_used").replace("_", " ") + _UNITS.get(suffix, "")
+    return name.removesuffix(suffix).replace("_", " ") + _UNITS.get(suffix, "")
+
+
+def _training_column(study: Study, name: str, rows: Sequence[Row]) -> _Column:
+    """An iteration has many long figures, so its parts are shares of it, and headers take two lines."""
+    if name in PARTS.values():
+        return name.removesuffix("_us").replace("_", "\n"), _shares_of_time(name, rows)
+    short = {
+        "time_us": ("time (ms)", 1e-3, ",.2f"),
+        "tokens_per_s": ("tokens/s", 1, ",.0f"),
+        "mfu": ("MFU", 1, ".1%"),
+    }
+    if name in short:
+        header, scale, form = short[name]
+        return header, ["-" if row[name] is None else format(row[name] * scale, form) for row in rows]
+    header, cells = _column(study, name, rows)
+    return ".\n".join(header.rsplit(".", 1)), cells
+
+
+def _shares_of_time(name: str, rows: Sequence[Row]) -> list[str]:
+    return [f"{row[name] / row['time_us']:.1%}" if row["time_us"] else "-" for row in rows]

@@ -1,7 +1,6 @@
 """What observed steps put on each level's links, and which ranks' slow links prolong them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,11 +10,9 @@ from sim.base.cache import Cache
 from sim.cluster.level import Level
 from sim.cluster.topologies import TOPOLOGIES, Floats, Ints
 from sim.collectives.patterns import Pairs, Pattern, Shift
-from sim.collectives.schedule import Exchange, Fork, Repeat, Serial
+from sim.collectives.schedule import Exchange
 from sim.engine.clocks import Clock, latest
-from sim.engine.graph import Collective
 from sim.engine.network import Network
-from sim.engine.programs import tree_of
 from sim.engine.site import Site
 from sim.engine.traffic import Span, Traffic, traffic_of
 
@@ -162,25 +159,3 @@ def sends_of(site: Site, step: Exchange, index: tuple[int, ...]) -> tuple[Ints, 
         size_bytes[transfers].sum() if isinstance(size_bytes, np.ndarray) else size_bytes * len(targets)
     )
     return span.placement.places[whole_line].flat[targets], float(sent_bytes)
-
-
-class StepCounter:
-    """How many observations a program will give. Each shared part is counted once."""
-
-    def __init__(self) -> None:
-        self._known: dict[object, int] = {}
-
-    def __call__(self, node: Any) -> int:
-        if not isinstance(node, Serial | Fork | Repeat | Collective):
-            return 1
-        if node not in self._known:
-            rounds = node.count if isinstance(node, Repeat) else 1
-            self._known[node] = rounds * sum(map(self, _parts(node)))
-        return self._known[node]
-
-
-def _parts(node: Any) -> Iterator[Any]:
-    if isinstance(node, Collective):
-        yield tree_of(node.schedule)
-    else:
-        yield from [node.body] if isinstance(node, Repeat) else node.parts

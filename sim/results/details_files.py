@@ -65,6 +65,12 @@ def read_details(out: Path, table: str, point: int, columns: list[str] | None = 
         return None
 
 
+def columns_of(swept: Mapping[str, type], own: Mapping[str, type]) -> dict[str, type]:
+    """The point and the swept keys, then a table's own columns."""
+    leading = {"point": int, **swept}
+    return {**leading, **own, **leading}
+
+
 class DetailWriter(ExitStack):
     """Writes rows as they come. No table appears under its name until the context is left without error."""
 
@@ -84,23 +90,32 @@ class DetailWriter(ExitStack):
         if len(rows) == _BATCH_ROWS:
             self._flush(table)
 
+    def add_batch(self, table: str, batch: Any) -> None:
+        """Rows of a declared table that are in Arrow form already, in the order of `columns_of`."""
+        self._writer(table).write(batch)
+
     def finish(self) -> list[Path]:
         for table in self._waiting:
             self._flush(table)
         return [path_of(self._out, table) for table in self._waiting]
 
     def _flush(self, table: str) -> None:
-        rows = self._waiting[table]
-        writer = self._writers.get(table) or self._writers.setdefault(table, self._open(table, rows))
-        writer.write(batch_of(rows, writer.schema))
-        rows.clear()
+        rows, writer = self._waiting[table], self._writer(table)
+        if rows:
+            writer.write(batch_of(rows, writer.schema))
+            rows.clear()
+
+    def _writer(self, table: str) -> Any:
+        if table not in self._writers:
+            self._writers[table] = self._open(table, self._waiting[table])
+        return self._writers[table]
 
     def _open(self, table: str, rows: list[Row]) -> Any:
-        path, leading = path_of(self._out, table), {"point": int, **self._swept}
+        path = path_of(self._out, table)
         if path.exists() and not stamp_of(path):
             raise InputError("a detail table would replace this file; choose another --out", file=str(path))
         own = self._declared.get(table) or {name: _type_of(name, rows) for name in rows[0]}
-        schema = schema_of({**leading, **own, **leading}, table=table, **self._stamp)
+        schema = schema_of(columns_of(self._swept, own), table=table, **self._stamp)
         draft = self.enter_context(replacing(path))
         return self.enter_context(pq.ParquetWriter(draft, schema, compression="zstd"))
 

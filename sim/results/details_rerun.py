@@ -1,16 +1,17 @@
 """A point, ready to be played again with every step in view."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from sim.base.errors import InputError
 from sim.cluster.topologies import Floats, Ints
-from sim.engine.graph import collectives_in
+from sim.collectives.schedule import Fork, Repeat, Serial
+from sim.engine.graph import Collective, collectives_in
 from sim.engine.player import Observer
-from sim.engine.programs import MAX_RANK_STEPS
+from sim.engine.programs import MAX_RANK_STEPS, tree_of
 from sim.engine.simulate import Timeline, simulate
-from sim.engine.usage import StepCounter
 from sim.scenario.scenario import Scenario
 
 MAX_STEPS = 2_000_000
@@ -18,13 +19,27 @@ MAX_STEPS = 2_000_000
 _REMEDY = "use a smaller size, fewer repeats or layers, or an algorithm with fewer steps"
 
 
+def _steps(node: Any, known: dict[object, int]) -> int:
+    """How many observations a program will give. A part that is shared is walked once."""
+    if not isinstance(node, Serial | Fork | Repeat | Collective):
+        return 1
+    if node not in known:
+        if isinstance(node, Collective):
+            known[node] = _steps(tree_of(node.schedule), known)
+        elif isinstance(node, Repeat):
+            known[node] = node.count * _steps(node.body, known)
+        else:
+            known[node] = sum(_steps(part, known) for part in node.parts)
+    return known[node]
+
+
 class Rerun:
     def __init__(self, scenario: Scenario) -> None:
         setting = scenario.setting()
         self.scenario, self.network = scenario, setting.network
         self.lowered = scenario.workload.lower(setting)
-        count = StepCounter()
-        self.steps_of = {operation: count(operation.program) for operation in self.lowered.operations}
+        known: dict[object, int] = {}
+        self.steps_of = {each: _steps(each.program, known) for each in self.lowered.operations}
         self.steps = sum(self.steps_of.values())
 
     @cached_property

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from hashlib import sha256
 from itertools import count
+from os import PathLike
 from pathlib import Path
 
 from sim.base.errors import InputError
@@ -14,6 +15,7 @@ RESULTS_FOLDER = Path("results")
 BASELINES_FOLDER = RESULTS_FOLDER / "baselines"
 
 _MAX_STEM_BYTES = 120
+_OTHER_FORMATS = (".csv", ".tsv", ".json", ".xlsx", ".html")
 
 
 def file_stem(name: str) -> str:
@@ -35,6 +37,17 @@ def refuse_unwritable(path: Path, inputs: Iterable[Path] = ()) -> None:
         cause = str(error)
     if cause:
         raise InputError(f"cannot write here: {cause}", file=str(path))
+
+
+def result_path(out: str | PathLike[str]) -> Path:
+    """The path, unless its name promises something other than a Parquet file."""
+    path = Path(out)
+    if str(out).endswith(("/", os.sep)):
+        raise InputError("cannot write here: this is a folder; name a file", file=str(out))
+    if path.suffix.lower() in _OTHER_FORMATS:
+        message = f"a result is Parquet, not {path.suffix}; end the name in .parquet, or print it with --json"
+        raise InputError(message, file=str(out))
+    return path
 
 
 def _obstacle(path: Path, inputs: Iterable[Path]) -> str | None:

@@ -126,7 +126,11 @@ class _Case:
 
     def refuse_to_replace(self) -> None:
         refuse_unwritable(self.file, inputs_of(self.study, self._source))
-        if (old := self.old_baseline()) and (rival := self.rival(old)):
+        old = self.old_baseline()
+        if not old and self.file.exists() and self.file.suffix != ".parquet":
+            message = "this file is not a baseline, and an update would replace it; name another"
+            raise InputError(message, file=str(self.file))
+        if old and (rival := self.rival(old)):
             message = f"this is the baseline of {rival}, which has the same name; give one another `name`"
             raise InputError(message, file=str(self.file))
 

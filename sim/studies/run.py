@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from sim.results.about import about
 from sim.results.details_files import remove_stale_details
-from sim.results.places import RESULTS_FOLDER, file_stem, move_to_new_name, refuse_unwritable
+from sim.results.places import RESULTS_FOLDER, file_stem, move_to_new_name, refuse_unwritable, result_path
 from sim.results.store import batch_of_cells, schema_of, write_batches
 from sim.scenario.study import Source, Study
 from sim.slicing.plugins import PluginFile, export_plugins
@@ -37,9 +38,10 @@ def run(
     and then a sweep that was cut short carries on where it stopped.
     """
     execution, study = Execution(jobs, scheduler), Study(scenario, settings)
-    if out is not None:
-        refuse_unwritable(Path(out), inputs_of(study, scenario))
-    table = run_study(study, None if out is None else Path(out), execution)
+    path = None if out is None else result_path(out)
+    if path:
+        refuse_unwritable(path, inputs_of(study, scenario))
+    table = run_study(study, path, execution)
     frame: pd.DataFrame = table.to_pandas(use_threads=False)
     return frame
 
@@ -75,8 +77,10 @@ def recorded(study: Study, out: Path | None, execution: Execution) -> Iterator[t
         return out
 
     execution.refuse_faults(study)
-    if len(study) == 1:
-        ledger = Ledger(1)
+    if len(study) == 1 or not find_spec("fcntl"):
+        if len(study) > 1:
+            execution.watcher.tell("This system has no POSIX file locks, so a stopped sweep starts afresh.")
+        ledger = Ledger(len(study))
         yield finish(ledger), ledger
         return
     from sim.studies.sweep.fingerprint import fingerprint

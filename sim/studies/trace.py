@@ -5,9 +5,9 @@ from pathlib import Path
 
 from sim.base.errors import InputError
 from sim.base.files import replacing
+from sim.results.cells import spell_point
 from sim.results.trace import Tracer, default_ranks
 from sim.scenario.study import Study
-from sim.scenario.values import as_text
 from sim.studies.details import reruns
 
 MAX_POINTS = 64
@@ -26,11 +26,12 @@ def write_trace(study: Study, path: Path, ranks: list[int] | None = None) -> Non
     By default the ranks are those that tell the story: see `default_ranks`.
     """
     tracers, pid, separator = _tracers(study, ranks), 1, "\n"
+    kinds = {name: swept.key.kind for name, swept in study.sweep.keys.items()}
     with replacing(path) as draft, draft.open("w", encoding="ascii") as file:
         file.write('{"displayTimeUnit": "ns", "traceEvents": [')
         for point, tracer in tracers.items():
-            cells = ", ".join(f"{name}={as_text(cell)}" for name, cell in study.cells(point).items())
-            for event in tracer.events(pid, f"{cells}: " if cells else ""):
+            prefix = f"{spell_point(kinds, study.cells(point))}: " if kinds else ""
+            for event in tracer.events(pid, prefix):
                 file.write(separator + json.dumps(event))
                 separator = ",\n"
             pid += len(tracer.ranks)

@@ -9,8 +9,8 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from threading import Thread
 from typing import IO, Any, TypeVar
@@ -20,6 +20,8 @@ from sim.base.errors import InputError
 Answer = TypeVar("Answer")
 
 _START_ATTEMPTS = 3
+
+_spares: "list[subprocess.Popen[bytes]]" = []
 
 
 class WorkerDiedError(Exception):
@@ -50,22 +52,14 @@ class Child:
     def close(self) -> None:
         if process := self._process:
             self._process = None
-            process.kill()
-            with suppress(OSError), process:  # Closes the pipes, and waits.
-                pass
+            _stop(process)
 
     def _start(self) -> None:
-        path = os.pathsep.join(map(str, sys.path))
-        # Each worker has a core to itself, which the threads of a BLAS would only fight over.
-        environment = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path}
         for _ in range(_START_ATTEMPTS):
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for the parent alone.
-            )
+            try:
+                self._process = _spares.pop()
+            except IndexError:
+                self._process = _launch()
             with suppress(WorkerDiedError):
                 self._exchange(self._parcel)
                 return
@@ -89,6 +83,35 @@ class Child:
         return answer
 
 
+@contextmanager
+def started_early(count: int) -> Iterator[None]:
+    """Have so many processes load their libraries while this one does, for the next children to take."""
+    try:
+        _spares.extend(_launch() for _ in range(count))
+        yield
+    finally:
+        while _spares:
+            _stop(_spares.pop())
+
+
+def _launch() -> "subprocess.Popen[bytes]":
+    path = os.pathsep.join(map(str, sys.path))
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        # Each worker has a core to itself, which the threads of a BLAS would only fight over.
+        env={"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path},
+        start_new_session=True,  # Ctrl-C is for the parent alone.
+    )
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    process.kill()
+    with suppress(OSError), process:  # Closes the pipes, and waits.
+        pass
+
+
 def serve() -> None:
     """The life of the process: take a parcel, then answer calls."""
     source, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -100,7 +123,7 @@ def serve() -> None:
     requests: SimpleQueue[Any] = SimpleQueue()
     Thread(target=_listen, args=(source, requests), daemon=True).start()
     try:
-        study = _unpacked(requests.get())
+        study = _unpacked(requests.get)
         _send(answers, None)
         while True:
             function, arguments = requests.get()
@@ -114,11 +137,11 @@ def serve() -> None:
     os._exit(1)  # An orderly exit would wait for the listener's hold on its stream.
 
 
-def _unpacked(parcel: bytes) -> object:
-    from sim.studies.sweep.parcel import unpack
+def _unpacked(parcel: Callable[[], bytes]) -> object:
+    from sim.studies.sweep.parcel import unpack  # Before waiting for the parcel: this is most of the start.
 
     try:
-        return unpack(parcel)
+        return unpack(parcel())
     except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise InputError(f"a worker cannot load the scenario or its plug-ins: {error}") from None
 

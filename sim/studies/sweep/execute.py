@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from sim.studies.sweep.shares import Cells, each_row
 
 MAX_JOBS = 1024
 _WORKER_START_S = 0.5
+_MODULES_OF_A_LIBRARY = 50
 
 
 class Watcher:
@@ -52,17 +54,19 @@ class Execution:
 
     def refuse_faults(self, study: Study) -> None:
         """Raise for a fault of the whole sweep."""
-        if not study.is_sweep:
-            return
-        if not export_plugins() or not (self.scheduler or (self.jobs or 1) > 1):
-            refuse_common_faults(study)
+        if study.is_sweep:
+            self.try_out(study, refuse_common_faults)
+
+    def try_out(self, study: Study, trial: Callable[[Study], object]) -> None:
+        """Raise what the trial raises. A plug-in's crash costs no more in it than it will in the sweep."""
+        if not (export_plugins() and study.is_sweep and (self.scheduler or (self.jobs or 1) > 1)):
+            trial(study)
             return
         from sim.studies.sweep.child import Child, WorkerDiedError
         from sim.studies.sweep.parcel import pack
 
-        # The trial runs a plug-in, whose crash must cost no more here than it does later.
         with closing(Child(pack(study))) as child, suppress(WorkerDiedError):
-            child.call(refuse_common_faults)
+            child.call(trial)
 
     def fill(self, study: Study, ledger: Ledger) -> None:
         """Run the points that the ledger lacks."""
@@ -100,9 +104,10 @@ class Execution:
 
 def _run_here(study: Study, ledger: Ledger, tick: Callable[[], None], until_workers_pay: bool) -> int:
     """Returns how many workers should run the rest: 0 once there is none."""
+    spent_s, done_before = 0.0, ledger.done
     for points in ledger.missing():
         while points:
-            started_s = monotonic()
+            started_s, modules = monotonic(), len(sys.modules)
             rows: list[Cells] = []
             try:
                 rows.extend(each_row(study, points))
@@ -110,7 +115,10 @@ def _run_here(study: Study, ledger: Ledger, tick: Callable[[], None], until_work
                 ledger.add(points.start, rows)
             tick()
             points, left = points[len(rows) :], len(study) - ledger.done
-            left_s = left * (monotonic() - started_s) / len(rows)
+            if len(sys.modules) > modules + _MODULES_OF_A_LIBRARY:
+                started_s += 2 * _WORKER_START_S  # Loading SciPy, say, is no cost of the points to come.
+            spent_s += max(monotonic() - started_s, 0)
+            left_s = left * spent_s / (ledger.done - done_before)
             # A worker should have at least twice as much to do as it costs to start.
             worthwhile = min(left, int(left_s / (2 * _WORKER_START_S)))
             if until_workers_pay and worthwhile > 1 and (cores := usable_cores()) > 1:

@@ -1,6 +1,7 @@
 """Workers on this machine."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from queue import LifoQueue
@@ -58,8 +59,21 @@ def answers_to(
     """`function(study, task)` for each task in order: in so many workers, or here if that is one."""
     if min(jobs, len(tasks)) <= 1:
         return [function(study, task) for task in tasks]
+    return list(each_answer(function, study, tasks, jobs, ahead=len(tasks)))
+
+
+def each_answer(
+    function: Callable[[Study, Task], Answer], study: Study, tasks: Sequence[Task], jobs: int, ahead: int
+) -> Iterator[Answer]:
+    """As `answers_to`, in workers that run at most so many tasks ahead of the reader."""
     with closing(LocalWorkers(pack(study), min(jobs, len(tasks)))) as workers:
+        futures: deque[Future[Answer]] = deque()
         try:
-            return [future.result() for future in [workers.call(function, task) for task in tasks]]
+            for task in tasks:
+                futures.append(workers.call(function, task))
+                if len(futures) > ahead:
+                    yield futures.popleft().result()
+            while futures:
+                yield futures.popleft().result()
         except WorkerDiedError:
             raise ChildProcessError("a worker process died; run with --jobs 1 to see why") from None
