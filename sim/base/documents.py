@@ -52,6 +52,8 @@ class Document:
             message = f"not valid YAML: remove the character U+{error.character:04X}"
             line = text.partition(chr(error.character))[0].count("\n")
             raise InputError(message, file=file, line=line + 1) from None
+        except (ValueError, AssertionError) as error:  # The parser's own, for a false escape or version.
+            raise InputError(f"not valid YAML: {str(error)[:200]}", file=file) from None
 
     @classmethod
     def read(cls, path: Path) -> "Document":

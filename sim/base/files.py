@@ -14,10 +14,11 @@ def read_text(path: Path, limit_bytes: int = 256 * MIB) -> str:
     if "\0" in str(path):
         raise InputError(f"remove the NUL character from the file name {quoted(str(path))}")
     try:
-        if path.stat().st_size > limit_bytes:
-            raise InputError(f"the file is past the limit of {format_size(limit_bytes)}", file=str(path))
         with path.open(encoding="utf-8-sig") as file:
-            return file.read(limit_bytes)
+            # A pipe shows its size only once it is read.
+            if path.stat().st_size <= limit_bytes and len(text := file.read(limit_bytes + 1)) <= limit_bytes:
+                return text
+        raise InputError(f"the file is past the limit of {format_size(limit_bytes)}", file=str(path))
     except OSError as error:
         raise InputError(f"cannot read the file: {error.strerror}", file=str(path)) from None
     except UnicodeDecodeError:

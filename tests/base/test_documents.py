@@ -1,4 +1,6 @@
 import json
+import os
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 
 from sim import InputError
 from sim.base.documents import Document
-from sim.base.files import replacing
+from sim.base.files import read_text, replacing
 
 BOMB = "a0: &a0 [xxxxxxxx, y]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(30))
 MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{i + 1}: &a{i + 1} {{<<: [*a{i}, *a{i}]}}\n" for i in range(60))
@@ -52,6 +54,9 @@ def test_json_reads_as_json(data):
         ("```yaml\na: 1\n```", "f:1: .*backticks"),
         ("µ: 1\nb: \x07", "f:2: .*U.0007"),
         ("a: {<<: 1}", "f:1: `<<` takes keys"),
+        ("%YAML 1.3\n---\n", "not valid YAML"),
+        ('a: "\\U7fffffff"', "not valid YAML"),
+        ("a: !<%c0%80> 1", "not valid YAML"),
         ("[a]: 1", "a plain name"),
         ("- &a0 []\n" + "".join(f"- &a{i + 1} [*a{i}]\n" for i in range(1000)), "f:32: .*depth"),
         ("[" * 5000, "depth"),
@@ -87,6 +92,15 @@ def test_files_as_people_save_them(tmp_path):
     file.write_bytes(b"#" * (2**24 + 1))
     with pytest.raises(InputError, match="past the limit of 16 MiB"):
         Document.read(file)
+
+
+def test_a_pipe_past_the_limit_is_refused_not_cut_short():
+    reader, writer = os.pipe()
+    os.write(writer, b"12345")
+    with pytest.raises(InputError, match="past the limit of 4 B"):
+        read_text(Path(f"/dev/fd/{reader}"), 4)
+    os.close(reader)
+    os.close(writer)
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
