@@ -12,7 +12,7 @@ import typer
 
 from sim.base.errors import InputError
 from sim.cli.options import AsJson
-from sim.cli.output import print_table, say, spell
+from sim.cli.output import print_table, say, spell, tell
 
 if TYPE_CHECKING:
     from sim.results.compare import Comparison
@@ -52,6 +52,8 @@ def compare(
         if index:
             say()
         (_print_markdown if markdown else print_table)(headers, cells, title)
+    if not comparison.count_contested():
+        tell("No point is ok on more than one side, so there are no ratios.")
 
 
 def _tables(

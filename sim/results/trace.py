@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from math import nextafter
+from math import ulp
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,7 +146,7 @@ def _lanes(slices: list[_Slice]) -> list[list[_Slice]]:
 def _complete(piece: _Slice, pid: int, tid: int) -> Event:
     start_us, duration_us = piece.start_ns / 1000, (piece.end_ns - piece.start_ns) / 1000
     while start_us + duration_us > piece.end_ns / 1000:  # Rounding must not push it into the next slice.
-        duration_us = nextafter(start_us + duration_us, 0) - start_us
+        duration_us -= ulp(piece.end_ns / 1000)
     times = {"ts": start_us, "dur": duration_us, "pid": pid, "tid": tid}
     return {"ph": "X", "name": piece.name, "cat": piece.category, **times, "args": piece.args}
 

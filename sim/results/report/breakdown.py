@@ -3,7 +3,7 @@
 import numpy as np
 
 from sim.base.units import format_time
-from sim.results.charts import Section
+from sim.results.charts import COLOURS, Section
 from sim.results.report import vega
 from sim.results.report.source import Source
 from sim.workloads.training.breakdown import PARTS
@@ -19,6 +19,8 @@ def breakdown_section(source: Source) -> Section | None:
     }
     points = source.times_us.argsort(kind="stable")[: min(source.ok.sum(), _MOST_BARS)].tolist()
     names = [f"{source.describe(point)} (point {point})" if len(source) > 1 else "" for point in points]
+    palette = [COLOURS[at] for at, part_us in enumerate(parts.values()) if part_us[points].any()]
+    parts = {part: parts_us for part, parts_us in parts.items() if parts_us[points].any()}
     mfu, values = source.figures("mfu"), []
     for point, name in zip(points, names, strict=True):
         whole = f"{format_time(source.times_us[point])}, MFU {mfu[point]:.1%}"
@@ -28,7 +30,7 @@ def breakdown_section(source: Source) -> Section | None:
             values.append(cells | {"text": "" if order else whole, "tip": f"{part}: {format_time(part_us)}"})
     bar = {
         "x": vega.times("time", None),
-        "color": vega.colours("part", list(parts), None) | {"legend": {"orient": "top"}},
+        "color": vega.colours("part", list(parts), None, palette) | {"legend": {"orient": "top"}},
         "order": {"field": "order"},
         "tooltip": vega.TOOLTIP,
     }

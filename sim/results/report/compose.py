@@ -141,4 +141,7 @@ def _not_ok(source: Source) -> Section | None:
 
 def _titled(section: Section) -> Json:
     lines = [line for note in section.notes for line in textwrap.wrap(note, 120)]
-    return {"title": {"text": section.heading, "subtitle": lines}, "vconcat": [section.chart]}
+    return {
+        "title": {"text": section.heading, "subtitle": lines, "frame": "group"},
+        "vconcat": [section.chart],
+    }

@@ -1,5 +1,6 @@
 """Swept keys as charts see them, and the part that each one plays."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,8 @@ from sim.cluster.topologies import Floats, Ints
 
 _POLICIES = ("algorithm", "gradients.split")
 _SEED = "faults.seed"
+_PLAIN = ("collective.size", "collective.op", "algorithm", "algorithm.name")
+_SECTION = re.compile(r"\A(cluster\.levels|cluster|faults|gradients|parallel|training)\.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,12 @@ class Key:
         """Of every value. Those that would read alike are numbered."""
         labels = [self.spell(code) for code in range(self.count)]
         return labels if len(set(labels)) == self.count else [f"{x} (#{i})" for i, x in enumerate(labels, 1)]
+
+    def setting(self, code: int) -> str:
+        """Sizes and algorithms speak for themselves; other values follow the end of their key."""
+        if self.name in _PLAIN:
+            return self.spell(code)
+        return f"{_SECTION.sub('', self.name)} {self.spell(code)}"
 
     def at_most(self, limit: int, notes: list[str]) -> "Key":
         """With neighbouring numbers in ranges, or the last names as one. Adds a note if that was needed."""
@@ -58,7 +67,9 @@ def combined(keys: Sequence[Key], rows: int) -> Key:
     firsts = np.unique(codes, return_index=True)[1]
 
     def spell(code: int) -> str:
-        return ", ".join(key.spell(key.codes[firsts[code]]) for key in keys)
+        # A number needs its key's name, to be told from the others.
+        spellers = [key.spell if key.numbers is None else key.setting for key in keys]
+        return ", ".join(of(key.codes[firsts[code]]) for key, of in zip(keys, spellers, strict=True))
 
     return Key(", ".join(key.name for key in keys), codes, len(firsts), spell)
 

@@ -40,14 +40,7 @@ class Source:
 
     def describe(self, row: int) -> str:
         """The values that tell the row from the others."""
-        return ", ".join(_setting(key, key.spell(key.codes[row])) for key in self.keys if key.count > 1)
-
-
-def _setting(key: Key, value: str) -> str:
-    """Sizes and algorithms speak for themselves; other values follow the end of their key."""
-    if key.name in ("collective.size", "collective.op", "algorithm", "algorithm.name"):
-        return value
-    return f"{key.name.removeprefix('cluster.').removeprefix('levels.').removeprefix('faults.')} {value}"
+        return ", ".join(key.setting(key.codes[row]) for key in self.keys if key.count > 1)
 
 
 def _key(name: str, kind: str, column: "pd.Series[Any]") -> Key:

@@ -83,10 +83,13 @@ def _map(values: list[Json], x: Key, y: Key, policy: Key) -> Json:
         )
     step = min(max(vega.WIDTH // x.count, 44), 110)
     bare = {"ticks": False, "domain": False, "labelPadding": 6}
+    upright = {"titleAngle": 0, "titleAlign": "right", "titleX": -6, "titleY": -4, "titleBaseline": "bottom"}
     angle = 0 if max(map(len, x.labels)) * 6.2 < step else -35
     encoding = {
         "x": vega.names("x", x.labels, x.name, axis=bare | {"labelAngle": angle}),
-        "y": vega.names("y", y.labels[:: 1 if y.numbers is None else -1], y.name or None, axis=bare),
+        "y": vega.names(
+            "y", y.labels[:: 1 if y.numbers is None else -1], y.name or None, axis=bare | upright
+        ),
         "tooltip": vega.TOOLTIP,
     }
     layers = [
