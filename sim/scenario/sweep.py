@@ -16,7 +16,7 @@ class Swept(NamedTuple):
     key: Key
     axis: int
     values: Sequence[Any]
-    type: type
+    type: type = str
 
     def cell(self, position: int) -> Any:
         cell = cell_of(self.key, self.values[position])
@@ -32,6 +32,7 @@ class Sweep:
             raise InputError(f"expected dotted keys with lists of values, got {quoted(section)}", key="sweep")
         self.keys: dict[str, Swept] = {}
         self.lengths: list[int] = []
+        self._places: dict[str, str] = {}
         self._fixed, self._canonical = {canonical(path): value for path, value in fixed.items()}, canonical
         for name, given in (section or {}).items():
             if name == "together":
@@ -41,6 +42,9 @@ class Sweep:
                 self._add_axis({name: given}, "sweep")
         with within("sweep"):
             refuse_too_many_points(prod(self.lengths))
+        for name, swept in self.keys.items():  # Only now, so that too many points are refused at once.
+            with within(f"{self._places[name]}.{name}"):
+                self.keys[name] = swept._replace(type=column_type(swept.key, swept.values))
         self._kept = self._without(_mappings((section or {}).get("exclude", []), "sweep.exclude"))
 
     def __len__(self) -> int:
@@ -71,7 +75,8 @@ class Sweep:
                         "the name cannot be swept" if name == "name" else "this key is swept twice"
                     )
                 values = values_of(key, given)
-                self.keys[str(key)] = Swept(key, len(self.lengths), values, column_type(key, values))
+                self.keys[str(key)] = Swept(key, len(self.lengths), values)
+                self._places[str(key)] = place
                 lengths.add(len(values))
         if len(lengths) > 1:
             raise InputError(

@@ -89,13 +89,9 @@ def values_of(key: Key, given: object) -> Sequence[Any]:
         raise InputError(f"a swept key is written in full, with dots: {key}.{next(iter(given))}")
     if isinstance(given, Mapping | str) or not isinstance(given, Iterable):
         raise InputError(f"expected a list of values, or a range with `from` and `to`, got {quoted(given)}")
-    values = given if isinstance(given, range) else list(given)
+    values = given if isinstance(given, list | range) else list(given)
     if isinstance(values, range):  # Its `len` can overflow.
         refuse_too_many_points(-((values.start - values.stop) // values.step))
-    else:
-        refuse_too_many_points(len(values))
-        for inner in dict.fromkeys(name for value in values if isinstance(value, Mapping) for name in value):
-            parse_key(f"{key}.{inner}")
     if not values:
         raise InputError("the list is empty; give at least one value")
     return values
@@ -116,7 +112,9 @@ def cell_of(key: Key, value: Any) -> Any:
 
 
 def column_type(key: Key, values: Sequence[Any]) -> type:
-    """The one type of the key's cells. Values of mixed types are shown as text."""
+    """The one type of the key's cells. Values of mixed types are shown as text. Bad values are refused."""
     samples = values[:1] if isinstance(values, Range | range) else values
+    for inner in dict.fromkeys(name for value in samples if isinstance(value, Mapping) for name in value):
+        parse_key(f"{key}.{inner}")
     types = {type(cell_of(key, value)) for value in samples if value is not None}
     return types.pop() if len(types) == 1 else float if types == {int, float} else str
