@@ -1,6 +1,6 @@
 """A published run as a job on a cluster, from its configuration alone."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -46,7 +46,7 @@ CONFIGURATION_KEYS = (*_TRAINING_KEYS, *_Machine.model_fields)
 
 
 class Run:
-    """What the row leaves unsaid is set as its authors would have: to the fastest choice that fits."""
+    """What the row leaves unsaid is set as was usual at its time, or else to the fastest choice that fits."""
 
     def __init__(self, row: Mapping[str, Any]) -> None:
         """`row` has no nulls."""
@@ -82,10 +82,10 @@ class Run:
         """A lower bound of that time: a close one, and far quicker to find."""
         return bound_us(Job(self.job.recipe, self.job.parallel, gpu), self._sites) / 1e6
 
-    def _completed(self, recipe: Recipe, given: Mapping[str, Any], parallel: Parallel) -> Job:
+    def _completed(self, recipe: Recipe, settled: Collection[str], parallel: Parallel) -> Job:
         # Chosen with the unfitted numbers, so that no fit changes which configuration it is fitted to.
         gpu = Accelerator.parse(self.gpu.written() | UNFITTED)
-        recipes, jobs = list(_choices(recipe, given, parallel)), []
+        recipes, jobs = list(_choices(recipe, settled, parallel)), []
         for choice in recipes:
             with suppress(InputError):
                 jobs.append(Job(choice, parallel, gpu))
@@ -111,8 +111,8 @@ def _period_defaults(recipe: Recipe, is_early: bool) -> dict[str, Any]:
     return {"sequence_parallel": True, "overlap": OVERLAPS}
 
 
-def _choices(recipe: Recipe, given: Mapping[str, Any], parallel: Parallel) -> Iterator[Recipe]:
-    held = {key: [getattr(recipe, key)] for key in RECIPE_KEYS if key in given}
+def _choices(recipe: Recipe, settled: Collection[str], parallel: Parallel) -> Iterator[Recipe]:
+    held = {key: [getattr(recipe, key)] for key in RECIPE_KEYS if key in settled}
     for choice in chain.from_iterable(recipe_choices(recipe, parallel, held)):
         # A batch that does not divide takes as long as the next one that does.
         step = parallel.dp * choice.micro_batch * (parallel.pp if recipe.virtual_stages > 1 else 1)

@@ -129,9 +129,8 @@ def _figures(name: str) -> dict[str, Any]:
     sizes = re.findall(r"(?<![a-z\d])(\d{1,4}) ?g(?:i?b)?\b", name.lower().replace("_", " "))
     family = [base for base in SHEETS if base.lower().partition("-")[0] in words]
     if not family:
-        raise InputError(
-            f"{unknown('gpu', name, SHEETS)}; or give figures, as in {{base: H100, tflops: 800}}"
-        )
+        remedy = "or give the training's own figures, as in gpu: {base: H100, tflops: 800}"
+        raise InputError(f"{unknown('gpu', name, SHEETS)}; {remedy}")
     base = next((base for base in family if sizes and SHEETS[base].memory_gib == int(sizes[0])), family[0])
     sheet = SHEETS[base]
     return {
