@@ -47,8 +47,10 @@ class _Copier:
         if isinstance(value, Mapping):
             self._count(len(value), path)
             return {key: self.copy(entry, (*path, key)) for key, entry in value.items()}
-        if isinstance(value, range) and str(path[0]).startswith("sweep"):
-            return value  # A sweep has a limit of its own, and never lists a range.
+        if isinstance(value, range):
+            if str(path[0]).startswith("sweep"):
+                return value  # A sweep has a limit of its own, and never lists a range.
+            self._refuse_past_limit(len(value[: MAX_VALUES + 1]), path)
         if hasattr(value, "tolist") or hasattr(value, "itertuples"):
             self._refuse_past_limit(getattr(value, "size", 0), path)
             return self.copy(value.tolist() if hasattr(value, "tolist") else value.to_dict("records"), path)

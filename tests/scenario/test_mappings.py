@@ -45,13 +45,14 @@ def test_numpy_and_pandas_values_give_the_plain_result():
         ({"sweep": {"collective.size": count()}}, "16 MiB"),
         ({"sweep": {"collective.size": range(10**30)}}, "limit of 5,000,000"),
         ({"sweep": {"collective.size": ["x"] * 3000, "faults.seed": [0] * 3000}}, "limit of 5,000,000"),
+        ({"groups": {"all": range(10**30)}}, "groups.all: .*16 MiB"),
         ({"sweep": {"algorithm": LOOP}}, "contain itself"),
         ({"collective": None, "ops": [{"compute": 0}] * 200_001}, "ops: .*limit of 200,000"),
         ({"faults": {"slow_links": [{"ranks": ["x"] * 2000}] * 2000}}, "slow_links.0.ranks.0: "),
         ({"cluster": "a\0.yaml"}, "NUL"),
         ({"cluster": "a" * 5000}, "no cluster file"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_no_file_could_hold_is_refused(keys, message):
     with pytest.raises(sim.InputError, match=message):
