@@ -10,8 +10,8 @@ import pytest
 
 import sim
 from sim.cli import progress
-from sim.studies.sweep import shares
-from tests.sweeps import fresh_folder, omnipipe, plugin, saved, scenario, with_plugin  # noqa: F401
+from sim.studies.sweep import child, shares
+from tests.sweeps import OMNIPIPE, fresh_folder, omnipipe, plugin, saved, scenario, with_plugin  # noqa: F401
 
 
 def test_one_point_loads_no_heavy_library():
@@ -23,10 +23,47 @@ def test_one_point_loads_no_heavy_library():
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.endswith("set()\n")
 
 
-def test_json_is_the_rows_even_if_a_plug_in_prints(omnipipe):
-    ran = omnipipe("run", saved(with_plugin()), "--plugin", plugin("print('noise')"), "--jobs", 1, "--json")
+def test_json_is_the_rows_even_if_a_plug_in_prints():
+    noisy = plugin("print('noise'); os.write(1, b'more noise')")
+    command = [*OMNIPIPE, "run", saved(with_plugin()), "--plugin", noisy, "--jobs", "1", "--json"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
     (file,) = Path("results").iterdir()
-    assert json.loads(ran.out) == pd.read_parquet(file).to_dict("records")
+    assert json.loads(ran.stdout) == pd.read_parquet(file).to_dict("records")
+    assert "more noise" in ran.stderr
+
+
+def test_a_swept_algorithm_is_told_from_the_one_used(omnipipe):
+    header = omnipipe("run", saved(scenario(sweep={"algorithm": ["best", "flat"]}))).out.splitlines()[0]
+    assert header.split()[:4] == ["algorithm", "ranks", "algorithm", "used"]
+
+
+def test_a_training_table_is_narrow_and_its_parts_make_the_whole(omnipipe):
+    study = Path(__file__).parents[2] / "scenarios" / "training-slow-link.yaml"
+    _, header, _, row = omnipipe("run", study, "--set", "sweep=null").out.splitlines()
+    assert len(header) <= 100 and header.split()[-3:] == ["compute", "tp", "dp"]
+    assert sum(float(cell.rstrip("%")) for cell in row.split()[-3:]) == pytest.approx(100, abs=0.2)
+
+
+def test_workers_that_start_early_are_the_ones_used_and_none_is_left(omnipipe, monkeypatch):
+    launched, launch = [], child._launch
+    monkeypatch.setattr(child, "_launch", lambda: launched.append(launch()) or launched[-1])
+    assert omnipipe("run", saved(scenario()), "--jobs", 2).status == 0
+    assert len(launched) == 2
+    assert omnipipe("run", "missing.yaml", "--jobs", 2).status == 2
+    assert all(process.poll() is not None for process in launched)
+
+
+def test_a_crash_in_a_plug_in_spares_the_other_points_details(omnipipe):
+    crashing = plugin("mib == 2 and os._exit(3)")
+    ran = omnipipe("run", saved(with_plugin(2)), "--plugin", crashing, "--details", "--out", "a.parquet")
+    assert ran.status == 1 and set(pd.read_parquet("a.levels.parquet").point) == {0}
+
+
+def test_without_file_locks_a_sweep_still_runs(omnipipe, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    monkeypatch.setitem(sys.modules, "sim.studies.sweep.journal", None)
+    ran = omnipipe("run", saved(scenario()), "--out", "a.parquet")
+    assert "starts afresh" in ran.err and len(pd.read_parquet("a.parquet")) == 6
 
 
 def test_a_long_sweep_is_summed_up(omnipipe):
@@ -51,6 +88,8 @@ def test_no_ok_point_or_a_failed_one_exits_1(omnipipe):
     ("options", "cause"),
     [
         (["--out", "."], "folder"),
+        (["--out", "new/"], "folder"),
+        (["--out", "rows.csv"], "Parquet"),
         (["--out", "study.yaml"], "input"),
         (["--out", "cluster.yaml"], "input"),
         (["--out", "study.yaml/out.parquet"], "not a folder"),

@@ -140,3 +140,11 @@ def test_the_pytest_helper():
     sim.assert_no_regression(scenario())
     with pytest.raises(AssertionError, match=r"collective\.size=1 MiB: time_us"):
         sim.assert_no_regression(scenario(), settings=SLOWER)
+
+
+def test_an_update_spares_a_file_that_is_no_baseline(omnipipe):
+    # As when the shell expands `--baseline *.yaml`.
+    first, second = saved(scenario(), "a.yaml"), saved(scenario(), "b.yaml")
+    ran = omnipipe("check", "--update", "--baseline", first, second)
+    assert ran.status == 2 and "not a baseline" in ran.err
+    assert Path(first).read_text() == Path(second).read_text()

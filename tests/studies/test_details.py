@@ -6,6 +6,7 @@ import pytest
 import sim
 from sim.results.details_files import read_details, remove_stale_details
 from sim.scenario.study import Study
+from sim.studies import details
 from sim.studies.details import check_details, write_details
 from tests.detail_cases import two_levels
 
@@ -24,6 +25,22 @@ def test_a_sweep_has_rows_for_its_ok_points(tmp_path):
     assert operations["point"].tolist() == results.index[results["status"] == "ok"].tolist() == [1, 3]
     assert operations["collective.size"].tolist() == [1 << 20, 8 << 20]
     assert operations["end_us"].tolist() == pytest.approx(results["time_us"].dropna().tolist())
+
+
+def test_workers_write_the_tables_of_one_process(tmp_path, monkeypatch):
+    scenario = {
+        "cluster": two_levels()["cluster"],
+        "gradients": {"profile": "resnet50"},
+        "sweep": {"gradients.split": ["hccl", "ddp"], "gradients.group": ["nobody", "world"]},
+    }
+    _, serial = written(scenario, tmp_path / "run.parquet")
+    monkeypatch.setattr(details, "_TASK_STEPS", 1)
+    monkeypatch.setattr(details, "_TASKS_THAT_PAY", 2)
+    monkeypatch.setattr(details, "record_details", None)  # Only a worker can record now.
+    paths = write_details(Study(scenario), tmp_path / "run.parquet", jobs=2)
+    assert "buckets" in serial
+    for path, expected in zip(paths, serial.values(), strict=True):
+        pd.testing.assert_frame_equal(pd.read_parquet(path), expected, check_exact=True)
 
 
 def test_gradients_add_their_buckets(tmp_path):

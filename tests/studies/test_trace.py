@@ -57,6 +57,13 @@ def test_a_sweep_has_processes_for_each_point(tmp_path):
     assert [name.split(":")[0] for name in processes] == ["algorithm=flat", "algorithm=omnipipe"]
 
 
+def test_rounding_neither_hangs_nor_makes_slices_overlap(tmp_path):
+    # In floating point, 1.931 + 8.117 is above 10.048.
+    ops = [{"name": f"op{ns}", "compute": f"{ns} ns"} for ns in (1931, 8117, 1000)]
+    (tracks,) = traced(two_levels(ops=ops), tmp_path).values()
+    assert [event["dur"] for event in tracks["main"]] == approx([1.931, 8.117, 1])
+
+
 def test_names_stay_text(tmp_path):
     ops = [{"name": name, "stream": name, "compute": "1 us"} for name in HOSTILE]
     (tracks,) = traced(two_levels(ops=ops), tmp_path).values()

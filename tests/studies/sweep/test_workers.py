@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import Future
 from pathlib import Path
 from threading import Lock
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -108,6 +109,23 @@ def processes_that_ran():
 
 def test_by_default_a_small_sweep_stays_in_this_process():
     assert processes_that_ran() == {os.getpid()}
+
+
+def test_loading_a_library_is_not_taken_for_the_cost_of_a_point(monkeypatch):
+    now_s, modules = [0.0], {}
+
+    def each_row(study, points):
+        now_s[0] += 0.01 if modules else 0.9
+        modules.update(dict.fromkeys(range(300)))
+        return [[points.start]]
+
+    monkeypatch.setattr(execute, "monotonic", lambda: now_s[0])
+    monkeypatch.setattr(execute, "sys", SimpleNamespace(modules=modules))
+    monkeypatch.setattr(execute, "each_row", each_row)
+    monkeypatch.setattr(execute, "usable_cores", lambda: 2)
+    ledger = Ledger(48)
+    execute.Execution().fill(Study(scenario(48)), ledger)
+    assert list(ledger.rows()) == [[point] for point in range(48)]
 
 
 def test_by_default_workers_take_over_once_they_pay(workers_pay):
