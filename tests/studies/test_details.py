@@ -9,6 +9,7 @@ from sim.scenario.study import Study
 from sim.studies import details
 from sim.studies.details import check_details, write_details
 from tests.detail_cases import two_levels
+from tests.sweeps import made_up
 
 
 def written(scenario, out):
@@ -41,6 +42,13 @@ def test_workers_write_the_tables_of_one_process(tmp_path, monkeypatch):
     assert "buckets" in serial
     for path, expected in zip(paths, serial.values(), strict=True):
         pd.testing.assert_frame_equal(pd.read_parquet(path), expected, check_exact=True)
+
+
+def test_a_point_that_is_not_ok_is_not_run_again(tmp_path):
+    # It may have killed its worker.
+    out = made_up(tmp_path / "run.parquet", [{"status": "failed"}, {}])
+    write_details(Study(two_levels(sweep={"collective.size": [1024, 2048]})), out)
+    assert set(pd.read_parquet(tmp_path / "run.levels.parquet")["point"]) == {1}
 
 
 def test_gradients_add_their_buckets(tmp_path):

@@ -5,6 +5,7 @@ import pandas as pd
 
 from sim.base.units import format_time
 from sim.results.charts import GREY, Section
+from sim.results.compare import TIE
 from sim.results.join import ABSENT, join_results
 from sim.results.report import vega
 from sim.results.report.source import Source
@@ -12,7 +13,6 @@ from sim.results.report.vega import Json
 
 _MOST_BARS = 20
 _BINS = 40
-_SAME = 1e-9
 _VERDICTS = {"slower": "#d1453b", "faster": "#1f9e89", "unchanged": GREY}
 
 
@@ -30,7 +30,7 @@ def changes_section(baseline: Source, current: Source) -> Section:
     pairs = pairs.assign(before_us=before_us, after_us=after_us).query("before_us > 0 and after_us > 0")
     pairs["change"] = pairs["after_us"] / pairs["before_us"] - 1
     pairs["verdict"] = np.select(
-        [pairs["change"] > _SAME, pairs["change"] < -_SAME], ["slower", "faster"], "unchanged"
+        [pairs["change"] > TIE, pairs["change"] < -TIE], ["slower", "faster"], "unchanged"
     )
     oddities = {
         "Only in the baseline": len(baseline) - len(before_us),

@@ -102,6 +102,12 @@ def test_curves_and_winners_show_the_files_figures():
     assert (winners["1 KiB"], winners["1 GiB"]) == ("hierarchical", "omnipipe")
 
 
+def test_numbers_in_a_panels_title_are_named():
+    sweep = SIZES | ALGORITHMS | {"collective.op": ["all_gather", "all_reduce"]}
+    page = Page(ran(two_levels(sweep=sweep | {"cluster.levels.pod.size": [2, 4]})), charts=["time"])
+    assert "all_gather, pod.size 4" in {mark["panel"] for mark in page.values("Time by collective.size")}
+
+
 def test_100_000_rows_are_gathered_and_the_page_says_so(tmp_path):
     page = Page(wide_results(tmp_path / "old.parquet"), wide_results(tmp_path / "new.parquet", 1.25))
     assert len(page.body) < 800_000
