@@ -49,7 +49,7 @@ def _half(shape: Shape, inner: int, block_bytes: int, adds: bool) -> Node:
     op = "reduce_scatter" if adds else "all_gather"
 
     mesh = range(inner, inner + 1), AllPairs(), f"{shape.axes[inner].name} {op} (mesh)"
-    ring = range(inner + 1, len(shape.axes)), Shift((-1 if adds else 1,)), f"between servers {op} (ring)"
+    ring = range(inner + 1, len(shape.axes)), Shift((1,)), f"between servers {op} (ring)"
 
     def exchange(in_server: bool, first_age: int) -> Node:
         axes, pattern, label = mesh if in_server else ring
@@ -78,10 +78,11 @@ def _moves(members: int, servers: int, in_server: bool, first_age: int, adds: bo
     age = first_age - replay.round if adds else first_age + replay.round
     ranks = members * servers
     rank = np.arange(ranks)
-    peer = (rank + members) % ranks
+    onward = -members if adds else members  # Sums flow against the copies, and the ring goes one way.
+    peer = (rank + onward) % ranks
     if in_server:
         rank = np.repeat(rank, members - 1)
         peer = rank - rank % members + (rank + np.tile(np.arange(1, members), ranks)) % members
-    block = (rank - age * members) % ranks
+    block = (rank - age * onward) % ranks
     source, target = (peer, rank) if adds else (rank, peer)
     return Moves(source, target, block, 0 * block, replay.block_bytes[block])

@@ -7,7 +7,7 @@ import numpy as np
 from sim.collectives.load import Cargo
 from sim.collectives.patterns import Pairs, Pattern, Shift
 from sim.collectives.templates.ring import Ring
-from sim.collectives.templates.rounds import Round, Rounds
+from sim.collectives.templates.rounds import Round, Rounds, backwards
 
 
 class DoubleRing(Ring):
@@ -15,6 +15,9 @@ class DoubleRing(Ring):
 
     def all_gather_rounds(self, n: int) -> Rounds:
         return _both_ways(super().all_gather_rounds(n), n)
+
+    def reduce_scatter_rounds(self, n: int) -> Rounds:
+        return backwards(self.all_gather_rounds(n))
 
     def gather_rounds(self, n: int) -> Rounds:
         return _both_ways(super().gather_rounds(n), n)

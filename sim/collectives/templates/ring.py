@@ -3,7 +3,15 @@
 import numpy as np
 
 from sim.base.errors import InputError
-from sim.collectives.templates.rounds import MAX_LISTED_TRANSFERS, Mode, Rounds, listed, one_by_one, shifted
+from sim.collectives.templates.rounds import (
+    MAX_LISTED_TRANSFERS,
+    Mode,
+    Rounds,
+    backwards,
+    listed,
+    one_by_one,
+    shifted,
+)
 from sim.collectives.templates.template import Template
 
 
@@ -12,6 +20,10 @@ class Ring(Template):
 
     def all_gather_rounds(self, n: int) -> Rounds:
         return [shifted(n, 1, repeats=n - 1)]
+
+    def reduce_scatter_rounds(self, n: int) -> Rounds:
+        """To the next member too, so that all the ring's traffic goes one way round."""
+        return backwards([shifted(n, -1, repeats=n - 1)])
 
     def gather_rounds(self, n: int) -> Rounds:
         """Every list moves on by one member in each step, until it is at the root."""
