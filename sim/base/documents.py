@@ -6,9 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
+import yaml
+from yaml import MarkedYAMLError, events
+from yaml.reader import ReaderError
 
 from sim.base.errors import InputError, quoted
 from sim.base.files import read_text
@@ -84,7 +84,8 @@ class _Builder:
     """Builds data from the parser's events, so a limit is refused as soon as it is passed."""
 
     def __init__(self, text: str) -> None:
-        self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
+        # Only libyaml's parser is used. PyYAML's own reading of scalars is YAML 1.1's, where `no` is false.
+        self._events: Iterator[Any] = yaml.parse(text.encode(errors="surrogatepass"), yaml.CBaseLoader)
         self._expanded_bytes = len(text)
         self._anchors: dict[str, tuple[Any, _Lines | None, int]] = {}
         self._heights: dict[int, tuple[int, Any]] = {}  # With the value, so that its identity stays its own.
