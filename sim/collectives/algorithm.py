@@ -6,6 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
+from sim.base.documents import as_text
 from sim.base.errors import InputError, quoted
 from sim.base.spec import Count, Size, Spec, one_of, pick
 from sim.collectives.hccl_algo import bare_setting, parse_hccl_algo
@@ -140,15 +141,4 @@ class Algorithm(Spec):
 
     def __str__(self) -> str:
         """As it would be written on one line of a scenario."""
-        keys = self.written()
-        if len(keys) == 1:
-            return self.name
-        return _flow(keys)
-
-
-def _flow(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_flow(entry)}" for key, entry in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_flow, value))}]"
-    return str(value).lower() if isinstance(value, bool) else str(value)
+        return self.name if len(self.written()) == 1 else as_text(self)

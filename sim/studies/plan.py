@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sim.base.errors import InputError, OverBudgetError, VerificationError
+from sim.base.errors import InputError
 from sim.collectives.omnipipe_levels import Levels
 from sim.collectives.omnipipe_run import SlicedSchedule
 from sim.collectives.request import VECTOR_OPS, true_block_bytes
@@ -13,6 +13,7 @@ from sim.collectives.schedule import Exchange, Fork, Node, Repeat, Schedule, Ser
 from sim.engine.graph import collectives_in
 from sim.scenario.study import Study
 from sim.slicing.plan import Overlap, Plan, Step, level_loads
+from sim.studies.point import POINT_FAULTS, outcome
 
 MAX_POINTS = 200
 
@@ -33,12 +34,11 @@ def _plan_point(study: Study, point: int) -> Entry:
     try:
         scenario = study.scenario(point)
         collectives = collectives_in(scenario.workload.lower(scenario.setting()).operations)
-    except (InputError, OverBudgetError, VerificationError) as error:
-        if not study.is_sweep:
-            raise (study.located(error) if isinstance(error, InputError) else error) from None
-        status = "invalid" if isinstance(error, InputError) else "failed"
-        status = "over_budget" if isinstance(error, OverBudgetError) else status
-        return {"status": status, "message": str(error), "collectives": []}
+    except POINT_FAULTS as error:
+        entry = outcome(study, error) | {"collectives": []}
+        if study.is_sweep:
+            return entry
+        raise
     return {"status": "ok", "message": "", "collectives": [describe(one.schedule) for one in collectives]}
 
 

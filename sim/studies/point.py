@@ -9,6 +9,9 @@ from sim.scenario.study import Study
 from sim.studies.calibration.range import range_message
 from sim.workloads.workload import Row
 
+_STATUSES = {InputError: "invalid", OverBudgetError: "over_budget", VerificationError: "failed"}
+POINT_FAULTS = tuple(_STATUSES)
+
 
 def measure(scenario: Scenario) -> Row:
     """The figures of an `ok` row. Raises whatever keeps the point from being one."""
@@ -35,16 +38,18 @@ def row_of(study: Study, point: int) -> Row:
         scenario = study.scenario(point)
         row["ranks"] = scenario.cluster.ranks
         return row | measure(scenario)
-    except InputError as error:
-        if not study.is_sweep:
-            raise study.located(error) from None
-        return row | {"status": "invalid", "message": str(error)}
-    except OverBudgetError as error:
-        return row | {"status": "over_budget", "message": str(error)}
-    except VerificationError as error:
-        return row | {"status": "failed", "message": str(error)}
+    except POINT_FAULTS as error:
+        return row | outcome(study, error)
     except Exception as error:  # A plug-in's fault, or ours, costs only this point.
         return row | {"status": "failed", "message": f"{type(error).__name__}: {error}"}
+
+
+def outcome(study: Study, error: Exception) -> Row:
+    """The `status` and `message` of a point that raised one of `POINT_FAULTS`. Alone, bad input is raised."""
+    if isinstance(error, InputError) and not study.is_sweep:
+        raise study.located(error) from None
+    status = next(status for fault, status in _STATUSES.items() if isinstance(error, fault))
+    return {"status": status, "message": str(error)}
 
 
 def refuse_common_faults(study: Study) -> None:

@@ -122,7 +122,7 @@ def _winner(scenarios: Sequence[Scenario], messages: list[str]) -> Winner:
             messages.append(str(error))
             continue
         own_time_us = min(own_time_us, own_us)
-        if own_us < time_us * (1 - best.MARGIN) and (own := scenario.setting().algorithm):
+        if own_us < time_us * (1 - best.MARGIN) and (own := scenario.setting().algorithm_for(request, shape)):
             algorithm, time_us = own, own_us
     if time_us == inf:
         raise OverBudgetError(f"no algorithm for {request.op} fits the device's streams and notifies")

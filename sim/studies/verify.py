@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from sim.base.errors import InputError, OverBudgetError, VerificationError
+from sim.base.errors import InputError, VerificationError
 from sim.collectives.verifier import verify_schedule
 from sim.engine.graph import Collective, collectives_in
 from sim.scenario.study import Source, Study
-from sim.studies.point import refuse_common_faults
+from sim.studies.point import POINT_FAULTS, outcome, refuse_common_faults
 
 
 class Verdict(NamedTuple):
@@ -43,14 +43,8 @@ def verdicts(study: Study) -> Iterator[Verdict]:
         try:
             scenario = study.scenario(point)
             collectives = collectives_in(scenario.workload.lower(scenario.setting()).operations)
-        except InputError as error:
-            if not study.is_sweep:
-                raise study.located(error) from None
-            yield Verdict(point, "invalid", message=str(error))
-        except OverBudgetError as error:
-            yield Verdict(point, "over_budget", message=str(error))
-        except VerificationError as error:  # A plug-in's plan is checked as it is made.
-            yield Verdict(point, "failed", message=str(error))
+        except POINT_FAULTS as error:  # A plug-in's plan is checked as it is made.
+            yield Verdict(point, **outcome(study, error))
         else:
             yield _proved(study, point, collectives, scenario.cluster.device.buffer_bytes)
 

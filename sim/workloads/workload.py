@@ -36,12 +36,15 @@ class Setting:
         key = (request, placement, algorithm, label)
         if key not in self._collectives:
             shape, cost = placement.shape(self.cluster), cost_on(self.network, placement)
-            algorithm = algorithm or self.algorithm or self._cluster_default(request, shape)
+            algorithm = algorithm or self.algorithm_for(request, shape)
             schedule = build_schedule(algorithm, request, shape, self.cluster.device, cost)
             self._collectives[key] = Collective(schedule, placement, label or request.op)
         return self._collectives[key]
 
-    def _cluster_default(self, request: Request, shape: Shape) -> Algorithm | None:
+    def algorithm_for(self, request: Request, shape: Shape) -> Algorithm | None:
+        """The scenario's algorithm, else the first of the cluster's that can run."""
+        if self.algorithm:
+            return self.algorithm
         levels = sum(size > 1 for size in shape.sizes)
         for rule in self.cluster.algorithm:
             if rule.fits(request.op, request.size_bytes, shape.ranks, levels):
