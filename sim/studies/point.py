@@ -10,7 +10,7 @@ from sim.studies.calibration.range import range_message
 from sim.workloads.workload import Row
 
 _STATUSES = {InputError: "invalid", OverBudgetError: "over_budget", VerificationError: "failed"}
-POINT_FAULTS = tuple(_STATUSES)
+POINT_FAULTS: tuple[type[Exception], ...] = tuple(_STATUSES)
 
 
 def measure(scenario: Scenario) -> Row:
