@@ -15,6 +15,7 @@ from sim.base.files import read_text
 MAX_ROWS_ABOVE_HEADER = 100
 
 _SEPARATORS = ",;\t|"
+_RULE = re.compile(r":?--+:?")
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUP_SPACE = re.compile(r"(?<=\d)[\s'\u2019_](?=\d{3}(?!\d))")
 _NUMBER_BY_DECIMAL_MARK = {
@@ -107,7 +108,7 @@ def read_table(path: Path | str, required: Sequence[str], optional: Sequence[str
     """The rows under the first line that names all the `required` columns. There is at least one.
 
     Column names match whatever their case, spaces and punctuation, and other columns are ignored. Empty
-    rows, `#` comments and repeats of the header are skipped.
+    rows, `#` comments, Markdown's rules and repeats of the header are skipped.
     """
     text = read_text(Path(path))
     file = str(path)
@@ -120,7 +121,12 @@ def read_table(path: Path | str, required: Sequence[str], optional: Sequence[str
     rows = []
     for line, cells in _records(text, separator, file, after_line=header_line):
         is_comment = cells[0].startswith(("#", "```")) and not any(cells[1:])
-        if is_comment or (_bare(cells[0]) == header[0] and [_bare(cell) for cell in cells] == header):
+        is_rule = all(_RULE.fullmatch(cell) for cell in cells if cell)
+        if (
+            is_comment
+            or is_rule
+            or (_bare(cells[0]) == header[0] and [_bare(cell) for cell in cells] == header)
+        ):
             continue
         if any(cells[len(header) :]):
             raise InputError(

@@ -19,9 +19,7 @@ Ranks = Annotated[
 ]
 Nodes = Annotated[
     list[int] | None,
-    typer.Option(
-        "--nodes", min=1, metavar="N", help="Likewise the nodes. Without it, up to 8 ranks are one node."
-    ),
+    typer.Option("--nodes", min=1, metavar="N", help=f"The nodes {_ONCE_OR_EACH}"),
 ]
 Family = Annotated[
     str | None, typer.Option(metavar="NAME", help="The machine, in a table that holds several.")

@@ -8,7 +8,7 @@ from sim.base.errors import InputError
 from sim.cli.output import print_json, print_table, say, tell
 from sim.results.charts import format_of, save_chart
 from sim.studies.calibration.chart import comparison_chart
-from sim.studies.calibration.holdout import MAX_NODES, Trial, by_scale, by_size, trials
+from sim.studies.calibration.holdout import HOLD_OUTS, MAX_NODES, Trial, trials
 from sim.studies.calibration.measurements import Measurement, Readings
 from sim.studies.calibration.predict import Errors, predict
 from sim.studies.calibration.validate import errors_by_scale, load_cluster
@@ -16,10 +16,6 @@ from sim.studies.calibration.validate import errors_by_scale, load_cluster
 Compared = tuple[Sequence[Measurement], Sequence[float]]
 
 _HEADERS = ["rows", "median", "p90"]
-_TITLES = {
-    "by_size": "Fitted on every third size, tested on the others",
-    "by_scale": "Fitted on the smaller scales, tested on the larger at 16 MiB and more",
-}
 
 
 def report(
@@ -57,21 +53,25 @@ def _against_cluster(source: Path, rows: Sequence[Measurement], as_json: bool) -
 
 
 def _held_out(rows: Sequence[Measurement], as_json: bool) -> Compared:
-    results = {"by_size": trials(rows, by_size), "by_scale": trials(rows, by_scale)}
-    if not results["by_size"]:
-        raise InputError(f"no run of up to {MAX_NODES} nodes has a size to hold out; add sizes, or --cluster")
-    if beyond := sum(row.point.nodes > MAX_NODES for row in rows):
-        tell(f"note: left out {beyond:,} rows of more than {MAX_NODES} nodes; --cluster compares every row")
-    summaries = {name: _summary(own) for name, own in results.items() if own}
+    """Each table is printed as soon as it is known. The rows returned are the sizes left out."""
+    results: dict[str, dict[str, Trial]] = {}
+    for name, hold_out in HOLD_OUTS.items():
+        results[name] = trials(rows, hold_out)
+        if not results["by_size"]:
+            raise InputError(
+                f"no run of up to {MAX_NODES} nodes has a size to hold out; add sizes, or --cluster"
+            )
+        if results[name] and not as_json:
+            cells = [
+                [family, *_percentages(own)] for family, *own in map(dict.values, _summary(results[name]))
+            ]
+            title = "\n" * (name != "by_size") + hold_out.title
+            print_table(["machine", *_HEADERS, "α-β median", "α-β p90"], cells, title)
     tested = _pooled(list(results["by_size"].values()))
     if as_json:
-        print_json(summaries)
-        return tested.rows, tested.errors
-    for at, (name, lines) in enumerate(summaries.items()):
-        cells = [[family, *_percentages(figures)] for family, *figures in map(dict.values, lines)]
-        print_table(["machine", *_HEADERS, "α-β median", "α-β p90"], cells, "\n" * at + _TITLES[name])
-    if len(results["by_size"]) == 1:
-        say("\nThe sizes left out, by operation and scale")
+        print_json({name: _summary(own) for name, own in results.items() if own})
+    elif len(results["by_size"]) == 1:
+        say("\nEvery third size fitted and the others tested, by operation and scale")
         _print_by_scale(tested.rows, tested.errors)
     return tested.rows, tested.errors
 

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from itertools import accumulate
 from math import prod
 from operator import mul
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, PlainSerializer, model_validator
+from pydantic import Field, GetJsonSchemaHandler, model_validator
 
 from sim.base.errors import InputError, unknown
 from sim.base.spec import Count, Index, Spec
 from sim.cluster.calibration import Calibration, refuse_newer_format
-from sim.cluster.defaults import Rule, as_rules, spell_rules
+from sim.cluster.defaults import Rules
 from sim.cluster.device import Device
 from sim.cluster.grid import MAX_RANKS, refuse_too_many_ranks, resize
 from sim.cluster.level import Level
@@ -37,11 +37,7 @@ class Cluster(Spec):
     gpu: str | None = None
     """The accelerator whose compute times training uses. By default the device's own."""
     absent: tuple[Index, ...] = ()
-    algorithm: Annotated[
-        tuple[Rule, ...],
-        BeforeValidator(as_rules, json_schema_input_type=str | dict[str, Any] | tuple[Rule, ...]),
-        PlainSerializer(spell_rules),
-    ] = ()
+    algorithm: Rules = ()
     """If a scenario names no algorithm, a collective gets that of the first rule that fits and can run it."""
     node_levels: Count | None = None
     """How many of the innermost levels lie within a node. By default all but the outermost."""
@@ -68,6 +64,7 @@ class Cluster(Spec):
             keys |= {
                 key: {"type": "integer" if kind is int else "string"} for key, kind in SOURCE_KEYS.items()
             }
+            keys["algorithm"] = {"anyOf": [keys["algorithm"], {"type": ["string", "object"]}]}
             keys["preset"]["examples"] = list(PRESETS)
             keys["levels"] = {"anyOf": [keys["levels"], {"type": ["object", "array"]}]}
         return schema

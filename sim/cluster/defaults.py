@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from sim.base.operations import Op
 from sim.base.spec import Index, Size, Spec
@@ -11,9 +11,12 @@ from sim.base.spec import Index, Size, Spec
 class Rule(Spec):
     """An algorithm, and the collectives that it is for."""
 
-    ops: Annotated[tuple[Op, ...], BeforeValidator(lambda op: [op] if isinstance(op, str) else op)] = Field(
-        (), alias="op"
-    )
+    ops: Annotated[
+        tuple[Op, ...],
+        BeforeValidator(
+            lambda op: [op] if isinstance(op, str) else op, json_schema_input_type=str | list[str]
+        ),
+    ] = Field((), alias="op")
     min_levels: Index = 0
     """How many levels the group must span."""
     min_size_per_rank_bytes: Size = Field(0, alias="min_size_per_rank")
@@ -24,11 +27,14 @@ class Rule(Spec):
         return large and levels >= self.min_levels and (op in self.ops or not self.ops)
 
 
-def as_rules(value: object) -> object:
+def _as_rules(value: object) -> object:
     """One algorithm is one rule that fits every collective."""
     return value if isinstance(value, list | tuple) else [{"use": value}] if value else []
 
 
-def spell_rules(rules: tuple[Rule, ...]) -> Any:
+def _spell_rules(rules: tuple[Rule, ...]) -> Any:
     written = [rule.written() for rule in rules]
     return written[0]["use"] if [list(keys) for keys in written] == [["use"]] else written
+
+
+Rules = Annotated[tuple[Rule, ...], BeforeValidator(_as_rules), PlainSerializer(_spell_rules)]

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from sim.base.errors import InputError, quoted
+from sim.base.errors import InputError, quoted, within
 from sim.base.operations import parse_op
 from sim.base.spec import Count, Index, Rate, Size, Spec, Time, one_of, pick
 from sim.base.units import parse_time_us, spell_time
@@ -90,8 +90,5 @@ class Device(Spec):
             data = {"base": pick("device", data, DEVICES)}
         if not isinstance(data, Mapping):
             return data
-        try:
+        with within("base"):
             return {**DEVICES[pick("device", data.get("base", "ideal"), DEVICES)], **data}
-        except InputError as error:
-            error.key = "base"
-            raise

@@ -24,12 +24,14 @@ class Reach(NamedTuple):
 
     curve: Curve
     factor: float
+    overlap: float
+    """How many of the schedule's steps really run at once."""
     alignment_bytes: int | None
     unaligned_factor: float
 
     def at(self, transfer_bytes: float) -> float:
         unaligned = self.alignment_bytes and transfer_bytes % self.alignment_bytes
-        share = min(efficiency_at(self.curve, transfer_bytes) * self.factor, 1.0)
+        share = min(efficiency_at(self.curve, transfer_bytes) * self.factor, 1.0) * self.overlap
         return share * self.unaligned_factor if unaligned else share
 
 

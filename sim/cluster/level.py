@@ -6,13 +6,13 @@ from pydantic import Field, model_validator
 
 from sim.base.errors import InputError
 from sim.base.spec import Count, Number, Rate, Share, Size, Spec, Time, one_of
-from sim.cluster.efficiency import Curve, Efficiency, Reach, Scaling, curve_for, efficiency_at
+from sim.cluster.efficiency import Efficiency, Reach, Scaling, curve_for, efficiency_at
 from sim.cluster.topologies import TOPOLOGIES
-
-__all__ = ["RING_OPS", "Level", "efficiency_at", "ring_load"]
 
 RING_OPS = ("all_reduce", "all_gather", "reduce_scatter")
 """The operations that libraries run round rings through every rank."""
+CHAIN_OPS = ("broadcast", "reduce")
+"""Those that such libraries stream along the rings, from the root or to it."""
 
 
 class Level(Spec):
@@ -29,6 +29,8 @@ class Level(Spec):
     """A factor on the efficiency, by how many of the level's members a group has."""
     ring_traffic: Share = Field(0.0, le=1)
     """How much of a unit's own data comes back into it over this level, as on a ring through every rank."""
+    chained: bool = False
+    """Whether a broadcast or reduce streams along a chain, so that its scatter and its gather overlap."""
     alignment_bytes: Size | None = Field(None, alias="alignment")
     unaligned_efficiency: Share = Field(1.0, gt=0, le=1)
     capacity: Count | None = None
@@ -43,17 +45,15 @@ class Level(Spec):
             raise InputError(message, key="alignment")
         return self
 
-    def efficiency_curve(self, op: str) -> Curve:
-        """The operation's own curve, else the level's. Empty where links reach their full rate."""
-        return curve_for(self.efficiency, op)
-
     def reach(self, op: str, members: int, ranks_per_member: int) -> Reach | None:
         """What a group with so many ranks in so many members gets of the bandwidth. `None` if all of it."""
-        if not (self.efficiency or self.scaling or self.ring_traffic or self.alignment_bytes):
+        if not (self.efficiency or self.scaling or self.ring_traffic or self.chained or self.alignment_bytes):
             return None
         factor = efficiency_at(curve_for(self.scaling, op), members)
         factor /= ring_load(self.ring_traffic, op, members, ranks_per_member)
-        return Reach(self.efficiency_curve(op), factor, self.alignment_bytes, self.unaligned_efficiency)
+        overlap = chain_overlap(op, members) if self.chained else 1.0
+        curve = curve_for(self.efficiency, op)
+        return Reach(curve, factor, overlap, self.alignment_bytes, self.unaligned_efficiency)
 
 
 def ring_load(ring_traffic: float, op: str, members: int, ranks_per_member: int) -> float:
@@ -64,3 +64,8 @@ def ring_load(ring_traffic: float, op: str, members: int, ranks_per_member: int)
     if op not in RING_OPS or members == 1:
         return 1.0
     return 1 + ring_traffic * (1 - 1 / ranks_per_member) / (members - 1)
+
+
+def chain_overlap(op: str, members: int) -> float:
+    """A scatter and an all-gather pass 2·(M − 1)/M of the data in turn, and a chain passes it once."""
+    return 2 * (members - 1) / members if op in CHAIN_OPS and members > 1 else 1.0

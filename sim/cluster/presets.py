@@ -29,8 +29,10 @@ def _dgx(
         "device": {"launch": launch},
         "gpu": gpu,
         "levels": [
-            _level("server", 8, "switch", nvlink, latency, efficiency=efficiency),
-            _level("network", 1, "switch", nic, "8 us", efficiency=0.92, ring_traffic=ring_traffic),
+            _level("server", 8, "switch", nvlink, latency, efficiency=efficiency, chained=True),
+            _level(
+                "network", 1, "switch", nic, "8 us", efficiency=0.92, ring_traffic=ring_traffic, chained=True
+            ),
         ],
         "algorithm": [
             {"min_levels": 2, "min_size_per_rank": "256 KiB", "use": "pipeline"},

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sim.base.errors import InputError, quoted, unknown
+from sim.base.errors import InputError, quoted, unknown, within
 from sim.base.spec import Count, Spec, pick
 from sim.cluster.grid import absent_places, resize, spread, widened
 from sim.cluster.level import Level
@@ -58,11 +58,8 @@ def expand(given: Mapping[str, Any]) -> Keys:
 
 
 def _preset(name: object) -> Keys:
-    try:
+    with within("preset"):
         return {} if name is None else PRESETS[pick("preset", name, PRESETS)]
-    except InputError as error:
-        error.key = "preset"
-        raise
 
 
 def _rank_table(given: Mapping[str, Any]) -> RankTable | None:
@@ -94,11 +91,8 @@ def _resized(data: Keys, scale: _Scale) -> Keys:
 
 
 def _parsed_level(level: object, key: str) -> Level:
-    try:
+    with within(f"levels.{key}"):
         return Level.parse(level)
-    except InputError as error:
-        error.key = ".".join(filter(None, ["levels", key, error.key]))
-        raise
 
 
 def _shaped_by(table: RankTable, preset: Keys) -> Keys:

@@ -27,6 +27,7 @@ def run(op="all_gather", size=8 * MB, inner=None, outer=None, scenario=None, **k
         ({"inner": {"scaling": {2: 0.25, 8: 1}}}, 1400),
         ({"outer": {"efficiency": 0.5, "scaling": 10}}, 1200),  # Nothing beats the wire.
         ({"outer": {"ring_traffic": 1}}, 1950),  # 7/8 of the data enters a node in place of 1/2.
+        ({"inner": {"chained": True}}, 1200),
         ({"outer": {"alignment": 64, "unaligned_efficiency": 0.5}}, 1200),
         ({"outer": {"alignment": 128, "unaligned_efficiency": 0.5}}, 2200),
         ({"device": {"launch": "5 us", "launch_by_op": {"all_gather": "7 us"}}}, 1207),
@@ -36,6 +37,14 @@ def run(op="all_gather", size=8 * MB, inner=None, outer=None, scenario=None, **k
 )
 def test_time(keys, time_us):
     assert run(**keys).time_us == pytest.approx(time_us)
+
+
+@pytest.mark.parametrize("op", ["broadcast", "reduce"])
+@pytest.mark.parametrize(("chained", "time_us"), [(False, 1200), (True, 800)])
+def test_a_chain_passes_the_data_once(op, chained, time_us):
+    """8 MB take 800 us through a port. A scatter and an all-gather each pass 3/4 of them."""
+    row = run(op, inner={"topology": "switch", "chained": chained}, outer={"size": 1})
+    assert (row.time_us, row.bound_us) == pytest.approx((time_us, 800))
 
 
 def test_the_floor_counts_from_each_ranks_own_start():

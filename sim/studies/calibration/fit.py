@@ -13,11 +13,11 @@ from sim.base.spec import pick
 from sim.cluster.calibration import FORMAT, Calibration
 from sim.cluster.cluster import Cluster
 from sim.studies.calibration.cluster_file import write_cluster
-from sim.studies.calibration.figures import assumed_keys, cluster_keys
+from sim.studies.calibration.fitting.figures import assumed_keys, cluster_keys
+from sim.studies.calibration.fitting.search import assumed_topology, best_fit, measured_topology
+from sim.studies.calibration.fitting.series import series_of
 from sim.studies.calibration.measurements import Measurement, Readings, measurements_in, read_measurements
 from sim.studies.calibration.predict import Errors, relative_errors
-from sim.studies.calibration.search import assumed_topology, best_fit, measured_topology
-from sim.studies.calibration.series import series_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import NamedTuple
 
 from sim.base.units import MIB
 from sim.studies.calibration.alpha_beta import alpha_beta_errors
 from sim.studies.calibration.fit import fit_cluster
-from sim.studies.calibration.measurements import Measurement
+from sim.studies.calibration.measurements import Measurement, Point
 from sim.studies.calibration.predict import relative_errors
 
 MAX_NODES = 16
-MAX_FITTED_NODES = 4
-MIN_SCALED_BYTES = 16 * MIB
+LARGE_BYTES = 16 * MIB
 
 Rows = Sequence[Measurement]
+Split = tuple[Rows, Rows]
+"""The rows to fit on, and those to test on."""
 
 
 class Trial(NamedTuple):
@@ -25,8 +27,14 @@ class Trial(NamedTuple):
     alpha_beta_errors: Sequence[float]
 
 
-def by_size(rows: Rows) -> tuple[Rows, Rows]:
-    """Every third size of each operation and scale, from the smallest; and the other rows."""
+class HoldOut(NamedTuple):
+    title: str
+    split: Callable[[Rows], Split]
+    max_nodes: float = MAX_NODES
+
+
+def _every_third_size(rows: Rows) -> Split:
+    """Of each operation and scale, from the smallest."""
     sizes = defaultdict(list)
     for point in sorted({row.point for row in rows}):
         sizes[point.op, point.nodes, point.ranks_per_node].append(point)
@@ -34,26 +42,61 @@ def by_size(rows: Rows) -> tuple[Rows, Rows]:
     return [row for row in rows if row.point in fitted], [row for row in rows if row.point not in fitted]
 
 
-def by_scale(rows: Rows) -> tuple[Rows, Rows]:
-    """The rows of up to 4 nodes, or of under 8 ranks on a one-node machine; and the large others."""
-    is_one_node = all(row.point.nodes == 1 for row in rows)
-
-    def is_small(row: Measurement) -> bool:
-        return row.point.ranks < 8 if is_one_node else row.point.nodes <= MAX_FITTED_NODES
-
-    larger = [row for row in rows if not is_small(row) and row.point.size_bytes >= MIN_SCALED_BYTES]
-    return [row for row in rows if is_small(row)], larger
+def _smaller_scales(rows: Rows) -> Split:
+    if all(row.point.nodes == 1 for row in rows):
+        return _where(lambda point: point.ranks < 8)(rows)
+    return _where(lambda point: point.nodes <= 4)(rows)
 
 
-def trials(rows: Rows, split: Callable[[Rows], tuple[Rows, Rows]]) -> dict[str, Trial]:
-    """By family, for those whose rows of up to 16 nodes can be split."""
+def _others_on_one_node(rows: Rows) -> Split:
+    fitted, tested = _where(lambda point: point.op == "all_reduce" or point.nodes == 1)(rows)
+    ops = {row.point.op for row in fitted}
+    return fitted, [row for row in tested if row.point.op in ops]
+
+
+def _where(is_fitted: Callable[[Point], bool]) -> Callable[[Rows], Split]:
+    """The split that tests on the large ones of all other rows."""
+    return lambda rows: (
+        [row for row in rows if is_fitted(row.point)],
+        [row for row in rows if not is_fitted(row.point) and row.point.size_bytes >= LARGE_BYTES],
+    )
+
+
+HOLD_OUTS = {
+    "by_size": HoldOut("Fitted on every third size, tested on the others", _every_third_size),
+    "by_scale": HoldOut(
+        "Fitted on the smaller scales, tested on the larger at 16 MiB and more", _smaller_scales
+    ),
+    "two_nodes": HoldOut(
+        "Fitted on up to 2 nodes, tested on more at 16 MiB and more", _where(lambda point: point.nodes <= 2)
+    ),
+    "many_nodes": HoldOut(
+        f"Fitted on up to {MAX_NODES} nodes, tested on more at 16 MiB and more",
+        _where(lambda point: point.nodes <= MAX_NODES),
+        max_nodes=inf,
+    ),
+    "one_node_ops": HoldOut(
+        "Only all-reduce fitted across nodes, the others tested there at 16 MiB and more", _others_on_one_node
+    ),
+    "unmeasured_ops": HoldOut(
+        "Fitted on all-reduce, tested on the other operations at 16 MiB and more",
+        _where(lambda point: point.op == "all_reduce"),
+    ),
+    "larger_sizes": HoldOut(
+        "Fitted on up to 128 MiB, tested on larger sizes", _where(lambda point: point.size_bytes <= 128 * MIB)
+    ),
+}
+
+
+def trials(rows: Rows, hold_out: HoldOut) -> dict[str, Trial]:
+    """By family, for those whose rows can be split that way."""
     families = defaultdict(list)
     for row in rows:
-        if row.is_telling and row.point.nodes <= MAX_NODES:
+        if row.is_telling and row.point.nodes <= hold_out.max_nodes:
             families[row.family].append(row)
     found = {}
     for family in sorted(families):
-        fitted, tested = split(families[family])
+        fitted, tested = hold_out.split(families[family])
         if fitted and tested:
             errors = relative_errors(fit_cluster(fitted), tested)
             found[family] = Trial(tested, errors, alpha_beta_errors(fitted, tested))

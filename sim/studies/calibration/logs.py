@@ -9,9 +9,6 @@ from sim.base.errors import InputError
 from sim.base.files import read_text
 from sim.base.operations import parse_op
 
-SURELY_ONE_NODE = 8
-"""Up to this many ranks are taken to share a node unless something says otherwise."""
-
 _MAX_LINE_LENGTH = 4000
 _DECORATION = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\[[^\s\[\]]{0,80},\d+\]<std(?:out|err)>:")
 _LIBRARY_MESSAGE = re.compile(r":\d+:\d+ \[\d+\] .{0,80}?[NR]CCL (?:INFO|WARN|TRACE).*")
@@ -28,14 +25,16 @@ _NCCL_RANK = re.compile(
 )
 # The size is printed before a measurement and the times after it, so other output can come between them.
 _NCCL_SIZE = re.compile(
-    r"(?<![\w.-])(\d{1,15})\s+\d+\s+(?:u?int\d*|half|float\d*|double|bfloat16|fp?8\w{0,6})"
+    r"(?<![\w.-])(\d{1,15})\s+\d+\s+(?:u?int\d*|half|float\d*|double|bfloat16|bf16|fp16|fp32|fp?8\w{0,6})"
     r"(?:\s+(?:sum|prod|min|max|avg|mulsum|none))?",
 )
 _NCCL_TIMES = re.compile(rf"\s*(?:-?\d+\s+)?({_TIME})\s+\d+\.\d\d\s+\d+\.\d\d(?!\S)(.*)")
 _NCCL_FAILURE = re.compile(r"Out of bounds values *: *\d+ FAILED|Test (?:\w+ )?failure|Test timeout")
 
 _HCCL_START = re.compile(r"the minbytes is|data_size *\(Bytes\)", re.I)
-_HCCL_ROW = re.compile(rf"(?<![\w.-])(\d{{1,15}})\s*\|\s*({_TIME})\s*\|\s*[\d.]+\s*(?:\|\s*(\w*)|$)")
+_HCCL_ROW = re.compile(
+    r"(?<![\w.-])(\d{1,15})[\s|]+(\d{1,12}\.\d{1,9})[\s|]+\d+\.\d+[\s|]*(success|fail|null)?", re.I
+)
 _MPI_RANKS = re.compile(r"mpi(?:run|exec)\b.*?\s--?np?[ =]+(\d{1,7})\b")
 _HCCL_RANKS_PER_NODE = re.compile(r"_test\b.*?\s(?:-p|--npus)[ =]+(\d{1,7})\b")
 
@@ -63,7 +62,8 @@ def read_log(path: Path | str) -> list[Run]:
 
 def parse_log(text: str) -> list[Run]:
     reader = _Reader("rccl-tests" if re.search("rccl", text, re.I) else "nccl-tests")
-    for number, line in enumerate(text.replace("\\\n", "\0").split("\n"), start=1):
+    text = text.replace("\\\n", "\0").replace("\N{NO-BREAK SPACE}", " ")  # \0 marks a continued line.
+    for number, line in enumerate(text.split("\n"), start=1):
         reader.read(number, _DECORATION.sub("", line[:_MAX_LINE_LENGTH]))
     for run in reader.runs:
         if run.tool == "hccl_test" and all(time_us == 1000 for _, time_us in run.rows):
@@ -92,9 +92,10 @@ class _Reader:
         number += self._continued_lines
         self._continued_lines += line.count("\0")
         line = _LIBRARY_MESSAGE.sub("", line.replace("\0", " "))
-        if "|" in line and (row := _HCCL_ROW.search(line)):
+        # Where a paste has lost the bars, the result's word tells the row from one of nccl-tests.
+        if (row := _HCCL_ROW.search(line)) and ("|" in row[0] or row[3]):
             run = self._add(number, "hccl_test", int(row[1]), float(row[2]))
-            if (row[3] or "").lower().startswith("fail"):
+            if (row[3] or "").lower() == "fail":
                 run.flaw = "its result check failed"
         elif not self._read_nccl_row(number, line):
             self._read_context(line)
@@ -166,5 +167,5 @@ def _place_by_devices(run: Run, devices: dict[int, tuple[str, str, str]]) -> Non
         run.flaw = "its ranks were split into several groups"
     elif len(set(ranks_by_host.values())) > 1:
         run.flaw = "its nodes had different numbers of ranks"
-    elif len(ranks_by_host) > 1 or run.ranks <= SURELY_ONE_NODE or len(set(devices.values())) == run.ranks:
+    elif len(ranks_by_host) > 1 or len(set(devices.values())) == run.ranks:
         run.nodes = len(ranks_by_host)  # One name with repeated devices could be that of several containers.

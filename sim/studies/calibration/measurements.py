@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import isfinite
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -13,13 +14,19 @@ from sim.base.operations import OPS, parse_op
 from sim.base.tables import Row, read_table
 from sim.base.units import MAX_SIZE_BYTES
 from sim.cluster.grid import refuse_too_many_ranks
-from sim.studies.calibration.logs import SURELY_ONE_NODE, Run, read_log
+from sim.studies.calibration.logs import Run, read_log
 
 if TYPE_CHECKING:
     import pandas as pd
 
 POINT_COLUMNS = ("nodes", "ranks_per_node", "op", "bytes")
 COLUMNS = (*POINT_COLUMNS, "time_us")
+
+_OPTIONS = (
+    ("the operation", "--op NAME"),
+    ("the number of ranks", "--ranks N"),
+    ("the number of nodes", "--nodes N"),
+)
 
 Fact = TypeVar("Fact")
 
@@ -61,7 +68,7 @@ class Facts(NamedTuple):
 class Readings:
     rows: list[Measurement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    """What was left out or taken for granted, for the user to see."""
+    """What was left out, for the user to see."""
 
     def of_family(self, family: str | None) -> list[Measurement]:
         """The rows of the named machine; with no name, all rows, which must then be of one machine."""
@@ -130,17 +137,10 @@ def _add_run(readings: Readings, path: Path, run: Run, facts: Facts) -> None:
         readings.notes.append(f"{path}:{run.line}: left out a run of {len(run.rows)} rows: {flaw}")
         return
     try:
-        if op is None or ranks is None or (nodes is None and ranks > SURELY_ONE_NODE):
-            nodes_unknown = nodes is None and (ranks or 0) > SURELY_ONE_NODE
-            lacking = [op is None, ranks is None, nodes_unknown]
-            wanted = [pair for pair, lacks in zip(_OPTIONS.items(), lacking, strict=True) if lacks]
-            facts_text, options = (" and ".join(column) for column in zip(*wanted, strict=True))
-            raise InputError(f"the log does not give {facts_text}; add {options}")
-        if nodes is None:
-            readings.notes.append(
-                f"{path}:{run.line}: read as {ranks} ranks in one node; if not, add --nodes"
-            )
-            nodes = 1
+        if op is None or ranks is None or nodes is None:
+            wanted = [pair for pair, fact in zip(_OPTIONS, (op, ranks, nodes), strict=True) if fact is None]
+            lacking, options = zip(*wanted, strict=True)
+            raise InputError(f"the log does not give {' or '.join(lacking)}; add {' '.join(options)}")
         if min(nodes, ranks) < 1 or ranks % nodes:
             raise InputError(f"{ranks} ranks cannot be spread evenly over {nodes} nodes")
         readings.rows += [
@@ -150,13 +150,6 @@ def _add_run(readings: Readings, path: Path, run: Run, facts: Facts) -> None:
         ]
     except InputError as error:
         raise InputError(error.message, file=str(path), line=run.line) from None
-
-
-_OPTIONS = {
-    "the operation": "--op NAME",
-    "the number of ranks": "--ranks N",
-    "the number of nodes": "--nodes N",
-}
 
 
 def _table_rows(path: Path) -> list[Row]:
@@ -207,12 +200,12 @@ def _point(nodes: object, ranks_per_node: object, op: object, size_bytes: object
 
 
 def _whole(value: object, key: str, least: int) -> int:
-    if not isinstance(value, int | float) or not least <= value <= MAX_SIZE_BYTES or value % 1:
+    if not isinstance(value, Real) or not least <= float(value) <= MAX_SIZE_BYTES or value % 1:
         raise InputError(f"expected a whole number from {least} to 2⁵³, got {quoted(value)}", key=key)
-    return int(value)
+    return int(float(value))
 
 
 def _time_us(value: object) -> float:
-    if not isinstance(value, int | float) or not isfinite(value) or value <= 0:
+    if not isinstance(value, Real) or not isfinite(value) or value <= 0:
         raise InputError(f"expected a time above 0, got {quoted(value)}", key="time_us")
     return float(value)

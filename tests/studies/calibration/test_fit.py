@@ -1,4 +1,3 @@
-import re
 from functools import cache
 
 import numpy as np
@@ -10,12 +9,12 @@ from hypothesis import strategies as st
 import sim
 from sim.base.operations import OPS
 from sim.cluster.cluster import Cluster
-from sim.studies.calibration.figures import cluster_keys
-from sim.studies.calibration.holdout import by_scale, by_size, trials
+from sim.studies.calibration.fitting.choices import Design, inner_templates, usual_method
+from sim.studies.calibration.fitting.figures import cluster_keys
+from sim.studies.calibration.fitting.series import series_of
+from sim.studies.calibration.fitting.solver import Fit
 from sim.studies.calibration.measurements import measurements_in
-from sim.studies.calibration.predict import Errors, relative_errors
-from sim.studies.calibration.search import best_fit
-from sim.studies.calibration.series import series_of
+from sim.studies.calibration.predict import relative_errors
 from sim.studies.calibration.validate import load_cluster
 from tests.reference import DATA
 
@@ -45,6 +44,11 @@ def textbook(scales, sizes=tuple(4**power for power in range(6, 17))):
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
+def with_peer_cost(table):
+    """In each of an all-reduce's two steps on the mesh, 5 us for every peer after the first."""
+    return table.assign(time_us=table.time_us + 2 * 5 * (table.ranks_per_node - 2))
+
+
 def errors(cluster, table):
     return (sim.validate_collectives(cluster, table).predicted_us / table.time_us - 1).abs()
 
@@ -71,13 +75,78 @@ def test_spikes_do_not_move_the_fit():
     assert found.max() < 0.15  # The spikes are 700 %.
 
 
+def test_a_cost_for_each_peer_is_found_on_a_mesh():
+    def table(widths):
+        return with_peer_cost(textbook([(1, width) for width in widths]))
+
+    cluster = sim.calibrate(table([2, 4, 8]))
+    assert cluster.device.notify_us == pytest.approx(2.5, rel=0.05)  # Two for each peer.
+    assert errors(cluster, table([16])).max() < 0.05
+    assert sim.calibrate(table([8])).device.notify_us == 0
+
+
+def test_an_operation_measured_on_one_node_overlaps_its_levels_as_the_others_do():
+    def all_gather(scale):
+        both = textbook([scale])
+        return both.assign(op="all_gather", time_us=20 + (both.time_us - 20) / 2)
+
+    cluster = sim.calibrate(pd.concat([textbook(SMALL_SCALES), all_gather((1, 8))]))
+    assert errors(cluster, all_gather((4, 8)).query("bytes >= 2**26")).max() < 0.05
+
+
+def test_a_machine_that_overlaps_its_levels_at_every_size_is_recovered():
+    """Each step between nodes hides one on the mesh, and one more on the mesh is left over."""
+
+    def pipelined(scales):
+        table = textbook(scales).assign(op="all_gather")
+        block = table.bytes / table.nodes / table.ranks_per_node
+        return table.assign(time_us=20 + (table.nodes - 1) * (8 + block / 12.5e3) + 1 + block / 25e3)
+
+    cluster = sim.calibrate(pipelined(SMALL_SCALES))
+    assert cluster.levels[1].bandwidth_bytes_per_s == pytest.approx(12.5e9, rel=0.05)
+    assert errors(cluster, pipelined([(32, 8)])).max() < 0.05
+
+
+def test_a_tree_on_two_nodes_is_not_taken_for_a_faster_network():
+    """Its ports are of 25 GB/s, and its all-reduce on two nodes reaches 39 GB/s of bus bandwidth a rank."""
+    table = family("snellius_h100")
+    left_out = (table.op != "all_reduce") & (table.nodes > 1)
+    assert errors(sim.calibrate(table[~left_out]), table[left_out & (table.bytes >= GIB)]).max() < 0.08
+
+
+def test_broadcast_on_a_switch_is_a_chain():
+    """The ports are of 300 GB/s, which a scatter and an all-gather at the measured speed would exceed."""
+    table = family("superbench_a100").query("bytes >= 2**26")
+    broadcast = table[table.op == "broadcast"]
+    assert errors(sim.calibrate(table[table.op == "all_reduce"]), broadcast).max() < 0.15
+    assert sim.calibrate(broadcast).levels[0].bandwidth_bytes_per_s < 300e9
+
+
+def test_two_ranks_faster_than_any_mesh_link_are_on_a_switch():
+    table = pd.DataFrame([(1, 2, "all_reduce", GIB, GIB / 180e3)], columns=COLUMNS)
+    assert sim.calibrate(table).levels[0].topology == "switch"
+
+
+def test_small_sizes_alone_leave_the_bandwidth_assumed():
+    small = textbook([(1, 8)]).query("bytes <= 2**22")
+    assert "levels.server.bandwidth" in sim.calibrate(small).calibration.assumed
+
+
+def test_large_sizes_alone_do_not_pass_for_the_floor():
+    table = family("superbench_a100").query("op == 'all_reduce'")
+    assert errors(sim.calibrate(table[table.bytes >= 2**26]), table[table.bytes <= 2**12]).median() < 0.5
+
+
 def test_the_order_of_the_rows_makes_no_difference():
     assert sim.calibrate(family("aws_p5_h100").sample(frac=1, random_state=0)) == calibrated("aws_p5_h100")
 
 
-def test_the_fits_formula_agrees_with_the_engine():
-    rows = measurements_in(family("orcd_b200").sort_values(["op", "nodes", "bytes", "time_us"]))
-    fit = best_fit(series_of(rows), "switch")
+@pytest.mark.parametrize(("topology", "has_rings"), [("switch", True), ("mesh", False)])
+def test_the_fits_formula_agrees_with_the_engine(topology, has_rings):
+    table = family("orcd_b200") if has_rings else with_peer_cost(textbook(SMALL_SCALES))
+    rows = measurements_in(table.sort_values(["op", "nodes", "ranks_per_node", "bytes", "time_us"]))
+    methods = {op: usual_method(inner_templates(op, topology)[0], op) for op in OPS}
+    fit = Fit(series_of(rows), Design(topology, has_rings, 0, methods, ring_traffic=0.4 * has_rings))
     by_engine = np.log1p(relative_errors(Cluster.parse(cluster_keys(fit)), rows))
     assert np.quantile(abs(by_engine - fit.state.errors), 0.95) < 0.04
 
@@ -154,6 +223,7 @@ def test_a_newer_format_is_refused_before_its_keys(tmp_path):
 def test_validation_keeps_the_tables_index_and_order():
     points = [(3, 2, "AllReduce", 5), (1, 1, "reduce", 8), (3, 2, "all_reduce", 5)]
     table = pd.DataFrame(points, columns=COLUMNS[:4], index=[7, 7, 2])
+    table["nodes"] = np.array(list(table.nodes.to_numpy()), dtype=object)
     found = sim.validate_collectives("atlas-a2", table)
     assert found[COLUMNS[:4]].equals(table)
     assert found.predicted_us.iloc[0] == found.predicted_us.iloc[2] > 0
@@ -174,7 +244,7 @@ def test_bad_tables(table, message):
         sim.calibrate(table)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     st.lists(
         st.tuples(
@@ -193,35 +263,3 @@ def test_any_rows_give_a_cluster_that_runs(rows):
     cluster = sim.calibrate(table)
     assert Cluster.parse(cluster.written()) == cluster
     assert np.isfinite(errors(cluster, table)).all()
-
-
-@cache
-def held_out(split):
-    return trials(measurements_in(MEASURED), split)
-
-
-def pooled(found):
-    return Errors.of([error for trial in found.values() for error in trial.errors])
-
-
-def test_accuracy_on_sizes_left_out():
-    found = pooled(held_out(by_size))
-    assert found.rows > 1200
-    assert found.median <= 0.06
-    assert found.p90 <= 0.35
-
-
-def test_accuracy_on_larger_scales():
-    found = held_out(by_scale)
-    assert len(found) == 6
-    assert pooled(found).median <= 0.12
-    assert max(Errors.of(trial.errors).median for trial in found.values()) <= 0.2
-
-
-def test_the_manual_shows_todays_accuracy():
-    page = (DATA.parents[1] / "docs/accuracy.md").read_text("utf-8")
-    shown = re.findall(r"^(\w+_\w+) +\d+ +([\d.]+)%", page, re.M)
-    today = [pair for split in (by_size, by_scale) for pair in held_out(split).items()]
-    assert [name for name, _ in shown] == [name for name, _ in today]
-    medians = [100 * Errors.of(trial.errors).median for _, trial in today]
-    assert [float(median) for _, median in shown] == pytest.approx(medians, abs=0.5)

@@ -63,6 +63,28 @@ def test_a_launchers_prefix_changes_nothing(path, prefix):
     assert facts(parse_log(text)) == facts(read_log(path))
 
 
+@pytest.mark.parametrize("path", [HCCL, NCCL])
+@pytest.mark.parametrize(("old", "new"), [(" ", "\N{NO-BREAK SPACE}"), ("|", "\t"), (" float ", " bf16 ")])
+def test_a_paste_reads_as_the_log(path, old, new):
+    assert facts(parse_log(path.read_text().replace(old, new))) == facts(read_log(path))
+
+
+def test_a_markdown_table_is_not_taken_for_hccl_test(tmp_path):
+    lines = [
+        "nodes | ranks_per_node | ranks | op | bytes | time_us",
+        "--:|---|---|:--|---|---",
+        "1|8|8|reduce|64|2.5",
+    ]
+    (path := tmp_path / "times.md").write_text("".join(f"| {line} |\n" for line in lines))
+    assert read_measurements([path]).rows == [((1, 8, "reduce", 64), 2.5, "")]
+
+
+def test_one_host_name_with_repeated_devices_does_not_give_the_nodes():
+    ranks = "".join(f"#  Rank {rank} Pid 1 on pod device {rank % 2} [0x0{rank % 2}]\n" for rank in range(4))
+    (run,) = parse_log(f"{ranks} 8 2 float sum 12.50 0.00 0.00")
+    assert (run.ranks, run.nodes) == (4, None)
+
+
 @given(st.sampled_from([HCCL, NCCL]), st.data())
 def test_a_log_cut_anywhere_invents_no_row(path, data):
     text = path.read_text()
@@ -76,7 +98,7 @@ def test_any_mix_of_lines_is_read_or_refused(tmp_path_factory, lines):
     path = tmp_path_factory.getbasetemp() / "mixed.log"
     path.write_text("\n".join(lines), errors="replace")
     with contextlib.suppress(InputError):
-        assert all(row.time_us > 0 for row in read_measurements([path], ["all_reduce"], [4]).rows)
+        assert all(row.time_us > 0 for row in read_measurements([path], ["all_reduce"], [4], [2]).rows)
 
 
 @pytest.mark.parametrize(
@@ -114,8 +136,8 @@ def test_options_fill_in_each_file(tmp_path):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (BARE_ROWS, {}, ":1: the log does not give the operation and the number of ranks; add --op NAME and"),
-        (BARE_ROWS, {"ops": ["reduce"], "ranks": [16]}, "the number of nodes; add --nodes"),
+        (BARE_ROWS, {}, ":1: the log does not give the operation or .*; add --op NAME --ranks N --nodes N"),
+        (BARE_ROWS, {"ops": ["reduce"], "ranks": [8]}, "the number of nodes; add --nodes"),
         (BARE_ROWS, {"ops": ["reduce"], "ranks": [16], "nodes": [3]}, "spread evenly"),
         (BARE_ROWS, {"ranks": [2, 4]}, "--ranks: give it once"),
         (NCCL.read_text(), {"ranks": [8]}, "the log says 4, not 8"),

@@ -7,12 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.base.operations import bus_factor
+from sim.base.units import GIB
+from sim.cluster.level import RING_OPS
 from sim.cluster.topologies import TOPOLOGIES, Floats
 from sim.collectives.request import make_request
 from sim.studies.calibration.measurements import Measurement
 
 MAX_ROWS_PER_OCTAVE = 24
 ASSUMED_RANK_BYTES_PER_US = 200e3
+PORTS_BYTES_PER_US = (12.5e3, 25e3, 50e3, 100e3)
+"""Network ports are made for 100, 200, 400 and 800 Gb/s."""
+_FULL_PORT_SHARE = 0.84
 
 
 class Series(NamedTuple):
@@ -65,3 +70,36 @@ def rank_bytes_per_us(series: Sequence[Series]) -> float:
     """What a rank reaches within a node; if never measured, enough to stay out of the network's way."""
     within = [one.bus_bytes_per_us for one in series if one.nodes == 1]
     return max(within or [ASSUMED_RANK_BYTES_PER_US, *(1.5 * one.bus_bytes_per_us for one in series)])
+
+
+def ring_traffic(series: Sequence[Series]) -> float:
+    """That with which `pipeline` takes as long as a ring. Its step within the node makes up the rest."""
+    if not (across := _largest_across(series)):
+        return 0.0
+    ring_bytes_per_us = across.bus_bytes_per_us / two_node_gain(series)
+    return round(max(1 - ring_bytes_per_us / rank_bytes_per_us(series), 0.0), 2)
+
+
+def two_node_gain(series: Sequence[Series]) -> float:
+    """How much faster than a ring an all-reduce on two nodes was, if no other run shows it; else 1.
+
+    A tree over two nodes sends the data across once, and a ring nearly twice. It is taken to be a tree if
+    a tree at that speed fills ports of a standard rate, and a ring does not.
+    """
+    across = _largest_across(series)
+    kinds = {(one.op, one.nodes) for one in series if one.op in RING_OPS and one.nodes > 1}
+    if not across or kinds != {("all_reduce", 2)} or across.sizes_bytes[-1] < GIB:
+        return 1.0
+    gain = bus_factor(across.op, across.ranks)
+    ring_bytes_per_us = across.bus_bytes_per_us / across.ranks_per_node
+    return gain if _fills_a_port(ring_bytes_per_us / gain) and not _fills_a_port(ring_bytes_per_us) else 1.0
+
+
+def _fills_a_port(bytes_per_us: float) -> bool:
+    return any(_FULL_PORT_SHARE <= bytes_per_us / port <= 1 for port in PORTS_BYTES_PER_US)
+
+
+def _largest_across(series: Sequence[Series]) -> Series | None:
+    """Of the operations that run round rings between nodes, the slowest on the most ranks."""
+    across = [one for one in series if one.op in RING_OPS and one.nodes > 1]
+    return min(across, key=lambda one: (-one.ranks, one.bus_bytes_per_us), default=None)

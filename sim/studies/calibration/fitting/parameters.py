@@ -9,19 +9,20 @@ from math import log, prod
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from sim.cluster.level import RING_OPS
+from sim.base.units import MIB
+from sim.cluster.level import CHAIN_OPS, RING_OPS
 from sim.cluster.topologies import Floats, Ints
-from sim.collectives.request import ROOTED_OPS
-from sim.studies.calibration.choices import Design
-from sim.studies.calibration.paths import INNER, OUTER
-from sim.studies.calibration.series import Series, links_of, rank_bytes_per_us
+from sim.studies.calibration.fitting.choices import Design
+from sim.studies.calibration.fitting.paths import INNER, OUTER
+from sim.studies.calibration.fitting.series import Series, links_of, rank_bytes_per_us
 
 KNOTS = np.arange(6, 33)
 """log₂ of the transfer sizes at which an efficiency curve has its points."""
 
 ASSUMED_LATENCY_US = (1.0, 5.0)
 ASSUMED_PORT_BYTES_PER_US = 25e3
-ASSUMED_OVERHEAD_AT_MOST_US = 300.0
+ASSUMED_OVERHEAD_US, ASSUMED_OVERHEAD_AT_MOST_US = 30.0, 300.0
+ASSUMED_NOTIFY_US = 0.03
 
 _FIXED, _FREE = 0.01, 2.0
 _SLOPE, _BEND = 0.6, 0.15
@@ -30,6 +31,12 @@ _TINY_BYTES = 128
 """Below this, a transfer's fixed cost counts as latency and no longer as lost efficiency."""
 _SCALING_TREND = 0.4
 """How much of its gain from the last doubling of members a switch gains from the next."""
+
+
+def knot_position(transfer_bytes: Floats) -> Floats:
+    """Where sizes lie among the `KNOTS`, as indices with a fraction."""
+    positions: Floats = np.clip(np.log2(transfer_bytes) - KNOTS[0], 0, len(KNOTS) - 1)
+    return positions
 
 
 class Parameters:
@@ -50,7 +57,9 @@ class Parameters:
         self.slowness, self.unaligned, self.latency = self._new(2), self._new(2), self._new(2)
         self.curve, self.op_curve = self._new(2, len(KNOTS)), self._new(2, ops, len(KNOTS))
         self.scaling = [self._new(ops, len(members)) for members in self.members]
-        self.launch, self.floor = self._new(ops), self._new(ops)
+        self.launch, self.floor, self.notify = self._new(ops), self._new(ops), self._new(1)
+        self.has_notify = design.topology == "mesh" and len(widths) > 1
+        """A cost for each peer shows only where their number varies."""
 
         self.expected = np.zeros(self.count)
         """Where the fit starts, and where a figure stays if the data says nothing of it."""
@@ -58,7 +67,7 @@ class Parameters:
         """Straying from `expected` by d costs d·precision·d."""
         self._expect_links(series, design)
         self._expect_smooth_curves()
-        self._expect_even_scaling()
+        self._expect_even_scaling(design)
         self._expect_overheads(series)
 
     def _new(self, *shape: int) -> Ints:
@@ -75,7 +84,11 @@ class Parameters:
     def _expect_links(self, series: Sequence[Series], design: Design) -> None:
         topology = design.topology
         within = [one.bus_bytes_per_us / links_of(topology, one.ranks) for one in series if one.nodes == 1]
-        between = [one.bus_bytes_per_us / one.ranks_per_node for one in series if one.nodes > 1]
+        between = [
+            one.bus_bytes_per_us / one.ranks_per_node / design.two_node_gain
+            for one in series
+            if one.nodes > 1
+        ]
         unseen = rank_bytes_per_us(series) / links_of(topology, self.members[INNER][-1])
         rates = max(within, default=unseen), max(between, default=ASSUMED_PORT_BYTES_PER_US)
         self.expected[self.slowness] = -np.log(rates)
@@ -89,7 +102,7 @@ class Parameters:
             for places in (self.slowness[:1], self.curve[INNER], self.op_curve[INNER], self.scaling[INNER]):
                 self._believe(_FIXED, places)
             # A rooted operation crosses a node's links twice, and not while it is on the network.
-            self.expected[self.op_curve[INNER, [op in ROOTED_OPS for op in self.ops]]] = -log(4)
+            self.expected[self.op_curve[INNER, [op in CHAIN_OPS for op in self.ops]]] = -log(4)
 
     def _expect_smooth_curves(self) -> None:
         levelling_off = np.interp(KNOTS[1:], [22, 28], [1.0, 0.1])
@@ -102,18 +115,23 @@ class Parameters:
             np.array([[0.07 if op in RING_OPS else 0.4] for op in self.ops]), self.op_curve[..., -1:]
         )
 
-    def _expect_even_scaling(self) -> None:
+    def _expect_even_scaling(self, design: Design) -> None:
         for level, scaling in enumerate(self.scaling):
             self._believe(_FIXED, scaling[:, -1:])
             spreads = np.full((len(self.ops), scaling.shape[1] - 1), 0.15)
             if level == OUTER and "all_reduce" in self.ops:
                 spreads[self.ops.index("all_reduce"), 0] = 0.5  # Libraries have a shortcut for two nodes.
+                self.expected[scaling[self.ops.index("all_reduce"), 0]] = -log(design.two_node_gain)
             self._believe(spreads, scaling, (1, -1))
         if self._has_trend:
             self._believe(_FIXED, self.scaling[INNER][:, -3:], (_SCALING_TREND, -1 - _SCALING_TREND, 1))
 
     def _expect_overheads(self, series: Sequence[Series]) -> None:
-        least_us = min(ASSUMED_OVERHEAD_AT_MOST_US, *(one.times_us.min() for one in series))
+        self.expected[self.notify] = log(ASSUMED_NOTIFY_US if self.has_notify else 1e-9)
+        self._believe(3.0, self.notify)
+        has_small_rows = any(one.sizes_bytes[0] <= MIB for one in series)
+        at_most_us = ASSUMED_OVERHEAD_AT_MOST_US if has_small_rows else ASSUMED_OVERHEAD_US
+        least_us = min(at_most_us, *(one.times_us.min() for one in series))
         for places, expected_us, spread in ((self.launch, least_us / 2, 1.5), (self.floor, least_us, 1.0)):
             self.expected[places] = log(expected_us)
             together_and_apart = spread**2 + 0.7**2 * np.eye(len(places))

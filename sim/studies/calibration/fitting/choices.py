@@ -7,27 +7,35 @@ from typing import NamedTuple
 from sim.base.units import KIB
 from sim.cluster.level import RING_OPS
 from sim.collectives.algorithm import Algorithm
-from sim.studies.calibration.paths import LEVELS
+from sim.studies.calibration.fitting.paths import LEVELS
 
-LARGE_BYTES_PER_RANK = 256 * KIB
+
+class Overlap(NamedTuple):
+    """An algorithm for groups that span both levels, and the least size that it is used for."""
+
+    algorithm: Algorithm
+    min_bytes_per_rank: int = 256 * KIB
 
 
 class Method(NamedTuple):
     """How one operation is performed."""
 
     usual: Algorithm
-    overlapped: Algorithm | None = None
-    """For large messages in groups that span both levels."""
+    overlap: Overlap | None = None
 
 
 class Design(NamedTuple):
     """Everything about a cluster that is chosen and not solved for."""
 
     topology: str
-    ring_traffic: float
+    has_rings: bool
+    """Whether the library runs rings and chains through every rank, as NCCL does, or a hierarchy."""
     half_rate_bytes: int
     """The transfer size at which links are expected to reach half their rate; 0 for textbook links."""
     methods: Mapping[str, Method]
+    ring_traffic: float = 0.0
+    two_node_gain: float = 1.0
+    """How much faster than its rings an all-reduce on two nodes is expected to be."""
     alignment_bytes: int | None = None
 
 
@@ -46,18 +54,29 @@ def inner_templates(op: str, topology: str) -> tuple[str, ...]:
     return ("ring", "nhr", "mesh") if op in RING_OPS else ("mesh", "nhr")
 
 
-def methods_with(inner: str, op: str, has_rings: bool) -> list[Method]:
-    """The ways to go between nodes, given the algorithm within them."""
+def algorithms_with(inner: str, op: str) -> list[Algorithm]:
+    """The ways to go between nodes, given the template within them."""
     if op == "send_recv":
-        return [Method(Algorithm.parse("flat"))]
+        return [Algorithm.parse("flat")]
     if op == "all_to_all":
         flat = Algorithm.parse({"name": "flat", "levels": inner})
-        return [Method(hierarchical(inner, "pairwise")), Method(hierarchical(inner, "mesh")), Method(flat)]
+        return [hierarchical(inner, "pairwise"), hierarchical(inner, "mesh"), flat]
     if op not in RING_OPS:
-        return [Method(hierarchical(inner, "nhr"))]
+        return [hierarchical(inner, "nhr")]
     # Libraries have trees for small all-reduces, and only rings for the other two.
     outers = ("nhr", "ring") if op == "all_reduce" else ("ring", "nhr")
-    overlaps: list[Algorithm | None] = [Algorithm.parse("pipeline")]
-    if not has_rings:
-        overlaps += [None, hierarchical(inner, "nhr", chunks=8)]
-    return [Method(hierarchical(inner, outer), overlapped) for overlapped in overlaps for outer in outers]
+    return [hierarchical(inner, outer) for outer in outers]
+
+
+def overlaps_with(inner: str, op: str, has_rings: bool) -> list[Overlap | None]:
+    """The ways to run both levels at once. Rings through every rank always do."""
+    if op not in RING_OPS:
+        return [None]
+    pipeline = Algorithm.parse("pipeline")
+    if has_rings:
+        return [Overlap(pipeline)]
+    return [Overlap(pipeline), None, Overlap(hierarchical(inner, "nhr", chunks=8)), Overlap(pipeline, 0)]
+
+
+def usual_method(inner: str, op: str) -> Method:
+    return Method(algorithms_with(inner, op)[0], overlaps_with(inner, op, has_rings=True)[0])

@@ -8,10 +8,10 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from sim.cluster.topologies import Floats
-from sim.studies.calibration.choices import Design
-from sim.studies.calibration.parameters import Parameters
-from sim.studies.calibration.series import Series
-from sim.studies.calibration.terms import terms_of
+from sim.studies.calibration.fitting.choices import Design
+from sim.studies.calibration.fitting.parameters import Parameters
+from sim.studies.calibration.fitting.series import Series
+from sim.studies.calibration.fitting.terms import terms_of
 
 
 class _Stage(NamedTuple):
@@ -34,7 +34,8 @@ class State(NamedTuple):
     """The logarithm of predicted over measured, by row."""
     wire_shares: Floats
     latency_shares: Floats
-    """The part of its row's time that each term spends on the wire, and in latency."""
+    notify_shares: Floats
+    """The part of its row's time that each term spends on the wire, in latency, and on notifies."""
     launch_shares: Floats
     floor_shares: Floats
     """By row."""
@@ -48,7 +49,7 @@ class Fit:
         self.parameters = Parameters(series, design)
         # Sparse throughout: threaded dense algebra on matrices this small crawls on a busy machine.
         self._precision = sparse.csc_array(self.parameters.precision)
-        self._damping = sparse.eye_array(self.parameters.count, format="csc")
+        self._damped_precision = sparse.csc_array(self.parameters.precision + np.eye(self.parameters.count))
         self.terms = terms_of(series, design, self.parameters)
         self._log_times = np.log(np.concatenate([one.times_us for one in series]))
         ops = [self.parameters.ops.index(one.op) for one in series]
@@ -61,7 +62,8 @@ class Fit:
     def spreads(self) -> Floats:
         """How far each parameter could stray and still fit the data, as a standard deviation."""
         curvature, _ = self._normal_equations(self.state, _STAGES[-1])
-        spreads: Floats = np.sqrt(np.diag(_factored(curvature).solve(self._damping.toarray())))
+        covariance = _factored(curvature + self._precision).solve(np.eye(self.parameters.count))
+        spreads: Floats = np.sqrt(np.diag(covariance))
         return spreads
 
     def _descend(self, values: Floats, stage: _Stage) -> State:
@@ -69,7 +71,7 @@ class Fit:
         state = self._evaluate(values, stage)
         for _ in range(stage.iterations):
             curvature, gradient = self._normal_equations(state, stage)
-            step = _factored(curvature + self._damping).solve(gradient)
+            step = _factored(curvature + self._damped_precision).solve(gradient)
             step /= max(np.abs(step).max() / 2, 1)
             trials = (self._evaluate(state.values - step / 3**shortened, stage) for shortened in range(4))
             before, state = state, next((trial for trial in trials if trial.loss < state.loss), state)
@@ -82,7 +84,8 @@ class Fit:
         us_per_byte = np.exp((values[terms.places] * terms.weights).sum(axis=1))
         wire_us = terms.load_bytes * terms.ring_load * us_per_byte
         latency_us = terms.steps * np.exp(values[parameters.latency])[terms.level]
-        paths_us = np.bincount(terms.path, wire_us + latency_us).reshape(-1, 2)
+        notify_us = terms.notifies * np.exp(values[parameters.notify])
+        paths_us = np.bincount(terms.path, wire_us + latency_us + notify_us).reshape(-1, 2)
         launch_us = np.exp(values[parameters.launch])[self._ops]
         rivals_us = np.column_stack(
             [paths_us + launch_us[:, None], np.exp(values[parameters.floor])[self._ops]]
@@ -94,10 +97,11 @@ class Fit:
         loss = 2 * np.log1p((errors / stage.noise) ** 2 / 2).sum() + strayed @ (self._precision @ strayed)
         path_per_us = (shares / rivals_us)[:, :2]
         term_per_us = path_per_us.ravel()[terms.path]
-        term_shares = term_per_us * wire_us, term_per_us * latency_us
+        term_shares = term_per_us * wire_us, term_per_us * latency_us, term_per_us * notify_us
         return State(values, loss, errors, *term_shares, path_per_us.sum(axis=1) * launch_us, shares[:, 2])
 
     def _normal_equations(self, state: State, stage: _Stage) -> tuple[Any, Floats]:
+        """The curvature of the rows' part of the loss, and the gradient of all of it."""
         parameters, terms = self.parameters, self.terms
         term_rows, rows = terms.path // 2, np.arange(len(state.errors))
         entries = [
@@ -107,14 +111,16 @@ class Fit:
                 state.wire_shares[:, None] * terms.weights,
             ),
             (term_rows, parameters.latency[terms.level], state.latency_shares),
+            (term_rows, parameters.notify.repeat(len(term_rows)), state.notify_shares),
             (rows, parameters.launch[self._ops], state.launch_shares),
             (rows, parameters.floor[self._ops], state.floor_shares),
         ]
         at, places, slopes = (np.concatenate(parts, axis=None) for parts in zip(*entries, strict=True))
         weights = (stage.noise**2 + state.errors**2 / 2) ** -0.5
         jacobian = sparse.csr_array((slopes * weights[at], (at, places)), shape=(len(rows), parameters.count))
+        transposed = jacobian.T
         pull = self._precision @ (state.values - parameters.expected)
-        return jacobian.T @ jacobian + self._precision, jacobian.T @ (weights * state.errors) + pull
+        return transposed @ jacobian, transposed @ (weights * state.errors) + pull
 
 
 def _factored(curvature: Any) -> Any:

@@ -6,23 +6,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sim.base.operations import OPS
-from sim.base.units import spell_size
+from sim.base.units import MIB, spell_size
 from sim.cluster.level import RING_OPS
 from sim.cluster.topologies import Floats
 from sim.collectives.algorithm import Algorithm
-from sim.studies.calibration.choices import LARGE_BYTES_PER_RANK, Method, inner_templates, methods_with
-from sim.studies.calibration.parameters import KNOTS
-from sim.studies.calibration.paths import INNER, LEVELS, OUTER
-from sim.studies.calibration.solver import Fit
-from sim.studies.calibration.terms import CURVE_FACTORS, SCALING_FACTOR
+from sim.studies.calibration.fitting.choices import (
+    Method,
+    Overlap,
+    inner_templates,
+    usual_method,
+)
+from sim.studies.calibration.fitting.parameters import KNOTS, knot_position
+from sim.studies.calibration.fitting.paths import INNER, LEVELS, OUTER
+from sim.studies.calibration.fitting.solver import Fit
 
 Keys = dict[str, Any]
 
+_PLAIN_OPS = ("all_gather", "reduce_scatter")
 _NEGLIGIBLE = 0.015
 """A difference between logarithms that is not worth a figure of its own."""
 _DETERMINED_SPREAD = 0.35
-_DETERMINING_SHARE = 0.5
-"""A bandwidth counts as fitted if some row spends this much of its time on those links."""
+_DETERMINING_SHARE, _DETERMINING_BYTES = 0.5, 64 * MIB
+"""A bandwidth counts as fitted if some row of that size spends that much of its time on those links."""
 
 
 class _Axis(NamedTuple):
@@ -55,6 +60,8 @@ def cluster_keys(fit: Fit) -> Keys:
         device[f"{key}_by_op"] = {
             op: _time(own) for op, own in logs.items() if abs(own - usual) > _NEGLIGIBLE
         }
+    if parameters.has_notify:
+        device["notify"] = _time(fit.state.values[parameters.notify].item())
     levels = [_level(fit, level, size) for level, size in enumerate(sizes)]
     return {"levels": levels, "device": device, "algorithm": _rules(fit)}
 
@@ -63,6 +70,7 @@ def assumed_keys(fit: Fit, topology_is_known: bool) -> list[str]:
     """The dotted keys that the data leaves open."""
     parameters, terms, spreads = fit.parameters, fit.terms, fit.spreads()
     node_counts = {one.nodes for one in fit.series}
+    is_large = np.concatenate([one.sizes_bytes >= _DETERMINING_BYTES for one in fit.series])
     determined: dict[str, object] = {
         f"levels.{LEVELS[INNER]}.topology": topology_is_known,
         f"levels.{LEVELS[OUTER]}.topology": False,
@@ -70,13 +78,14 @@ def assumed_keys(fit: Fit, topology_is_known: bool) -> list[str]:
     for level, name in enumerate(LEVELS):
         row_shares = np.bincount(terms.path // 2, fit.state.wire_shares * (terms.level == level))
         is_seen = level == OUTER or 1 in node_counts
-        determined[f"levels.{name}.bandwidth"] = is_seen and row_shares.max() > _DETERMINING_SHARE
+        determined[f"levels.{name}.bandwidth"] = is_seen and any(row_shares[is_large] > _DETERMINING_SHARE)
         determined[f"levels.{name}.latency"] = spreads[parameters.latency[level]] < _DETERMINED_SPREAD
     determined[f"levels.{LEVELS[OUTER]}.ring_traffic"] = (
         not fit.design.ring_traffic or len(node_counts - {1}) > 1
     )
     determined["device.launch"] = np.median(spreads[parameters.launch]) < _DETERMINED_SPREAD
     determined["device.floor"] = np.median(spreads[parameters.floor]) < _DETERMINED_SPREAD
+    determined["device.notify"] = not parameters.has_notify or spreads[parameters.notify] < _DETERMINED_SPREAD
     determined["algorithm"] = any(
         method != _usual_method(fit, op) for op, method in fit.design.methods.items()
     )
@@ -93,6 +102,8 @@ def _level(fit: Fit, level: int, size: int) -> Keys:
         "bandwidth": f"{np.exp(-least_slowness) / 1e3:.4g} GB/s",
         "latency": _time(values[parameters.latency[level]]),
     }
+    if design.has_rings:
+        keys["chained"] = True
     if level == OUTER:
         keys["ring_traffic"] = design.ring_traffic
     ops = sorted({one.op for one in fit.series if (one.ranks_per_node, one.nodes)[level] > 1})
@@ -100,13 +111,14 @@ def _level(fit: Fit, level: int, size: int) -> Keys:
         return keys
     rows = [parameters.ops.index(op) for op in ops]
 
-    curve = values[parameters.slowness[level]] + values[parameters.curve[level]]
-    shares = np.minimum(least_slowness - curve - values[parameters.op_curve[level]][rows], 0)
+    shares = np.minimum(least_slowness - _slowness_curves(fit, level)[rows], 0)
     sizes = [spell_size(1 << int(knot)) for knot in KNOTS]
     by_op = dict(zip(ops, shares, strict=True))
-    keys["efficiency"] = _curves(
-        _Axis(sizes, KNOTS.astype(np.float64), _knot_weights(fit, level)), by_op, _typical(by_op)
-    )
+    typical = _typical(by_op)
+    if level == OUTER and design.two_node_gain > 1:  # Rings keep up with the tree until their ports are full.
+        typical = np.minimum(typical + np.log(design.two_node_gain), np.maximum(typical, typical[-1]))
+    axis = _Axis(sizes, KNOTS.astype(np.float64), _knot_weights(fit, level))
+    keys["efficiency"] = _curves(axis, by_op, typical)
 
     members = parameters.members[level]
     by_op = dict(zip(ops, -values[parameters.scaling[level]][rows], strict=True))
@@ -120,20 +132,29 @@ def _level(fit: Fit, level: int, size: int) -> Keys:
 
 
 def _least_slowness(fit: Fit, level: int) -> float:
-    """The logarithm of the time per byte at the nominal rate: the best that any telling transfer reaches."""
-    terms = fit.terms
+    """The least on the curves, from the sizes that spend their time on these links upwards."""
+    terms, values = fit.terms, fit.state.values
     shares = np.where(terms.level == level, fit.state.wire_shares, -1)
-    if not (telling := shares >= max(shares.max(), 0) / 4).any():
-        return float(fit.state.values[fit.parameters.slowness[level]])
-    factors = (fit.state.values[terms.places] * terms.weights)[telling]
-    further = factors[:, SCALING_FACTOR] + np.log(terms.ring_load[telling])
-    return float((factors[:, CURVE_FACTORS].sum(axis=1) + np.minimum(further, 0)).min())
+    if not (telling := shares >= max(shares.max(), 0) / 10).any():
+        return float(values[fit.parameters.slowness[level]])
+    from_each_knot_on = np.minimum.accumulate(_slowness_curves(fit, level)[:, ::-1], axis=1)[:, ::-1]
+    knots = knot_position(terms.transfer_bytes[telling]).round().astype(np.int64)
+    further = values[terms.scaling[telling]] + np.log(terms.ring_load[telling])
+    return float((from_each_knot_on[terms.op[telling], knots] + np.minimum(further, 0)).min())
+
+
+def _slowness_curves(fit: Fit, level: int) -> Floats:
+    """The logarithm of the time per byte, by operation and knot."""
+    parameters, values = fit.parameters, fit.state.values
+    shared = values[parameters.slowness[level]] + values[parameters.curve[level]]
+    curves: Floats = shared + values[parameters.op_curve[level]]
+    return curves
 
 
 def _typical(logs_by_op: Mapping[str, Floats]) -> Floats:
-    """For the operations that were not measured."""
-    ringed = [logs for op, logs in logs_by_op.items() if op in RING_OPS]
-    typical: Floats = np.median(ringed or list(logs_by_op.values()), axis=0)
+    """For the operations that were not measured. An all-reduce has shortcuts that the others lack."""
+    ops = next(own for kind in (_PLAIN_OPS, RING_OPS, OPS) if (own := set(kind) & set(logs_by_op)))
+    typical: Floats = np.median([logs_by_op[op] for op in ops], axis=0)
     return typical
 
 
@@ -141,14 +162,14 @@ def _knot_weights(fit: Fit, level: int) -> Floats:
     """The greatest share of a row's time that rests on each knot."""
     terms = fit.terms
     own = terms.level == level
-    position = np.clip(np.log2(terms.transfer_bytes[own]) - KNOTS[0], 0, len(KNOTS) - 1)
+    position = knot_position(terms.transfer_bytes[own])
     row_shares = np.bincount(terms.path[own] // 2, fit.state.wire_shares[own])[terms.path[own] // 2]
     weights = np.zeros(len(KNOTS))
     for knots in (np.floor(position), np.ceil(position)):
         np.maximum.at(weights, knots.astype(np.int64), row_shares)
-    # Knots between measured ones matter as much as their neighbours; those beyond, not at all.
+    # Knots between measured ones, or above them, matter as much as their neighbours.
     used = np.flatnonzero(weights)
-    return np.interp(np.arange(len(KNOTS)), used, weights[used], left=0, right=0) if len(used) else weights
+    return np.interp(np.arange(len(KNOTS)), used, weights[used], left=0) if len(used) else weights
 
 
 def _curves(axis: _Axis, logs_by_op: Mapping[str, Floats], default: Floats) -> Keys:
@@ -161,28 +182,25 @@ def _curves(axis: _Axis, logs_by_op: Mapping[str, Floats], default: Floats) -> K
 
 
 def _rules(fit: Fit) -> list[Keys]:
-    overlapped: dict[Algorithm, list[str]] = {}
+    overlapped: dict[Overlap, list[str]] = {}
     usual: dict[Algorithm, list[str]] = {}
     methods = fit.design.methods
+    across = [one.op for one in fit.series if one.op in RING_OPS and one.nodes > 1]
     for op in OPS:
         method = methods.get(op) or _usual_method(fit, op)
-        if op in RING_OPS and op not in methods:  # It overlaps its levels as a measured one does.
-            method = method._replace(
-                overlapped=next((methods[o] for o in RING_OPS if o in methods), method).overlapped
-            )
+        if across and op in RING_OPS and op not in across:  # It overlaps its levels as a measured one does.
+            method = method._replace(overlap=methods[across[0]].overlap)
         usual.setdefault(method.usual, []).append(op)
-        if method.overlapped:
-            overlapped.setdefault(method.overlapped, []).append(op)
-    large = {"min_levels": 2, "min_size_per_rank": LARGE_BYTES_PER_RANK}
+        if method.overlap:
+            overlapped.setdefault(method.overlap, []).append(op)
     return [
-        {"op": ops, **conditions, "use": algorithm.written()}
-        for conditions, ops_by_algorithm in ((large, overlapped), ({}, usual))
-        for algorithm, ops in ops_by_algorithm.items()
-    ]
+        {"op": ops, "min_levels": 2, "min_size_per_rank": min_bytes, "use": algorithm.written()}
+        for (algorithm, min_bytes), ops in overlapped.items()
+    ] + [{"op": ops, "use": algorithm.written()} for algorithm, ops in usual.items()]
 
 
 def _usual_method(fit: Fit, op: str) -> Method:
-    return methods_with(inner_templates(op, fit.design.topology)[0], op, has_rings=True)[0]
+    return usual_method(inner_templates(op, fit.design.topology)[0], op)
 
 
 def _rounded(logarithm: float) -> float:
