@@ -72,7 +72,7 @@ def report(
         title = ", ".join(dict.fromkeys(str(source.metadata.get("name", source.label)) for source in sources))
         save_page(title, [_summary(source) for source in sources], sections, Path(out))
     else:
-        apart = dict.fromkeys(("color", "strokeDash"), "independent")
+        apart = dict.fromkeys(("color", "strokeDash", "yOffset"), "independent")
         picture = {"vconcat": list(map(_titled, drawn)), "spacing": 36, "resolve": {"scale": apart}}
         save_chart(picture, Path(out))
 
@@ -111,14 +111,18 @@ def _sections(
         if "changes" in charts:
             yield from (changes_section(baseline, source) for source in family[1:])
         own = [draw(current) for name, draw in _OF_SWEEPS.items() if name in charts]
-        for section in filter(None, [_not_ok(current), *own]):
-            yield section._replace(heading=f"{current.label}: " * (len(sources) > 1) + section.heading)
+        yield from _named([_not_ok(current), *own], current.label if len(sources) > 1 else "")
         if _OF_POINTS.keys() & charts:
             notes: list[str] = []
             subjects = subjects_of(family if len(current) == 1 else [current], points, notes)
-            yield from filter(None, (draw(subjects) for name, draw in _OF_POINTS.items() if name in charts))
+            inside = [draw(subjects) for name, draw in _OF_POINTS.items() if name in charts]
+            yield from _named(inside, current.label if len(sources) > 1 and len(current) > 1 else "")
             if notes:
                 yield Section("Points whose steps are missing", notes, None)
+
+
+def _named(sections: list[Section | None], file: str) -> list[Section]:
+    return [each._replace(heading=f"{file}: {each.heading}") if file else each for each in sections if each]
 
 
 def _summary(source: Source) -> str:

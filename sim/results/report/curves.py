@@ -19,6 +19,7 @@ _MOST_X = 128
 _MOST_BARS = 24
 _MOST_PANELS = 12
 _MOST_DOTS = 32
+_LABEL_PIXELS = 64
 
 
 class _Figure(NamedTuple):
@@ -146,7 +147,8 @@ def _lines(figure: _Figure, marks: pd.DataFrame, x: Key, series: Key, width: int
 
 def _bars(figure: _Figure, marks: pd.DataFrame, x: Key, series: Key, width: int) -> Json:
     length = figure.channel()
-    length["scale"] = {"domain": [0, 1.15 * np.nanmax([marks["high"].max(), marks["bound"].max(), 1e-9])]}
+    most = 1.15 * np.nanmax([marks["high"].max(), marks["bound"].max(), 1e-9])
+    length["scale"] = {"domain": [0, most]}
     encoding = {"y": vega.names("x", x.labels, axis={"ticks": False}), "tooltip": vega.TOOLTIP}
     if series.count > 1:
         encoding["yOffset"] = vega.names("series", series.labels)
@@ -158,6 +160,10 @@ def _bars(figure: _Figure, marks: pd.DataFrame, x: Key, series: Key, width: int)
         tick = {"type": "tick", "color": INK, "thickness": 2, "opacity": 1}
         layers.append({"mark": tick, "encoding": {"x": length | {"field": "bound"}}})
     text = {"type": "text", "align": "left", "dx": 5, "color": INK}
-    layers.append({"mark": text, "encoding": {"x": length | {"field": "high"}, "text": {"field": "text"}}})
+    # A label goes past a bound's tick that would otherwise strike it through.
+    is_struck = f"datum.bound > datum.high && datum.bound < datum.high + {most * _LABEL_PIXELS / width}"
+    place = {"calculate": f"{is_struck} ? datum.bound : datum.high", "as": "end"}
+    label = {"x": length | {"field": "end"}, "text": {"field": "text"}}
+    layers.append({"transform": [place], "mark": text, "encoding": label})
     height = x.count * (10 + 18 * series.count)
     return {"width": width, "height": height, "encoding": encoding, "layer": layers}

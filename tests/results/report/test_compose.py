@@ -108,6 +108,16 @@ def test_numbers_in_a_panels_title_are_named():
     assert "all_gather, pod.size 4" in {mark["panel"] for mark in page.values("Time by collective.size")}
 
 
+def test_the_bars_of_one_chart_leave_no_room_for_anothers():
+    def thickness(*files):
+        sim.report(files, "a.svg", charts=["time"])
+        return re.search(r'"bar" d="M[^v]*v([\d.]+)', Path("a.svg").read_text())[1]
+
+    first = ran(two_levels(sweep=ALGORITHMS | {"collective.dtype": ["fp16", "fp32"]}))
+    sweep = {"collective.size": [MIB, 2 * MIB], "collective.op": ["all_gather", "all_reduce"]}
+    assert thickness(first, ran(two_levels(name="other", sweep=sweep), "b.parquet")) == thickness(first)
+
+
 def test_100_000_rows_are_gathered_and_the_page_says_so(tmp_path):
     page = Page(wide_results(tmp_path / "old.parquet"), wide_results(tmp_path / "new.parquet", 1.25))
     assert len(page.body) < 800_000
