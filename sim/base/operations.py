@@ -5,6 +5,7 @@ from typing import Annotated
 from sim.base.spec import one_of, pick
 
 OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "send_recv")
+ROOTED_OPS = ("broadcast", "reduce")
 _OP_ALIASES = {"alltoallv": "all_to_all", "alltoallvc": "all_to_all", "bcast": "broadcast"}
 
 ELEMENT_BYTES = {
@@ -38,6 +39,6 @@ def parse_dtype(name: object) -> str:
 
 def bus_factor(op: str, ranks: int) -> float:
     """Bus bandwidth over algorithm bandwidth, as nccl-tests defines it."""
-    if op in ("broadcast", "reduce", "send_recv"):
+    if op in (*ROOTED_OPS, "send_recv"):
         return 1.0
     return (2 if op == "all_reduce" else 1) * (ranks - 1) / ranks

@@ -5,13 +5,13 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from sim.base.errors import InputError
+from sim.base.operations import ROOTED_OPS
 from sim.base.spec import Count, Number, Rate, Share, Size, Spec, Time, one_of
 from sim.cluster.efficiency import Efficiency, Reach, Scaling, curve_for, efficiency_at
 from sim.cluster.topologies import TOPOLOGIES
 
 RING_OPS = ("all_reduce", "all_gather", "reduce_scatter")
 """The operations that libraries run round rings through every rank."""
-CHAIN_OPS = ("broadcast", "reduce")
 """Those that such libraries stream along the rings, from the root or to it."""
 
 
@@ -23,7 +23,7 @@ class Level(Spec):
     topology: Annotated[str, one_of("topology", TOPOLOGIES, {"fullmesh": "mesh", "clos": "switch"})]
     bandwidth_bytes_per_s: Rate = Field(alias="bandwidth")
     latency_us: Time = Field(0.0, alias="latency")
-    oversubscription: Number = Field(1.0, ge=1)
+    oversubscription: Number = Field(1.0, ge=1, le=1e6)
     efficiency: Efficiency = ()
     scaling: Scaling = ()
     """A factor on the efficiency, by how many of the level's members a group has."""
@@ -68,4 +68,4 @@ def ring_load(ring_traffic: float, op: str, members: int, ranks_per_member: int)
 
 def chain_overlap(op: str, members: int) -> float:
     """A scatter and an all-gather pass 2·(M − 1)/M of the data in turn, and a chain passes it once."""
-    return 2 * (members - 1) / members if op in CHAIN_OPS and members > 1 else 1.0
+    return 2 * (members - 1) / members if op in ROOTED_OPS and members > 1 else 1.0

@@ -5,8 +5,9 @@ from math import prod
 
 import numpy as np
 
+from sim.base.operations import ROOTED_OPS
 from sim.cluster.topologies import TOPOLOGIES
-from sim.collectives.request import ROOTED_OPS, block_ends, true_block_bytes
+from sim.collectives.request import block_ends, true_block_bytes
 from sim.collectives.schedule import Request
 from sim.groups.shape import Axis, Shape
 from sim.slicing.bound import least_time_per_byte

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sim.base.errors import InputError, quoted
+from sim.base.operations import ROOTED_OPS
 from sim.cluster.topologies import Ints
 from sim.collectives.schedule import Request
 
@@ -12,7 +13,6 @@ MAX_UNEVEN_RANKS = 2048
 
 SHARDED_OPS = ("all_reduce", "all_gather", "reduce_scatter")
 """Those that are a reduce-scatter, an all-gather, or the two in turn."""
-ROOTED_OPS = ("broadcast", "reduce")
 REDUCING_OPS = ("all_reduce", "reduce_scatter", "reduce")
 VECTOR_OPS = ("all_reduce", *ROOTED_OPS)
 """Those whose data is one vector, which an algorithm may cut where it likes."""

@@ -89,9 +89,10 @@ class Programs(Walker[Work]):
 
 
 def tree_of(schedule: Schedule) -> Node:
-    return Serial(
-        [loop.body if loop.count == 1 else Repeat(loop.body, loop.count) for loop in schedule.loops]
-    )
+    loops: list[Node] = [
+        loop.body if loop.count == 1 else Repeat(loop.body, loop.count) for loop in schedule.loops
+    ]
+    return loops[0] if len(loops) == 1 and type(loops[0]) is Serial else Serial(loops)
 
 
 def _refuse_past_limit(collective: Collective) -> None:

@@ -1,11 +1,11 @@
 """A parallel configuration: its rules, and the rank groups that it forms."""
 
 from collections.abc import Mapping
-from math import isqrt
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, ValidationError, model_validator
 
+from sim.base.divisors import divisors
 from sim.base.errors import InputError, quoted, unknown
 from sim.base.spec import Spec, input_error, refuse_boolean
 from sim.cluster.grid import MAX_RANKS
@@ -205,9 +205,7 @@ class Parallel(Spec):
 
     def _require_divisor(self, rule: str, key: str, whole_name: str, whole: int) -> None:
         if whole % (value := getattr(self, key)):
-            small = [divisor for divisor in range(1, isqrt(whole) + 1) if whole % divisor == 0]
-            divisors = {*small, *(whole // divisor for divisor in small)}
-            nearest = sorted(sorted(divisors, key=lambda divisor: abs(divisor - value))[:8])
+            nearest = sorted(sorted(divisors(whole), key=lambda divisor: abs(divisor - value))[:8])
             raise InputError(
                 f"{key} = {quoted(value)} must divide {whole_name} = {whole}; "
                 f"set {key} to {' or '.join(map(str, nearest))}",

@@ -35,7 +35,7 @@ def _plan_point(study: Study, point: int) -> Entry:
         scenario = study.scenario(point)
         collectives = collectives_in(scenario.workload.lower(scenario.setting()).operations)
     except POINT_FAULTS as error:
-        entry = outcome(study, error) | {"collectives": []}
+        entry: Entry = outcome(study, error) | {"collectives": []}
         if study.is_sweep:
             return entry
         raise

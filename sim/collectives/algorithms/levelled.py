@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from math import prod
 
+from sim.base.operations import ROOTED_OPS
 from sim.cluster.device import Device
 from sim.collectives.algorithms.line import Line
 from sim.collectives.algorithms.loops import looped
 from sim.collectives.algorithms.personal import all_to_all, send_recv, send_recv_peers
 from sim.collectives.load import Load, Part
-from sim.collectives.request import ROOTED_OPS, largest_block_bytes
+from sim.collectives.request import largest_block_bytes
 from sim.collectives.schedule import Fork, Node, Request, Schedule, Serial
 from sim.collectives.templates.rounds import check_steps
 from sim.collectives.templates.template import rooted_rounds, rounds_of

@@ -5,11 +5,11 @@ from functools import partial
 from heapq import heapify, heappop, heappush
 from math import inf
 
+from sim.base.documents import as_text
 from sim.base.errors import InputError, OverBudgetError
 from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
-from sim.scenario.values import as_text
 from sim.studies.run import run_study
 from sim.studies.survey import survey
 from sim.studies.sweep.execute import Execution, Watcher

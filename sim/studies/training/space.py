@@ -6,6 +6,7 @@ from itertools import product
 from math import gcd
 from typing import Any
 
+from sim.base.divisors import divisors
 from sim.base.errors import InputError, OverBudgetError, within
 from sim.base.units import format_size
 from sim.groups.layouts import MEGATRON, MEGATRON_DP_LAST
@@ -17,7 +18,6 @@ from sim.workloads.training.accelerator import accelerator_of
 from sim.workloads.training.job import Job
 from sim.workloads.training.memory import peak_bytes
 from sim.workloads.training.recipe import RECOMPUTES, Recipe
-from sim.workloads.training.workload import divisors
 
 MAX_MICRO_BATCH = 16
 

@@ -1,10 +1,11 @@
 """The `training` workload."""
 
 from contextlib import suppress
-from math import gcd, isqrt
+from math import gcd
 from statistics import fmean
 from typing import ClassVar
 
+from sim.base.divisors import divisors
 from sim.base.errors import InputError
 from sim.engine.simulate import Timeline
 from sim.groups.parallel import Parallel
@@ -61,11 +62,6 @@ class Training(Recipe):
                     if fits(valid[-1]):
                         return valid[-1]
         return min(valid, key=peak_bytes) if valid else Job(self, Parallel.filling({}, cluster.ranks), gpu)
-
-
-def divisors(number: int) -> list[int]:
-    small = [divisor for divisor in range(1, isqrt(number) + 1) if number % divisor == 0]
-    return sorted({*small, *(number // divisor for divisor in small)})
 
 
 def _columns(iteration: Iteration, timeline: Timeline) -> Row:

@@ -9,8 +9,9 @@ from math import log, prod
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from sim.base.operations import ROOTED_OPS
 from sim.base.units import MIB
-from sim.cluster.level import CHAIN_OPS, RING_OPS
+from sim.cluster.level import RING_OPS
 from sim.cluster.topologies import Floats, Ints
 from sim.studies.calibration.fitting.choices import Design
 from sim.studies.calibration.fitting.paths import INNER, OUTER
@@ -102,7 +103,7 @@ class Parameters:
             for places in (self.slowness[:1], self.curve[INNER], self.op_curve[INNER], self.scaling[INNER]):
                 self._believe(_FIXED, places)
             # A rooted operation crosses a node's links twice, and not while it is on the network.
-            self.expected[self.op_curve[INNER, [op in CHAIN_OPS for op in self.ops]]] = -log(4)
+            self.expected[self.op_curve[INNER, [op in ROOTED_OPS for op in self.ops]]] = -log(4)
 
     def _expect_smooth_curves(self) -> None:
         levelling_off = np.interp(KNOTS[1:], [22, 28], [1.0, 0.1])
