@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -126,7 +127,7 @@ def _refuse_extras(
     if trace:
         from sim.studies.trace import check_trace
 
-        check_trace(study, ranks)
+        execution.try_out(study, partial(check_trace, ranks=ranks))
 
 
 def _write_extras(
@@ -138,8 +139,9 @@ def _write_extras(
 
         files += write_details(study, out, jobs)
     if trace:
+        from sim.studies.details import ok_points
         from sim.studies.trace import write_trace
 
-        write_trace(study, trace, ranks)
+        write_trace(study, trace, ranks, ok_points(out))
         files.append(trace)
     return files

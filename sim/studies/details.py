@@ -43,9 +43,7 @@ def write_details(study: Study, out: Path, jobs: int | None = 1) -> list[Path]:
 
     Workers are used only where they pay, and `jobs=None` allows one for each core.
     """
-    statuses = read_results(out).table["status"].to_pylist()
-    points = [point for point, status in enumerate(statuses) if status == "ok"]
-    jobs = jobs or usable_cores()
+    points, jobs = ok_points(out), jobs or usable_cores()
     tasks = _tasks(study, points) if jobs > 1 and len(points) > 1 else []
     with DetailWriter(out, _swept(study), COLUMNS) as writer:
         if len(tasks) < _TASKS_THAT_PAY:
@@ -84,7 +82,7 @@ def _record(study: Study, points: list[int], sink: Sink) -> None:
     def add(cells: Row, table: str, row: Row) -> None:
         sink(table, row | cells)
 
-    for point, rerun in _lowered(study, points):
+    for point, rerun in reruns(study, points):
         record_details(rerun, partial(add, {"point": point} | study.cells(point)))
 
 
@@ -93,20 +91,17 @@ def _swept(study: Study) -> dict[str, type]:
 
 
 def _mean_steps(study: Study, sample: Sequence[int]) -> float:
-    return sum(rerun.steps for _, rerun in _lowered(study, sample)) / len(sample)
+    return sum(rerun.steps for _, rerun in reruns(study, sample)) / len(sample)
 
 
-def reruns(study: Study) -> Iterator[tuple[int, Rerun]]:
-    """The points that are `ok`. Raises at one that has too many steps to look into."""
-    for point, rerun in _lowered(study, range(len(study))):
-        try:
-            _ = rerun.timeline
-        except Exception:  # The point's row tells why.
-            continue
-        yield point, rerun
+def ok_points(out: Path) -> list[int]:
+    """Those of a result file. Only they are run again: any other may have killed its worker."""
+    statuses = read_results(out).table["status"].to_pylist()
+    return [point for point, status in enumerate(statuses) if status == "ok"]
 
 
-def _lowered(study: Study, points: Iterable[int]) -> Iterator[tuple[int, Rerun]]:
+def reruns(study: Study, points: Iterable[int]) -> Iterator[tuple[int, Rerun]]:
+    """Those of the points that are valid. Raises at one that has too many steps to look into."""
     for point in points:
         try:
             rerun = Rerun(study.scenario(point))

@@ -1,6 +1,7 @@
 """A study as a trace for Perfetto."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 from sim.base.errors import InputError
@@ -17,15 +18,18 @@ MAX_EVENTS = 1_000_000
 
 def check_trace(study: Study, ranks: list[int] | None = None) -> None:
     """Refuse, before it runs, a study that `write_trace` would."""
-    _tracers(study, ranks)
+    _tracers(study, ranks, range(len(study)))
 
 
-def write_trace(study: Study, path: Path, ranks: list[int] | None = None) -> None:
+def write_trace(
+    study: Study, path: Path, ranks: list[int] | None = None, points: list[int] | None = None
+) -> None:
     """Write Chrome trace JSON, with a process for each of the ranks at each `ok` point.
 
-    By default the ranks are those that tell the story: see `default_ranks`.
+    By default all points are tried, and the ranks are those that tell the story: see `default_ranks`.
     """
-    tracers, pid, separator = _tracers(study, ranks), 1, "\n"
+    tracers = _tracers(study, ranks, range(len(study)) if points is None else points)
+    pid, separator = 1, "\n"
     kinds = {name: swept.key.kind for name, swept in study.sweep.keys.items()}
     with replacing(path) as draft, draft.open("w", encoding="ascii") as file:
         file.write('{"displayTimeUnit": "ns", "traceEvents": [')
@@ -38,7 +42,7 @@ def write_trace(study: Study, path: Path, ranks: list[int] | None = None) -> Non
         file.write("\n]}\n")
 
 
-def _tracers(study: Study, ranks: list[int] | None) -> dict[int, Tracer]:
+def _tracers(study: Study, ranks: list[int] | None, points: Iterable[int]) -> dict[int, Tracer]:
     chosen = sorted(set(ranks or ()))
     if len(study) > MAX_POINTS:
         raise InputError(
@@ -50,7 +54,11 @@ def _tracers(study: Study, ranks: list[int] | None) -> dict[int, Tracer]:
             f"{len(chosen):,} ranks is past the limit of {MAX_RANKS:,} for a trace; choose fewer"
         )
     tracers, events, most_ranks = {}, 0, 0
-    for point, rerun in reruns(study):
+    for point, rerun in reruns(study, points):
+        try:
+            _ = rerun.timeline
+        except Exception:  # The point's row tells why.
+            continue
         count = rerun.network.cluster.ranks
         most_ranks = max(most_ranks, count)
         if here := [rank for rank in chosen or default_ranks(rerun) if 0 <= rank < count]:

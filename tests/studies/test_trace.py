@@ -64,6 +64,12 @@ def test_rounding_neither_hangs_nor_makes_slices_overlap(tmp_path):
     assert [event["dur"] for event in tracks["main"]] == approx([1.931, 8.117, 1])
 
 
+def test_only_the_points_given_are_run(tmp_path):
+    write_trace(Study(two_levels(sweep={"collective.size": [MIB, 2 * MIB]})), tmp_path / "t.json", points=[1])
+    text = (tmp_path / "t.json").read_text()
+    assert "collective.size=2 MiB" in text and "collective.size=1 MiB" not in text
+
+
 def test_names_stay_text(tmp_path):
     ops = [{"name": name, "stream": name, "compute": "1 us"} for name in HOSTILE]
     (tracks,) = traced(two_levels(ops=ops), tmp_path).values()
