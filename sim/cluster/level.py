@@ -12,7 +12,6 @@ from sim.cluster.topologies import TOPOLOGIES
 
 RING_OPS = ("all_reduce", "all_gather", "reduce_scatter")
 """The operations that libraries run round rings through every rank."""
-"""Those that such libraries stream along the rings, from the root or to it."""
 
 
 class Level(Spec):
