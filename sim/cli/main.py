@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -63,6 +64,7 @@ def main() -> None:
     # Searching the libraries' objects for garbage, as they load and again at exit, is a sixth of a small run.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Tidy up as after Ctrl-C.
     try:
         app()
     except InputError as error:

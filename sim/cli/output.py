@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_FIGURE = re.compile(r"[-+<>]?[\d.,]+(e[-+]?\d+)?( ?([%x×]|[nµum]?s|[KMGTP]?i?B(/s)?))?|-?")
+_FIGURE = re.compile(r"[-+<>]?[\d.,]+(e[-+]?\d+)?( ?([%x×]|[nµum]?s|[KMGTP]?i?B(/s)?))?")
 
 
 def plain(text: str) -> str:
@@ -55,7 +55,8 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]], title: st
     texts = [[plain(spell(cell)) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, header in enumerate(headers):
-        figures = all(_FIGURE.fullmatch(row[index]) for row in texts)
+        cells = [row[index] for row in texts if row[index] not in ("", "-")]
+        figures = 2 * sum(bool(_FIGURE.fullmatch(cell)) for cell in cells) >= len(cells)
         table.add_column(Text(plain(header)), justify="right" if figures else "left", no_wrap=True)
     for row in texts:
         table.add_row(*map(Text, row))

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sim.base.documents import as_text
 from sim.base.units import format_size, format_time, parse_size_bytes
-from sim.scenario.values import as_text
 
 
 def spell_swept(kind: str, cell: Any) -> str:

@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sim.base.documents import as_text
 from sim.base.errors import InputError, quoted, unknown
 from sim.results.cells import spell_swept
 from sim.results.join import ABSENT, Joined, join_results, join_rows, numbered
 from sim.results.store import Results, read_results
 from sim.scenario.keys import parse_key
-from sim.scenario.values import as_text
 
 MAX_SIDES = 1000
 TIE = 1e-9

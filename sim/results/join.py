@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sim.base.documents import as_text
 from sim.base.errors import InputError
 from sim.results.store import Results
 from sim.scenario.keys import parse_key
 from sim.scenario.scenario import Scenario
-from sim.scenario.values import as_text, cell_of
+from sim.scenario.values import cell_of
 
 ABSENT = -1
 MAX_CELLS = 50_000_000

@@ -118,24 +118,31 @@ class _Changes:
         in_figures = np.flatnonzero(chosen & ~by_status)
         in_figures = in_figures[np.argsort(-growth[in_figures].max(axis=1), kind="stable")[:MAX_LISTED]]
         in_status = np.flatnonzero(by_status)[: max(MAX_LISTED - len(in_figures), MAX_LISTED // 2)]
-        changes = [self._change(point, "status") for point in in_status.tolist()]
-        changes += [
-            self._change(point, self._figures[growth[point].argmax()]) for point in in_figures.tolist()
-        ]
+        changes = [self._change(point, ["status"]) for point in in_status.tolist()]
+        for point in in_figures.tolist():
+            moved = [
+                index
+                for index in np.argsort(-growth[point], kind="stable")
+                if growth[point, index] > _ROUNDING
+            ]
+            changes.append(self._change(point, [self._figures[index] for index in moved]))
         return changes[:MAX_LISTED]
 
-    def _change(self, point: int, column: str) -> Change:
+    def _change(self, point: int, columns: list[str]) -> Change:
+        """The first column's change, with all of them in its text."""
+        cells, what = self.joined.cells(point), "; ".join(self._told(point, column) for column in columns)
+        before, after = (self._cell(side, point, columns[0]) for side in (0, 1))
+        return Change(cells, columns[0], before, after, f"{spell_point(self.joined.kinds, cells)}: {what}")
+
+    def _told(self, point: int, column: str) -> str:
         before, after = (self._cell(side, point, column) for side in (0, 1))
         if column == "status":
-            what = f"{before or 'new'} -> {after or 'disappeared'}"
-            what += f" ({message})" if (message := self._cell(1, point, "message")) else ""
-        elif after is None:
-            what = f"{column} {before:,.7g} -> missing"
-        else:
-            share = f" ({after / before - 1:+.2%})" if before else ""
-            what = f"{column} {before:,.7g} -> {after:,.7g}{share}"
-        cells = self.joined.cells(point)
-        return Change(cells, column, before, after, f"{spell_point(self.joined.kinds, cells)}: {what}")
+            cause = f" ({message})" if (message := self._cell(1, point, "message")) else ""
+            return f"{before or 'new'} -> {after or 'disappeared'}{cause}"
+        if after is None:
+            return f"{column} {before:,.7g} -> missing"
+        share = f" ({after / before - 1:+.2%})" if before else ""
+        return f"{column} {before:,.7g} -> {after:,.7g}{share}"
 
     def _cell(self, side: int, point: int, column: str) -> Any:
         row, table = self.joined.rows[point, side], self._tables[side]

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any, cast, overload
 
 from sim.base import units
-from sim.base.documents import as_text as as_text
+from sim.base.documents import as_text
 from sim.base.errors import InputError, quoted, unknown
 from sim.scenario.keys import Key, parse_key
 
