@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 
 
 def pip(*arguments):
@@ -37,5 +37,5 @@ def test_examples_presets_and_profiles_come_with_it(source, tmp_path):
     assert output(omnipipe, "--version").startswith("omnipipe ")
     for example in ("quickstart", "resnet50-buckets", "dense-70b"):
         output(omnipipe, "init", example)
-        assert "time (us)" in output(omnipipe, "run", f"{example}.yaml")
+        assert "hierarchical" in output(omnipipe, "run", f"{example}.yaml")
     assert len(list(work.glob("results/*.parquet"))) == 3
