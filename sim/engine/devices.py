@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from operator import lshift
 from typing import Any
 
 import numpy as np
@@ -109,9 +110,9 @@ class Devices:
     @property
     def peak(self) -> Needs:
         """The most of each that any rank has held at once."""
-        return Needs(*(max(held >> shift & _FIELD for held in self._seen) for shift in _SHIFTS))
+        return Needs(*[max([held >> shift & _FIELD for held in self._seen]) for shift in _SHIFTS])
 
 
 def _pack(needs: Needs) -> int:
     """All four counts in one integer, so that adding them is one operation."""
-    return sum(count << shift for count, shift in zip(needs, _SHIFTS, strict=True))
+    return sum(map(lshift, needs, _SHIFTS))

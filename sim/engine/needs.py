@@ -4,7 +4,7 @@ from math import prod
 from typing import NamedTuple
 
 from sim.collectives.patterns import AllPairs
-from sim.collectives.schedule import Exchange, Fork, Node, Repeat, Schedule, Serial
+from sim.collectives.schedule import Exchange, Fork, Local, Node, Repeat, Schedule, Serial
 from sim.engine.graph import Collective, Compute, Program
 
 _HANDSHAKE_TASKS = 4
@@ -52,10 +52,12 @@ def schedule_tasks(schedule: Schedule) -> int:
                 return _HANDSHAKE_TASKS + node.writes
             other_streams = prod(sizes[node.axes.start : node.axes.stop]) - 2
             return _HANDSHAKE_TASKS + node.writes + 2 * other_streams
+        if isinstance(node, Local):
+            return node.tasks
         if isinstance(node, Serial):
             return sum(map(tasks, node.parts))
         if isinstance(node, Fork):
             return max(map(tasks, node.parts), default=0) + 2 * len(node.parts)
-        return tasks(node.body) * node.count if isinstance(node, Repeat) else node.tasks
+        return tasks(node.body) * node.count
 
     return sum(tasks(loop.body) * loop.count for loop in schedule.loops)

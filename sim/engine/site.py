@@ -20,6 +20,9 @@ from sim.groups.placement import Placement
 
 Advance = Callable[[Clock], Clock]
 
+# They do not depend on sizes, so the points of a sweep over sizes share them.
+_EVEN_COSTS: Cache[object, dict[tuple[range, Pattern], tuple[Traffic, float, float] | None]] = Cache()
+
 
 class Site(Walker[Step]):
     """Clocks here broadcast over the placement's grid."""
@@ -34,7 +37,8 @@ class Site(Walker[Step]):
         members = [table.shape[1] for table in placement.tables or ()] or placement.sizes
         reaches = {i: levels[i].reach(op, members[i], prod(members[:i])) for i in placement.levels}
         self._curves = {level: reach for level, reach in reaches.items() if reach}
-        self._even: dict[tuple[range, Pattern], tuple[Traffic, float, float] | None] = {}
+        key = (network.wiring, placement, self.notify_us, *network.latencies_us, *network.us_per_byte)
+        self._even = _EVEN_COSTS.get(key) or _EVEN_COSTS.keep(key, {}, 256 * placement.group_ranks)
         self._prepared: Cache[Exchange | Chain, Advance] = Cache(8 * MIB)
 
     def leaf(self, leaf: Step | Chain, clock: Clock) -> Clock:

@@ -39,9 +39,10 @@ class Range(Sequence[Any]):
         whole = all(isinstance(keys.get(name, 1), Integral) for name in ("from", "to", "step"))
         parse, self._spell = _QUANTITIES.get(key.kind, (_number, round if whole else float))
         # Decimal fractions, so that steps of 0.1 land on 0.3.
+        self._first: Fraction | int
         self._first, last = (Fraction(str(parse(keys[end]))) for end in ("from", "to"))
         self._factor = _number(keys["factor"]) if "factor" in keys else None
-        self._step = Fraction(str(parse(keys["step"]))) if "step" in keys else Fraction(1)
+        self._step: Fraction | int = Fraction(str(parse(keys["step"]))) if "step" in keys else Fraction(1)
         if last < self._first:
             raise InputError(f"the range ends before it starts: from {keys['from']} to {keys['to']}")
         if self._step <= 0 or (self._factor is not None and (self._factor <= 1 or self._first <= 0)):
@@ -53,6 +54,8 @@ class Range(Sequence[Any]):
         )
         self._length = floor(strides) + 1
         refuse_too_many_points(self._length)
+        if self._first.denominator == self._step.denominator == 1:  # Fractions are slow.
+            self._first, self._step = int(self._first), int(self._step)
 
     def __len__(self) -> int:
         return self._length
@@ -65,9 +68,9 @@ class Range(Sequence[Any]):
         at = range(self._length)[index]
         if isinstance(at, range):
             return [self[position] for position in at]
-        return self._spell(
-            float(self._first) * self._factor**at if self._factor else self._first + self._step * at
-        )
+        if self._factor:
+            return self._spell(float(self._first) * self._factor**at)
+        return self._spell(self._first + self._step * at)
 
 
 def refuse_too_many_points(points: int) -> None:
