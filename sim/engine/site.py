@@ -14,7 +14,7 @@ from sim.engine import meeting
 from sim.engine.chain import after_chain, chain_loads
 from sim.engine.clocks import Clock, later
 from sim.engine.network import Network
-from sim.engine.traffic import Span, Traffic, span_of, traffic_of
+from sim.engine.traffic import Span, Traffic, folds, span_of, traffic_of
 from sim.engine.walker import Walker
 from sim.groups.placement import Placement
 
@@ -68,6 +68,12 @@ class Site(Walker[Step]):
     def span(self, step: Exchange) -> Span:
         return span_of(self.network.wiring, self.placement, step.axes)
 
+    def traffic(self, step: Exchange) -> Traffic:
+        """The step's transfers, folded if they can be."""
+        span = self.span(step)
+        folded = not isinstance(step.size_bytes, np.ndarray) and folds(span, step.pattern)
+        return traffic_of(span, step.pattern, folded)
+
     def setup_us(self, traffic: Traffic, writes: int) -> Clock:
         """Each transfer's latency and device costs, during which it holds no link."""
         pattern = traffic.pattern
@@ -116,15 +122,11 @@ class Site(Walker[Step]):
     def _prepare(self, step: Exchange) -> Advance:
         """The cheapest of the equivalent ways to time the step."""
         span, pattern = self.span(step), step.pattern
-        if self.placement.tables is None or isinstance(step.size_bytes, np.ndarray):
-            return self._by_transfer(traffic_of(span, pattern, folded=False), step)
-        if not span.faulty:
-            return self._by_transfer(traffic_of(span, pattern, folded=True), step)
-        if span.slowdown is None or isinstance(pattern, Pairs):
-            return self._by_transfer(traffic_of(span, pattern, folded=False), step)
-        traffic = traffic_of(span, pattern, folded=True)
+        traffic = self.traffic(step)
+        if not (span.faulty and traffic.fold) or isinstance(pattern, Pairs):
+            return self._by_transfer(traffic, step)
         (leg,) = traffic.legs
-        loads = np.maximum(leg.own_load * span.slowdown, leg.uplink_load)
+        loads = np.maximum(leg.own_load * span.slowdown(leg.level), leg.uplink_load)
         ranks_us = self.setup_us(traffic, step.writes) + loads * self.nominal_us(leg.level, step, traffic)
         if isinstance(pattern, AllPairs):
             return partial(meeting.after_all_pairs, span, ranks_us)

@@ -1,6 +1,5 @@
 """What a pattern costs on a placement, per byte and before nominal rates. Symmetry keeps it small."""
 
-from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -37,6 +36,7 @@ class Span:
         self.dims = slice(len(grid) - axes.stop, len(grid) - axes.start)
         self.length = prod(grid[self.dims])
         self.levels = placement.levels_along(axes)
+        self._slowdowns: dict[int, Floats] = {}
         self._folded: dict[type, tuple[Ints, Fold]] = {}
         self.faulty = any(wiring.slowdowns[level] is not None for level in self.levels)
 
@@ -58,18 +58,12 @@ class Span:
         shape, axis = lines.shape, self.dims.start
         return simplest(lines.reshape(*shape[:axis], *dims, *shape[axis + 1 :]))
 
-    @cached_property
-    def slowdown(self) -> Floats | None:
-        """Each rank's own slowdown, where a transfer simply has the worse of its two ends'."""
-        if self.placement.tables is None or len(self.levels) > 1:
-            return None
-        level = self.levels[0]
-        slowdown = self.wiring.slowdowns[level]
-        return (
-            None
-            if slowdown is None or self.wiring.topologies[level].relays
-            else slowdown[self.placement.places]
-        )
+    def slowdown(self, level: int) -> Floats:
+        """Each rank's own slowdown on a level, shaped like the grid."""
+        if level not in self._slowdowns:
+            known, places = self.wiring.slowdowns[level], self.placement.places
+            self._slowdowns[level] = np.ones(places.shape) if known is None else known[places]
+        return self._slowdowns[level]
 
     def folded(self, pattern: Pattern) -> tuple[Ints, Fold]:
         """The fewest places that stand for all in this pattern."""
@@ -192,3 +186,18 @@ def traffic_of(span: Span, pattern: Pattern, folded: bool) -> Traffic:
             key, traffic, 16 * (len(traffic.sources) + prod(traffic.shape) * (1 + len(traffic.legs)))
         )
     return traffic
+
+
+def folds(span: Span, pattern: Pattern) -> bool:
+    """Whether a few transfers stand for all.
+
+    Under faults they still do if each crosses one level directly: it has the worse of its ends' slowdowns.
+    """
+    if span.placement.tables is None or not span.faulty:
+        return span.placement.tables is not None
+    if isinstance(pattern, Pairs) or span.wiring.topologies[span.levels[-1]].relays:
+        return False
+    if len(span.levels) == 1 or isinstance(pattern, AllPairs):
+        return len(span.levels) == 1
+    traffic = traffic_of(span, pattern, folded=True)
+    return traffic.even and [leg.level for leg in traffic.legs] == span.levels[-1:]

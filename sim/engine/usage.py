@@ -14,7 +14,7 @@ from sim.collectives.schedule import Exchange
 from sim.engine.clocks import Clock, latest
 from sim.engine.network import Network
 from sim.engine.site import Site
-from sim.engine.traffic import Span, Traffic, traffic_of
+from sim.engine.traffic import Span, Traffic, folds, traffic_of
 
 
 class Flow(NamedTuple):
@@ -67,20 +67,19 @@ class Meter:
         """By level and place: how much longer its own links took, over all steps, than healthy ones would."""
         simple_us: dict[Span, float] = defaultdict(float)
         for (span, pattern, level), nominal_us in self._pending_us.items():
-            if _folds(span, pattern):
+            if folds(span, pattern):
                 simple_us[span] += nominal_us * traffic_of(span, pattern, folded=True).legs[0].own_load
             else:
                 self._blame(traffic_of(span, pattern, folded=False), level, nominal_us)
         for span, healthy_us in simple_us.items():
-            if span.slowdown is not None:
-                self._excess_us[span.levels[0]][span.placement.places] += healthy_us * (span.slowdown - 1)
+            level = span.levels[-1]
+            self._excess_us[level][span.placement.places] += healthy_us * (span.slowdown(level) - 1)
         self._pending_us.clear()
         return self._excess_us
 
     def _usage(self, site: Site, step: Exchange) -> Usage:
         span = site.span(step)
-        folded = _folds(span, step.pattern) and not isinstance(step.size_bytes, np.ndarray)
-        traffic = traffic_of(span, step.pattern, folded)
+        traffic = site.traffic(step)
         copies = span.placement.size // traffic.senders * len(traffic.sources) // prod(traffic.shape)
         hops, setup_us = self._hops_of(traffic), site.setup_us(traffic, step.writes)
         sizes_bytes = np.reshape(step.size_bytes, span.merged((1,) * len(span.grid)))
@@ -89,7 +88,7 @@ class Meter:
             nominal_us, load = site.nominal_us(leg.level, step, traffic), leg.load
             if self._network.wiring.slowdowns[leg.level] is not None:
                 nominals_us[leg.level] = nominal_us
-                if folded:
+                if traffic.fold:
                     load = max(leg.own_load * self._worst_slowdown(span), leg.uplink_load)
             wire_us = latest(load * nominal_us)
             whole_us = latest(leg.crossed * setup_us + load * nominal_us)
@@ -100,7 +99,7 @@ class Meter:
 
     def _worst_slowdown(self, span: Span) -> float:
         if span not in self._worst:
-            self._worst[span] = 1.0 if span.slowdown is None else float(span.slowdown.max())
+            self._worst[span] = float(span.slowdown(span.levels[-1]).max())
         return self._worst[span]
 
     def _hops_of(self, traffic: Traffic) -> dict[int, Floats]:
@@ -126,13 +125,6 @@ class Meter:
                     extra = np.minimum(slowdown[ends] * counts[which], load) - counts[which]
                     np.maximum.at(step_us, ends, extra * transfers_us[transfer])
         self._excess_us[level] += step_us
-
-
-def _folds(span: Span, pattern: Pattern) -> bool:
-    """Whether a few transfers stand for all, given each rank's own slowdown."""
-    if span.placement.tables is None:
-        return False
-    return not span.faulty or (span.slowdown is not None and not isinstance(pattern, Pairs))
 
 
 def capacity_bytes_per_us(level: Level, places: int) -> float:
