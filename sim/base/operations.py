@@ -32,11 +32,6 @@ def parse_op(name: object) -> str:
     return pick("operation", name, OPS, _OP_ALIASES)
 
 
-def parse_dtype(name: object) -> str:
-    """Our name for an element type."""
-    return pick("dtype", name, ELEMENT_BYTES, _DTYPE_ALIASES)
-
-
 def bus_factor(op: str, ranks: int) -> float:
     """Bus bandwidth over algorithm bandwidth, as nccl-tests defines it."""
     if op in (*ROOTED_OPS, "send_recv"):

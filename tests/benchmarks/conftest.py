@@ -1,11 +1,23 @@
 """The yardstick that carries timings between machines, and the tables printed after the run."""
 
+import subprocess
+import sys
 import time
 from collections import defaultdict
 
 import pytest
 
+from tests.sweeps import OMNIPIPE
+
 REFERENCE_YARDSTICK_S = 0.72
+
+# A child starts with its parent's peak memory, so a small process starts the command and reports on it.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+"""
 
 _tables = defaultdict(list)
 
@@ -26,6 +38,24 @@ def slowness():
 def tables():
     """Rows by title, each a mapping from column to cell."""
     return _tables
+
+
+@pytest.fixture
+def time_command(benchmark, slowness, tables, request):
+    """Also notes the CPU time of all the command's processes, and the memory of the largest."""
+
+    def run(*arguments, rounds=1):
+        command, runs = [sys.executable, "-c", METER, *OMNIPIPE, *arguments], []
+        benchmark.pedantic(lambda: runs.append(subprocess.check_output(command).split()), rounds=rounds)
+        cpu_s, peak_mib = min((float(cpu_s), float(peak_mib)) for cpu_s, peak_mib in runs)
+        figures = {
+            "wall (s)": benchmark.stats["min"],
+            "CPU (s)": cpu_s,
+            "CPU at the yardstick (s)": cpu_s / slowness,
+        }
+        tables["Whole commands"].append({"case": request.node.name, **figures, "peak (MiB)": round(peak_mib)})
+
+    return run
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -1,23 +1,12 @@
 """The cost of a sweep through the command, and of comparing large results. These need two idle cores."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import sim
 from sim.results.store import schema_of, write_batches
-from tests.sweeps import OMNIPIPE, fresh_folder, saved  # noqa: F401
-
-# A small process in between, because a child starts with its parent's peak memory.
-METER = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
-"""
+from tests.sweeps import fresh_folder, saved  # noqa: F401
 
 
 def all_reduces(points):
@@ -38,26 +27,11 @@ def all_reduces(points):
     return {"cluster": {"levels": levels}, "collective": collective, "algorithm": "omnipipe", "sweep": sweep}
 
 
-def time_command(benchmark, *arguments, rounds=1):
-    """Also notes the CPU time of all its processes, and the memory of the largest."""
-
-    def command():
-        output = subprocess.check_output([sys.executable, "-c", METER, *OMNIPIPE, *arguments])
-        benchmark.extra_info.update(zip(("cpu_s", "peak_kib"), map(float, output.split()), strict=True))
-
-    benchmark.pedantic(command, rounds=rounds)
-
-
 @pytest.mark.benchmark(group="sweeps")
 @pytest.mark.parametrize(("points", "jobs"), [(10_000, 1), (10_000, 2), (100_000, 2)])
-def test_a_sweep(benchmark, points, jobs):
-    time_command(benchmark, "run", saved(all_reduces(points)), "--jobs", str(jobs), "--out", "out.parquet")
+def test_a_sweep(time_command, points, jobs):
+    time_command("run", saved(all_reduces(points)), "--jobs", str(jobs), "--out", "out.parquet")
     assert sim.compare("out.parquet", "out.parquet").ties == points
-
-
-@pytest.mark.benchmark(group="one point")
-def test_the_command(benchmark):
-    time_command(benchmark, "run", saved(all_reduces(100) | {"sweep": None}), rounds=5)
 
 
 @pytest.mark.benchmark(group="one point")
@@ -83,7 +57,7 @@ def write_million_rows(file, seed):
 
 @pytest.mark.benchmark(group="comparing 1,000,000 rows")
 @pytest.mark.parametrize("arguments", ["a b", "a b --json", "a --by algorithm"])
-def test_a_comparison(benchmark, tmp_path, arguments):
+def test_a_comparison(time_command, tmp_path, arguments):
     for seed, name in enumerate("ab"):
         write_million_rows(tmp_path / name, seed)
-    time_command(benchmark, "compare", *arguments.split())
+    time_command("compare", *arguments.split())
