@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from sim.cluster.topologies import Floats, Ints
 from sim.engine.clocks import Clock
-from sim.engine.routes import MAX_CROSSINGS, route
+from sim.engine.routes import MAX_CROSSINGS, crossings_per_link, route
 from sim.engine.traffic import Span
 
 
@@ -24,7 +24,7 @@ def chain_loads(span: Span, sources: Ints, targets: Ints) -> dict[int, Floats]:
         ends = [places[end[first : first + at_once]].ravel() for end in (sources, targets)]
         for level, transfer, link, load, _ in route(span.wiring, span.levels, ends[0], ends[1]):
             # The router has shared each link among all these steps, but only a step's own transfers meet.
-            load = load / _counts(link) * _counts(link * at_once + transfer // per_step)
+            load = load / crossings_per_link(link) * crossings_per_link(link * at_once + transfer // per_step)
             np.maximum.at(loads[level].reshape(-1), first * per_step + transfer, load)
     return loads
 
@@ -52,8 +52,3 @@ def after_chain(span: Span, sources: Ints, targets: Ints, durations_us: Floats, 
 def _by_position(span: Span, lines: NDArray[Any]) -> NDArray[Any]:
     """A row for each position, and a column for each line."""
     return np.moveaxis(lines, span.dims.start, 0).reshape(span.length, -1)
-
-
-def _counts(keys: Ints) -> Ints:
-    _, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    return counts[which]

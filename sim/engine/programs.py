@@ -9,7 +9,7 @@ from sim.base.errors import InputError
 from sim.cluster.topologies import Ints
 from sim.collectives.schedule import Exchange, Fork, Node, Repeat, Schedule, Serial
 from sim.engine.clocks import Clock, later, latest, simplest
-from sim.engine.graph import Collective, Compute, Program, Work
+from sim.engine.graph import Collective, Compute, Program
 from sim.engine.network import Network
 from sim.engine.site import Site
 from sim.engine.walker import Walker
@@ -21,7 +21,7 @@ MAX_RANK_STEPS = 4_000_000_000
 _SKEW_QUANTUM = 2.0**-42
 
 
-class Programs(Walker[Work]):
+class Programs(Walker[Collective]):
     """Clocks here have an entry per slot of the cohort."""
 
     def __init__(self, network: Network, cohort: Cohort) -> None:
@@ -48,9 +48,7 @@ class Programs(Walker[Work]):
             elapsed = self._from_skew.keep(key, super().alone(node, clock) - last_us, 2 * clock.nbytes)
         return last_us + elapsed
 
-    def leaf(self, leaf: Work, clock: Clock) -> Clock:
-        if isinstance(leaf, Compute):
-            return clock + leaf.duration_us
+    def leaf(self, leaf: Collective, clock: Clock) -> Clock:
         end = self.site(leaf).alone(tree_of(leaf.schedule), self.enter(leaf, clock))
         return self.leave(leaf, clock, end)
 
@@ -63,10 +61,7 @@ class Programs(Walker[Work]):
         placement = collective.placement
         if not isinstance(clock, float):
             clock = simplest(clock[self._slots_of(placement)])
-        slowed = any(self.network.wiring.slowdowns[level] is not None for level in placement.levels)
-        if collective not in self._checked and (
-            slowed or not placement.tables or not isinstance(clock, float)
-        ):
+        if collective not in self._checked and (not isinstance(clock, float) or self._differ(placement)):
             _refuse_past_limit(collective)
             self._checked.add(collective)
         return clock + self.network.device.launch_us_of(collective.schedule.request.op)
@@ -81,6 +76,11 @@ class Programs(Walker[Work]):
         clock = np.full(self.cohort.clocks, before)
         clock[self._slots_of(placement)] = end
         return simplest(clock)
+
+    def _differ(self, placement: Placement) -> bool:
+        """Whether its ranks fall out of step even if they start together."""
+        slowdowns = self.network.wiring.slowdowns
+        return not placement.tables or any(slowdowns[level] is not None for level in placement.levels)
 
     def _slots_of(self, placement: Placement) -> Ints:
         if placement not in self._slots:

@@ -85,21 +85,21 @@ def route(
             line = ((finish - there * stride) if hops.arrives else (start - here * stride))[hops.transfer]
             owner = line + hops.at * stride
             link = unfolded_part(owner) + hops.port * wiring.places
-            load = _counts(link)
+            load = crossings_per_link(link)
             if slowdown is not None:
                 load *= np.maximum(slowdown[owner], slowdown[line + hops.to * stride])
             yield Crossings(level, crossing[hops.transfer], first_link + link, load, False)
             if wiring.oversubscriptions[level] > 1:
                 link = unfolded_part(owner) // stride + (2 + hops.port) * wiring.places
                 share = wiring.oversubscriptions[level] / stride * (prod(fold.copies[:level]) if fold else 1)
-                yield Crossings(level, crossing, first_link + link, _counts(link) * share, True)
+                yield Crossings(level, crossing, first_link + link, crossings_per_link(link) * share, True)
 
 
 def _first_link(wiring: Wiring, level: int) -> int:
     return sum(2 * size + 4 for size in wiring.sizes[:level]) * wiring.places
 
 
-def _counts(links: Ints) -> Floats:
+def crossings_per_link(links: Ints) -> Floats:
     """For each crossing, how many cross its link."""
     links = links - links.min()
     if links.max() > 16 * len(links):  # Too sparse to count in place.

@@ -13,6 +13,7 @@ from sim.collectives.patterns import Pairs, Pattern, Shift
 from sim.collectives.schedule import Exchange
 from sim.engine.clocks import Clock, latest
 from sim.engine.network import Network
+from sim.engine.routes import crossings_per_link
 from sim.engine.site import Site
 from sim.engine.traffic import Span, Traffic, folds, traffic_of
 
@@ -114,15 +115,15 @@ class Meter:
 
     def _blame(self, traffic: Traffic, level: int, nominal_us: Clock) -> None:
         """Charge each slow link's extra time to its slower end: the rank it belongs to, or the target."""
-        wiring, places = self._network.wiring, traffic.span.placement.places
+        wiring = self._network.wiring
         slowdown, step_us = wiring.slowdowns[level], np.zeros(wiring.places)
-        targets = traffic.ends_in(places.reshape(traffic.span.merged(places.shape)))[1]
+        targets = traffic.ends_in(traffic.lines)[1]
         transfers_us = np.broadcast_to(nominal_us, traffic.shape).ravel()
         for on, transfer, link, load, is_uplink in traffic.crossings():
             if on == level and not is_uplink and slowdown is not None:
-                _, which, counts = np.unique(link, return_inverse=True, return_counts=True)
+                counts = crossings_per_link(link)
                 for ends in (link % wiring.places, targets[transfer]):
-                    extra = np.minimum(slowdown[ends] * counts[which], load) - counts[which]
+                    extra = np.minimum(slowdown[ends] * counts, load) - counts
                     np.maximum.at(step_us, ends, extra * transfers_us[transfer])
         self._excess_us[level] += step_us
 
