@@ -55,7 +55,3 @@ def pipeline_slices(call: Call, servers: int, devices_per_server: int, size_byte
 def hccl_buffsize_mib(device: Device) -> int:
     """HCCL_BUFFSIZE. A device's buffer is twice that: one half for input and one for output."""
     return max(device.buffer_bytes // (2 * MIB), 1) if device.buffer_bytes else DEFAULT_BUFFER_MIB
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)

@@ -6,8 +6,9 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from sim.base.errors import InputError
+from sim.base.integers import ceil_div
 from sim.base.spec import Spec, one_of
-from sim.budgets.call import AIV_MODES, Deterministic, ceil_div, hccl_buffsize_mib
+from sim.budgets.call import AIV_MODES, Deterministic, hccl_buffsize_mib
 from sim.budgets.streams import estimate_sub_streams
 from sim.budgets.tasks import task_budget
 from sim.budgets.workspace import estimate_workspace

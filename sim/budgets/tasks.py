@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from sim.base.errors import InputError
+from sim.base.integers import ceil_div
 from sim.base.spec import Count, Index, Size, one_of
 from sim.base.units import KIB, MIB
 from sim.budgets.call import (
@@ -16,7 +17,6 @@ from sim.budgets.call import (
     POINT_TO_POINT,
     Aiv,
     Call,
-    ceil_div,
     pipeline_slices,
 )
 

@@ -3,10 +3,11 @@
 from typing import Annotated, Any
 
 from sim.base.errors import InputError
+from sim.base.integers import ceil_div
 from sim.base.operations import ELEMENT_BYTES, Dtype
 from sim.base.spec import Count, Index, one_of
 from sim.base.units import KIB, MIB
-from sim.budgets.call import Call, ceil_div
+from sim.budgets.call import Call
 
 MAX_COUNT = 2**35 - 1
 _FIXED_BYTES, _PAGE_BYTES = 32 * KIB, 4 * KIB

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sim.base.errors import InputError, quoted
+from sim.base.integers import round_up
 from sim.base.operations import ROOTED_OPS
 from sim.cluster.topologies import Ints
 from sim.collectives.schedule import Request
@@ -51,7 +52,7 @@ def make_request(
     if op == "all_to_all" and size_bytes >= _ALL_TO_ALL_ELEMENTS * unit_bytes:
         unit_bytes *= _ALL_TO_ALL_ELEMENTS
     checked = None if pairs is None else _checked_pairs(pairs, ranks)
-    return Request(op, _round_up(size_bytes, unit_bytes), element_bytes, root, checked)
+    return Request(op, round_up(size_bytes, unit_bytes), element_bytes, root, checked)
 
 
 def largest_block_bytes(request: Request, ranks: int) -> int:
@@ -60,7 +61,7 @@ def largest_block_bytes(request: Request, ranks: int) -> int:
         return max(map(max, request.peer_bytes))
     if request.op == "send_recv":
         return request.size_bytes
-    return _round_up(request.size_bytes, ranks * request.element_bytes) // ranks
+    return round_up(request.size_bytes, ranks * request.element_bytes) // ranks
 
 
 def true_block_bytes(request: Request, ranks: int) -> Ints:
@@ -86,10 +87,6 @@ def block_ends(request: Request, ranks: int) -> tuple[Ints, Ints]:
         source, target = np.array(request.pairs, dtype=np.int64).T
         return source, target
     return np.arange(ranks), (np.arange(ranks) + 1) % ranks
-
-
-def _round_up(size_bytes: int, unit_bytes: int) -> int:
-    return -(-size_bytes // unit_bytes) * unit_bytes
 
 
 def _checked_pairs(pairs: Sequence[Sequence[int]], ranks: int) -> tuple[tuple[int, int], ...]:
@@ -120,4 +117,4 @@ def _checked_rows(
             f"expected a size for each of the group's {ranks} ranks: one row, or a row for each sender",
             key="peer_bytes",
         )
-    return tuple(tuple(_round_up(size, element_bytes) for size in row) for row in rows)
+    return tuple(tuple(round_up(size, element_bytes) for size in row) for row in rows)

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, ValidationError, model_validator
 
-from sim.base.divisors import divisors
 from sim.base.errors import InputError, quoted, unknown
+from sim.base.integers import divisors
 from sim.base.spec import Spec, input_error, refuse_boolean
 from sim.cluster.grid import MAX_RANKS
 from sim.cluster.topologies import Ints

@@ -6,8 +6,8 @@ from itertools import product
 from math import gcd
 from typing import Any
 
-from sim.base.divisors import divisors
 from sim.base.errors import InputError, OverBudgetError, within
+from sim.base.integers import divisors
 from sim.base.units import format_size
 from sim.groups.layouts import MEGATRON, MEGATRON_DP_LAST
 from sim.groups.parallel import Parallel

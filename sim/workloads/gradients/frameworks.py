@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import lcm
 from typing import NamedTuple
 
+from sim.base.integers import round_up
 from sim.base.units import MIB
 
 DDP_BUCKET_BYTES, DDP_FIRST_BUCKET_BYTES = 25 * MIB, MIB
@@ -59,13 +60,9 @@ def megatron_buckets(
     buckets = Buckets([], [])
     held = 0
     for index, size_bytes in enumerate(sizes_bytes):
-        held = _round_up(held, start_multiple) + _round_up(size_bytes, element_bytes) // element_bytes
+        held = round_up(held, start_multiple) + round_up(size_bytes, element_bytes) // element_bytes
         if held >= limit or index in forced_ends:
             buckets.ends.append(index)
-            buckets.sizes_bytes.append(_round_up(held, end_multiple) * element_bytes)
+            buckets.sizes_bytes.append(round_up(held, end_multiple) * element_bytes)
             held = 0
     return buckets
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return count + -count % multiple

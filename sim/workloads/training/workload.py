@@ -5,8 +5,8 @@ from math import gcd
 from statistics import fmean
 from typing import ClassVar
 
-from sim.base.divisors import divisors
 from sim.base.errors import InputError
+from sim.base.integers import divisors
 from sim.engine.simulate import Timeline
 from sim.groups.parallel import Parallel
 from sim.workloads.training.accelerator import accelerator_of

@@ -1,6 +1,14 @@
-"""The ways to cut a count evenly."""
+"""Exact arithmetic on counts."""
 
 from math import isqrt
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple
 
 
 def divisors(number: int) -> list[int]:
