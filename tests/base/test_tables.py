@@ -55,7 +55,7 @@ def test_the_rest_of_the_table_settles_a_doubtful_number(tmp_path, text, row):
         ("name,bytes,time_us\na,1,nan\n", "expected a number, got 'nan'"),
         ("name,bytes,time_us\na,1\n", "time_us: the cell is empty"),
         ('name,bytes,time_us,note\na,1,1,"x\nb,2,2,y\n', ":2: .*never closed"),
-        ("title\nname,bytes,time_ms\na,1,1\n", ":2: the header has no column time_us"),
+        ("title\nname,bytes,time\na,1,1\n", ":2: the header has no column time_us"),
         ("name,bytes,Bytes,time_us\na,1,1,1\n", "two columns are named 'bytes'"),
         ("name,bytes,time_us\n", "no rows"),
         ("", "found no header"),

@@ -1,5 +1,6 @@
 """A published run as a job on a cluster, from its configuration alone."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
@@ -9,6 +10,7 @@ from pydantic import Field
 
 from sim.base.errors import InputError, within
 from sim.base.spec import Count, Number, Spec
+from sim.base.tables import match_columns
 from sim.cluster.cluster import Cluster
 from sim.engine.simulate import simulate
 from sim.groups.parallel import Parallel
@@ -43,6 +45,33 @@ class _Machine(Spec):
 
 CONFIGURATION_KEYS = (*_TRAINING_KEYS, *_Machine.model_fields)
 """All that a prediction reads of a row."""
+
+_PARALLELISMS = {"tp": "tensor", "pp": "pipeline", "cp": "context", "ep": "expert", "dp": "data"}
+_OTHER_NAMES = {
+    **{
+        f"{word}{model}_parallel{size}": key
+        for key, word in _PARALLELISMS.items()
+        for model in ("", "_model")
+        for size in ("", "_size", "_degree")
+    },
+    **dict.fromkeys(["vp", "vpp", "virtual_pipeline_model_parallel_size"], "virtual_stages"),
+    **dict.fromkeys(["recompute_granularity", "activation_checkpointing"], "recompute"),
+    "mbs": "micro_batch",
+    "sp": "sequence_parallel",
+    "world_size": "gpus",
+}
+"""What the frameworks call our optional keys. Their values may mean something else, so they are refused."""
+
+
+def configuration_of(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The row's `CONFIGURATION_KEYS`. Another key is dropped, unless it seems meant as one that is absent."""
+    names = list(row)
+    found = {key: row[names[at]] for key, (at, _) in match_columns(names, CONFIGURATION_KEYS).items()}
+    for name in names:
+        key = _OTHER_NAMES.get(re.sub(r"[-\s]", "_", name.strip().lower()))
+        if key and key not in found:
+            raise InputError(f"did you mean {key!r}? Give that key too, or in place of this one", key=name)
+    return found
 
 
 class Run:

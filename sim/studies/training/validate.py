@@ -14,8 +14,7 @@ from sim.base.errors import InputError, quoted
 from sim.base.files import read_text
 from sim.studies.sweep.execute import Watcher
 from sim.studies.training.progress import SILENT, watched
-from sim.studies.training.runs import CONFIGURATION_KEYS, Run
-from sim.workloads.training.keys import known_keys
+from sim.studies.training.runs import Run, configuration_of
 
 Table = pd.DataFrame | str | PathLike[str]
 
@@ -72,9 +71,13 @@ def _read_rows(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
 def _configuration(row: Mapping[str, Any]) -> dict[str, Any]:
     """The model may be spread over columns, as `pandas.json_normalize` leaves it."""
     cells = _plain(row)
-    spread = {key.partition(".")[2]: cell for key, cell in cells.items() if key.lower().startswith("model.")}
-    configuration = known_keys(cells, CONFIGURATION_KEYS)
+    spread = {key.partition(".")[2]: cell for key, cell in cells.items() if _is_spread(key)}
+    configuration = configuration_of({key: cell for key, cell in cells.items() if not _is_spread(key)})
     return {"model": spread} | configuration if spread else configuration
+
+
+def _is_spread(key: str) -> bool:
+    return key.lower().startswith("model.")
 
 
 def _plain(value: Any) -> Any:

@@ -89,7 +89,7 @@ def test_what_is_no_run_is_named_by_its_line(tmp_path, stray):
 
 
 def test_a_misspelt_setting_is_not_taken_as_unsaid():
-    row = {key.replace("micro_batch", "microbatch"): cell for key, cell in ROWS[0].items()}
+    row = {key.replace("micro_batch", "micro_bacth"): cell for key, cell in ROWS[0].items()}
     with pytest.raises(sim.InputError, match="did you mean 'micro_batch'"):
         predicted_s(row)
 
