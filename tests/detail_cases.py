@@ -9,8 +9,11 @@ import pyarrow.parquet as pq
 from hypothesis import strategies as st
 
 from sim.results.details import record_details
+from sim.results.details_files import ResultFile
 from sim.results.details_rerun import Rerun
+from sim.results.store import digest_of, read_results
 from sim.scenario.study import Study
+from sim.studies.details import write_details
 
 MIB = 1 << 20
 HOSTILE = ["<script>alert(1)</script>", "</script><!--", "=1+1", 'a.b[0]"\\', "constructor", "bell\x07"]
@@ -94,3 +97,10 @@ def wide_results(path, scale=1.0):
     }
     pq.write_table(pa.table(columns, metadata={"omnipipe": json.dumps(about)}), path)
     return path
+
+
+def add_details(scenario, out, jobs=1):
+    """Write the detail tables of the result file `out`, and return their paths."""
+    statuses = read_results(out).table["status"].to_pylist()
+    points = [point for point, status in enumerate(statuses) if status == "ok"]
+    return write_details(Study(scenario), ResultFile(out, digest_of(out)), points, jobs)

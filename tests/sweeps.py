@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import pytest
 
+from sim.base.outputs import guard
 from sim.cli.main import main
-from sim.results.store import batch_of, schema_of, write_batches
+from sim.results.store import RESULT, batch_of, schema_of, write_batches
 from sim.slicing import plugins
 
 MIB = 2**20
@@ -67,7 +68,9 @@ def made_up(file, rows, swept=None, **about):
     columns = swept | {"status": str, "message": str, "time_us": float, "streams": int}
     kinds = dict.fromkeys(swept, "other")
     schema = schema_of(columns, name="study", workload="collective", swept=kinds, **about)
-    write_batches(Path(file), schema, [batch_of([{"status": "ok"} | row for row in rows], schema)])
+    write_batches(
+        guard(file, RESULT, force=True), schema, [batch_of([{"status": "ok"} | row for row in rows], schema)]
+    )
     return file
 
 

@@ -1,18 +1,21 @@
-"""Reading users' files, and writing ours so that no half-written file is ever seen."""
+"""Reading users' files, and knowing which ones were read."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from sim.base.errors import InputError, quoted
 from sim.base.units import MIB, format_size
+
+_collectors: ContextVar[tuple[set[Path], ...]] = ContextVar("collectors", default=())
 
 
 def read_text(path: Path, limit_bytes: int = 256 * MIB) -> str:
     """The text of a UTF-8 file, without a byte-order mark and with any line ends."""
     if "\0" in str(path):
         raise InputError(f"remove the NUL character from the file name {quoted(str(path))}")
+    note_input(path)
     try:
         with path.open(encoding="utf-8-sig") as file:
             # A pipe shows its size only once it is read.
@@ -25,16 +28,18 @@ def read_text(path: Path, limit_bytes: int = 256 * MIB) -> str:
         raise InputError("the file is not UTF-8 text; save it as UTF-8", file=str(path)) from None
 
 
+def note_input(path: Path) -> None:
+    """Tell `collecting_inputs` of a file. A reader that does not use `read_text` must call this itself."""
+    for files in _collectors.get():
+        files.add(path.absolute())
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a hidden file to write. It takes the place of `path` once it is whole and on disk."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.draft")
-    path.parent.mkdir(parents=True, exist_ok=True)
+def collecting_inputs() -> Iterator[set[Path]]:
+    """Yield a set that gains every file read inside the block, so that no output replaces one of them."""
+    files: set[Path] = set()
+    token = _collectors.set((*_collectors.get(), files))
     try:
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
+        yield files
     finally:
-        draft.unlink(missing_ok=True)
+        _collectors.reset(token)

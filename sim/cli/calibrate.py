@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sim.cli.options import Force
 from sim.cli.output import print_table, say, tell
 
 if TYPE_CHECKING:
@@ -39,15 +40,17 @@ def calibrate(
         str | None,
         typer.Option(metavar="mesh|switch", help="How the ranks of a node are wired, if you know."),
     ] = None,
+    force: Force = False,
 ) -> None:
     """Fit a cluster file to benchmark logs."""
-    from sim.studies.calibration.cluster_file import refuse_overwriting, write_cluster
+    from sim.base.outputs import guard
+    from sim.studies.calibration.cluster_file import CLUSTER_FILE, write_cluster
     from sim.studies.calibration.fit import fit_cluster
 
-    refuse_overwriting(out, logs)
+    output = guard(out, CLUSTER_FILE, logs, force=force)
     rows = read_and_tell(logs, ops, ranks, nodes).of_family(family)
     cluster = fit_cluster(rows, topology, [path.name for path in logs])
-    write_cluster(cluster, out)
+    write_cluster(cluster, output)
     _print_summary(cluster)
     tell(f"Wrote {out}")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sim.cli.options import AsJson, Jobs, Plugins, Settings, open_study
+from sim.cli.options import AsJson, Force, Jobs, Plugins, Settings, open_study
 from sim.cli.output import print_json, say, tell
 from sim.cli.run import Scheduler
 
@@ -30,6 +30,7 @@ def check(
         bool, typer.Option("--fail-on-improvement", help="Fail on gains too, so that baselines stay current.")
     ] = False,
     update: Annotated[bool, typer.Option("--update", help="Write the baselines anew.")] = False,
+    force: Force = False,
     settings: Settings = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -43,7 +44,7 @@ def check(
     verdicts = []
     with closing(Progress()) as progress:
         execution = execution_for(jobs, scheduler, bool(plugins), progress)
-        gate = Gate(tolerance_of(tolerance), fail_on_improvement, update, execution)
+        gate = Gate(tolerance_of(tolerance), fail_on_improvement, update, execution, force)
         with prints_aside():
             pending = gate.check(
                 [(file, open_study(file, settings, plugins)) for file in scenarios], baseline

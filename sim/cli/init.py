@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from sim.base.errors import InputError, unknown
+from sim.base.outputs import Kind, guard
+from sim.cli.options import Force
 from sim.cli.output import print_table, say
 
 _PACKAGE = Path(__file__).parents[1]
@@ -16,6 +18,7 @@ EXAMPLES = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKA
 def init(
     example: Annotated[str, typer.Argument(help="Which one; --list shows them all.")] = "quickstart",
     list_all: Annotated[bool, typer.Option("--list", help="List the examples, and write nothing.")] = False,
+    force: Force = False,
 ) -> None:
     """Write a bundled scenario into the current folder."""
     texts = {file.stem: file.read_text("utf-8") for file in sorted(EXAMPLES.glob("*.yaml"))}
@@ -28,10 +31,6 @@ def init(
     if name not in texts:
         raise InputError(unknown("example", example, texts))
     file = Path(f"{name}.yaml")
-    try:
-        with file.open("x", encoding="utf-8") as stream:
-            stream.write(texts[name])
-    except FileExistsError:
-        if file.read_bytes() != texts[name].encode():
-            raise InputError("this file exists; move it away to write the example", file=str(file)) from None
+    unchanged = Kind("the unchanged example", lambda path: path.read_bytes() == texts[name].encode())
+    guard(file, unchanged, force=force).write(texts[name])
     say(f"Wrote {file}. Next: omnipipe run {file}")

@@ -18,6 +18,9 @@ Settings = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace a file of another kind too. An input is never replaced.")
+]
 Jobs = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="Worker processes. By default all cores, once that pays."),

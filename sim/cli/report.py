@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sim.cli.options import Force
 from sim.cli.output import tell
 
 
@@ -29,13 +30,16 @@ def report(
         list[int] | None,
         typer.Option("--point", metavar="N", help="Show the steps of this row, counted from 0. Repeatable."),
     ] = None,
+    force: Force = False,
 ) -> None:
     """Draw result files: a page that works offline, or a picture."""
     from sim.base.errors import InputError
     from sim.results.report import compose
 
     path = out or results[-1].parent / f"{results[-1].stem}.html"
-    if out is None and path.exists():
-        raise InputError("this file exists; name it with --out to replace it", file=str(path))
-    compose.report(results, path, charts=charts, points=points)
+    if out is None and not force and path.exists():
+        raise InputError(
+            "this file exists; name another with --out, or replace it with --force", file=str(path)
+        )
+    compose.report(results, path, charts=charts, points=points, force=force)
     tell(f"Wrote {path}")

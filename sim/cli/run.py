@@ -4,16 +4,19 @@ import os
 import re
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sim.base.errors import InputError, quoted
-from sim.cli.options import AsJson, Jobs, Plugins, ScenarioFile, Settings, open_study
+from sim.cli.options import AsJson, Force, Jobs, Plugins, ScenarioFile, Settings, open_study
 from sim.cli.output import tell
 
 if TYPE_CHECKING:
+    from sim.base.outputs import Output
+    from sim.results.details_files import ResultFile
     from sim.scenario.study import Study
     from sim.studies.sweep.execute import Execution
     from sim.studies.sweep.ledger import Ledger
@@ -43,6 +46,7 @@ def run(
     trace_ranks: Annotated[
         str | None, typer.Option(metavar="RANKS", help="The ranks to trace, such as 0,8-15.")
     ] = None,
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Simulate one point or a sweep: a table on screen, and a Parquet file.
@@ -57,20 +61,23 @@ def run(
         if jobs and jobs > 1:  # Ahead of the imports below, which each worker needs too.
             stack.enter_context(started_early(min(jobs, os.cpu_count() or 1)))
         from sim.cli.progress import Progress, execution_for, prints_aside
-        from sim.results.places import result_path
+        from sim.results.details_files import remove_stale_details
         from sim.studies.run import recorded
 
-        path = None if out is None else result_path(out)
         ranks = None if trace_ranks is None else _ranks(trace_ranks)
         with prints_aside(), closing(Progress()) as progress:
             study = open_study(scenario, settings, plugins)
             execution = execution_for(jobs, scheduler, bool(plugins), progress)
-            _refuse_outputs(study, scenario, path, trace)
+            output, trace_output = _guard_outputs(study, scenario, out, details, trace, force)
             _refuse_extras(study, execution, details, trace, ranks)
-            path, ledger = stack.enter_context(recorded(study, path, execution))
-            extras = _write_extras(study, path, jobs, details, trace, ranks)
+            result, ledger = stack.enter_context(recorded(study, output, execution))
+            extras = _write_details(study, result, ledger, jobs, force) if details else []
+            # Only now, so that a new table has taken the permissions of the old one.
+            remove_stale_details(result.path, keep=extras)
+            if trace_output:
+                extras.append(_write_trace(study, trace_output, ledger, ranks))
         succeeded = _show(study, ledger, as_json)
-    for file in (path, *extras):
+    for file in (result.path, *extras):
         tell(f"Wrote {file}")
     if not succeeded:
         raise typer.Exit(1)
@@ -106,15 +113,32 @@ def _ranks(text: str) -> list[int]:
     return ranks
 
 
-def _refuse_outputs(study: "Study", scenario: Path, out: Path | None, trace: Path | None) -> None:
-    """Whatever would keep a file from being written, before any point runs."""
-    from sim.results.places import RESULTS_FOLDER, refuse_unwritable
-    from sim.studies.run import inputs_of
+def _guard_outputs(
+    study: "Study", scenario: Path, out: str | None, details: bool, trace: Path | None, force: bool
+) -> tuple["Output | None", "Output | None"]:
+    """The places of the result and the trace. Every file of the run is guarded before any point runs."""
+    from sim.base.outputs import guard
+    from sim.results.details_files import DETAIL_TABLE, path_of
+    from sim.results.places import RESULTS_FOLDER
+    from sim.studies.run import guard_result, inputs_of
 
-    for file in filter(None, (out or RESULTS_FOLDER / "NAME-TIME.parquet", trace)):
-        refuse_unwritable(file, inputs_of(study, scenario))
-    if out and trace and trace.resolve() == out.resolve():
-        raise InputError("--out and --trace name the same file; give each its own", file=str(trace))
+    inputs = inputs_of(study, scenario)
+    result = guard_result(RESULTS_FOLDER / "NAME-TIME.parquet" if out is None else out, inputs, force)
+    outputs, trace_output = [result], None
+    if details:
+        from sim.studies.details import table_names
+
+        for table in table_names(study):
+            outputs.append(guard(path_of(result.path, table), DETAIL_TABLE, inputs, force=force))
+    if trace:
+        from sim.studies.trace import TRACE
+
+        outputs.append(trace_output := guard(trace, TRACE, inputs, force=force))
+    for first, second in permutations(outputs, 2):
+        if first.path.resolve().is_relative_to(second.path.resolve()):
+            message = f"{first.path} needs the same file name; give each output of the run its own"
+            raise InputError(message, file=str(second.path))
+    return None if out is None else result, trace_output
 
 
 def _refuse_extras(
@@ -130,18 +154,18 @@ def _refuse_extras(
         execution.try_out(study, partial(check_trace, ranks=ranks))
 
 
-def _write_extras(
-    study: "Study", out: Path, jobs: int | None, details: bool, trace: Path | None, ranks: list[int] | None
+def _write_details(
+    study: "Study", result: "ResultFile", ledger: "Ledger", jobs: int | None, force: bool
 ) -> list[Path]:
-    files = []
-    if details:
-        from sim.studies.details import write_details
+    from sim.studies.details import write_details
+    from sim.studies.run import ok_points
 
-        files += write_details(study, out, jobs)
-    if trace:
-        from sim.studies.details import ok_points
-        from sim.studies.trace import write_trace
+    return write_details(study, result, ok_points(study, ledger), jobs, force)
 
-        write_trace(study, trace, ranks, ok_points(out))
-        files.append(trace)
-    return files
+
+def _write_trace(study: "Study", output: "Output", ledger: "Ledger", ranks: list[int] | None) -> Path:
+    from sim.studies.run import ok_points
+    from sim.studies.trace import write_trace
+
+    write_trace(study, output, ranks, ok_points(study, ledger))
+    return output.path

@@ -7,7 +7,7 @@ import typer
 
 from sim.base.errors import InputError
 from sim.cli.calibrate import Family, Nodes, Ops, Ranks, read_and_tell
-from sim.cli.options import AsJson
+from sim.cli.options import AsJson, Force
 
 
 def validate(
@@ -32,6 +32,7 @@ def validate(
     refit: Annotated[
         bool, typer.Option("--refit", help="Training runs: fit the accelerators anew, and cross-validate.")
     ] = False,
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare predictions with measurements."""
@@ -44,6 +45,7 @@ def validate(
         return
     if refit:
         raise InputError("--refit is for a .jsonl table of training runs; for collectives use `calibrate`")
-    from sim.cli.validate_collectives import report
+    from sim.cli.validate_collectives import guard_chart, report
 
-    report(read_and_tell(tables, ops, ranks, nodes), cluster, family, chart, as_json)
+    output = guard_chart(chart, tables, cluster, force) if chart else None
+    report(read_and_tell(tables, ops, ranks, nodes), cluster, family, output, as_json)

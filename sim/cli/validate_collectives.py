@@ -5,7 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from sim.base.errors import InputError
+from sim.base.files import collecting_inputs
+from sim.base.outputs import Output, guard
 from sim.cli.output import print_json, print_table, say, tell
+from sim.results.chart_marks import VALIDATION_CHART
 from sim.results.charts import format_of, save_chart
 from sim.studies.calibration.chart import comparison_chart
 from sim.studies.calibration.holdout import HOLD_OUTS, MAX_NODES, Trial, trials
@@ -18,18 +21,24 @@ Compared = tuple[Sequence[Measurement], Sequence[float]]
 _HEADERS = ["rows", "median", "p90"]
 
 
+def guard_chart(chart: Path, tables: Sequence[Path], cluster: Path | None, force: bool) -> Output:
+    format_of(chart)
+    with collecting_inputs() as cluster_files:
+        if cluster:
+            load_cluster(cluster)
+    return guard(chart, VALIDATION_CHART, [*tables, *cluster_files], force=force)
+
+
 def report(
-    readings: Readings, cluster: Path | None, family: str | None, chart: Path | None, as_json: bool
+    readings: Readings, cluster: Path | None, family: str | None, chart: Output | None, as_json: bool
 ) -> None:
-    if chart:
-        format_of(chart)
     if cluster:
         rows, errors = _against_cluster(cluster, readings.of_family(family), as_json)
     else:
         rows, errors = _held_out(readings.of_family(family) if family else readings.rows, as_json)
     if chart:
         save_chart(comparison_chart(rows, errors), chart)
-        tell(f"Wrote {chart}")
+        tell(f"Wrote {chart.path}")
 
 
 def _against_cluster(source: Path, rows: Sequence[Measurement], as_json: bool) -> Compared:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sim.base.errors import InputError, quoted
-from sim.base.files import replacing
+from sim.base.outputs import Output
+from sim.results.chart_marks import marked
 
 Chart = Mapping[str, Any]
 """A Vega-Lite specification with its data inline."""
@@ -92,20 +93,20 @@ def format_of(path: Path) -> str:
     return kind
 
 
-def save_chart(chart: Chart, path: Path) -> None:
+def save_chart(chart: Chart, output: Output) -> None:
     """Replace the file, atomically, in the format that its suffix names."""
     import vl_convert
 
-    kind = format_of(path)
+    kind = format_of(output.path)
     if kind == "html":
-        save_page(path.stem, [], [Section("", [], chart)], path)
+        save_page(output.path.stem, [], [Section("", [], chart)], output)
     elif kind == "svg":
-        _write(path, vl_convert.vegalite_to_svg(_specification(chart), allowed_base_urls=[]).encode())
+        _write(output, vl_convert.vegalite_to_svg(_specification(chart), allowed_base_urls=[]).encode())
     else:
-        _write(path, vl_convert.vegalite_to_png(_specification(chart), scale=2, allowed_base_urls=[]))
+        _write(output, vl_convert.vegalite_to_png(_specification(chart), scale=2, allowed_base_urls=[]))
 
 
-def save_page(title: str, notes: Sequence[str], sections: Sequence[Section], path: Path) -> None:
+def save_page(title: str, notes: Sequence[str], sections: Sequence[Section], output: Output) -> None:
     """Replace the file, atomically, with a page that holds its own data and scripts."""
     import vl_convert
 
@@ -126,7 +127,7 @@ def save_page(title: str, notes: Sequence[str], sections: Sequence[Section], pat
         # Without a "<", nothing in the data can end the script element.
         charts=json.dumps(charts, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
     )
-    _write(path, page.encode())
+    _write(output, page.encode())
 
 
 def _specification(chart: Chart) -> dict[str, Any]:
@@ -149,6 +150,5 @@ def _tag(name: str, text: str) -> str:
     return f"<{name}>{escape(_printable(text))}</{name}>" if text else ""
 
 
-def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+def _write(output: Output, content: bytes) -> None:
+    output.write(marked(content, format_of(output.path), output.kind))

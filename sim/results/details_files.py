@@ -1,22 +1,26 @@
 """Detail tables on disk: `NAME.TABLE.parquet` beside `NAME.parquet`, stamped with that file's digest."""
 
 import glob
-import hashlib
-import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sim.base.errors import InputError
-from sim.base.files import replacing
-from sim.results.store import METADATA_KEY, batch_of, schema_of
+from sim.base.outputs import Kind, guard
+from sim.results.store import batch_of, digest_of, mark_of, schema_of
 from sim.workloads.workload import Row
 
 _BATCH_ROWS = 16_384
+
+
+class ResultFile(NamedTuple):
+    """A result as one run wrote it. Another run may have replaced the file since."""
+
+    path: Path
+    sha256: str
 
 
 def path_of(out: Path, table: str) -> Path:
@@ -27,36 +31,35 @@ def _stem(out: Path) -> str:
     return out.name.removesuffix(".parquet")
 
 
-def _digest(out: Path) -> str:
-    with out.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def stamp_of(path: Path) -> dict[str, Any] | None:
     """The metadata of a detail table; None for any other file."""
-    try:
-        with pa.OSFile(str(path)) as source:
-            metadata: dict[str, Any] = json.loads(pq.read_schema(source).metadata[METADATA_KEY])
-        return metadata if {"table", "result_sha256"} <= metadata.keys() else None
-    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError, AttributeError):
-        return None
+    metadata = mark_of(path)
+    return metadata if {"table", "result_sha256"} <= metadata.keys() else None
 
 
-def remove_stale_details(out: Path) -> None:
+DETAIL_TABLE = Kind("a detail table that omnipipe wrote", lambda path: bool(stamp_of(path)))
+
+
+def tables_beside(out: Path) -> dict[Path, str]:
+    """The detail tables under the name of a result file, each with the digest that it is stamped with."""
+    return {
+        path: stamp["result_sha256"]
+        for path in out.parent.glob(f"{glob.escape(_stem(out))}.*.parquet")
+        if (stamp := stamp_of(path)) and path == path_of(out, stamp["table"])
+    }
+
+
+def remove_stale_details(out: Path, keep: Collection[Path] = ()) -> None:
     """Delete the detail tables of an earlier result at `out`, and no other file."""
-    for path in out.parent.glob(f"{glob.escape(_stem(out))}.*.parquet"):
-        if (
-            (stamp := stamp_of(path))
-            and path == path_of(out, stamp["table"])
-            and stamp["result_sha256"] != _digest(out)
-        ):
+    for path, sha256 in tables_beside(out).items():
+        if path not in keep and sha256 != digest_of(out):
             path.unlink(missing_ok=True)
 
 
 def read_details(out: Path, table: str, point: int, columns: list[str] | None = None) -> Any:
     """A point's rows as an Arrow table; None unless the table was written for this very result file."""
     path = path_of(out, table)
-    if (stamp := stamp_of(path)) is None or stamp["result_sha256"] != _digest(out):
+    if (stamp := stamp_of(path)) is None or stamp["result_sha256"] != digest_of(out):
         return None
     try:
         with pa.OSFile(str(path)) as source:
@@ -75,11 +78,15 @@ class DetailWriter(ExitStack):
     """Writes rows as they come. No table appears under its name until the context is left without error."""
 
     def __init__(
-        self, out: Path, swept: Mapping[str, type], tables: Mapping[str, Mapping[str, type]]
+        self,
+        result: ResultFile,
+        swept: Mapping[str, type],
+        tables: Mapping[str, Mapping[str, type]],
+        force: bool,
     ) -> None:
         super().__init__()
-        self._out, self._swept, self._declared = out, swept, tables
-        self._stamp = {"result_file": out.name, "result_sha256": _digest(out)}
+        self._out, self._swept, self._declared, self._force = result.path, swept, tables, force
+        self._stamp = {"result_file": result.path.name, "result_sha256": result.sha256}
         self._waiting: dict[str, list[Row]] = {table: [] for table in tables}
         self._writers: dict[str, Any] = {}
 
@@ -111,12 +118,10 @@ class DetailWriter(ExitStack):
         return self._writers[table]
 
     def _open(self, table: str, rows: list[Row]) -> Any:
-        path = path_of(self._out, table)
-        if path.exists() and not stamp_of(path):
-            raise InputError("a detail table would replace this file; choose another --out", file=str(path))
+        output = guard(path_of(self._out, table), DETAIL_TABLE, force=self._force)
         own = self._declared.get(table) or {name: _type_of(name, rows) for name in rows[0]}
         schema = schema_of(columns_of(self._swept, own), table=table, **self._stamp)
-        draft = self.enter_context(replacing(path))
+        draft = self.enter_context(output.replacing(like=self._out))
         return self.enter_context(pq.ParquetWriter(draft, schema, compression="zstd"))
 
 

@@ -1,9 +1,7 @@
-"""Where results go: names that stay in their folder, and places that can be written."""
+"""The names of result files."""
 
-import os
 import re
 import time
-from collections.abc import Iterable
 from hashlib import sha256
 from itertools import count
 from os import PathLike
@@ -27,45 +25,11 @@ def file_stem(name: str) -> str:
     return f"{safe or 'scenario'}-{sha256(name.encode(errors='replace')).hexdigest()[:8]}"
 
 
-def refuse_unwritable(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Raise unless a file can take this place, and none of the `inputs` is there. Changes nothing."""
-    try:
-        cause = _obstacle(path.resolve(), inputs)
-    except OSError as error:
-        cause = error.strerror
-    except (ValueError, RuntimeError) as error:  # A null character, or a loop of links.
-        cause = str(error)
-    if cause:
-        raise InputError(f"cannot write here: {cause}", file=str(path))
-
-
-def result_path(out: str | PathLike[str]) -> Path:
-    """The path, unless its name promises something other than a Parquet file."""
-    path = Path(out)
-    if str(out).endswith(("/", os.sep)):
-        raise InputError("cannot write here: this is a folder; name a file", file=str(out))
-    if path.suffix.lower() in _OTHER_FORMATS:
-        message = f"a result is Parquet, not {path.suffix}; end the name in .parquet, or print it with --json"
+def refuse_other_format(out: str | PathLike[str]) -> None:
+    """Raise if the name promises something other than a Parquet file."""
+    if (suffix := Path(out).suffix).lower() in _OTHER_FORMATS:
+        message = f"a result is Parquet, not {suffix}; end the name in .parquet, or print it with --json"
         raise InputError(message, file=str(out))
-    return path
-
-
-def _obstacle(path: Path, inputs: Iterable[Path]) -> str | None:
-    if path.exists():
-        if not path.is_file():
-            return "this is a folder or a device; name a file"
-        if any(os.access(file, os.F_OK) and path.samefile(file) for file in inputs):
-            return "this file is an input of the run; name another"
-        if not os.access(path, os.W_OK):
-            return "the file is read-only"
-    folder = next(parent for parent in path.parents if parent.exists())
-    if not folder.is_dir():
-        return f"{folder} is a file, not a folder"
-    # Only a trial tells: permissions say nothing of a read-only mount, or of a name that is too long.
-    trial = folder / f".{path.name}.{os.urandom(4).hex()}.draft"
-    trial.touch(exist_ok=False)
-    trial.unlink()
-    return None
 
 
 def move_to_new_name(file: Path, stem: str) -> Path:

@@ -1,5 +1,6 @@
 """Result files: Parquet, with the format version, the package version and the scenario in the metadata."""
 
+import hashlib
 import json
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sim.base.errors import InputError, quoted
-from sim.base.files import replacing
+from sim.base.outputs import Kind, Output
 from sim.base.version import __version__
 
 FORMAT_VERSION = 1
@@ -31,6 +32,38 @@ class Results(NamedTuple):
     `swept` gives each swept key's kind, in column order: `size` (bytes), `rate` (bytes per second),
     `time` (seconds), `float`, `text` or `other`.
     """
+
+
+def mark_of(path: Path) -> dict[str, Any]:
+    """Our metadata in a Parquet file. It is empty for any other file."""
+    try:
+        with pa.OSFile(str(path)) as source:
+            return dict(json.loads(pq.read_schema(source).metadata[METADATA_KEY]))
+    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError):
+        return {}
+
+
+def _is_result(path: Path) -> bool:
+    return "swept" in mark_of(path)
+
+
+def _as_baseline(path: Path) -> str | None:
+    return (
+        "this file is a baseline, which `omnipipe check --update` renews"
+        if "source" in mark_of(path)
+        else None
+    )
+
+
+RESULT = Kind(
+    "a result that omnipipe wrote", lambda path: _is_result(path) and not _as_baseline(path), _as_baseline
+)
+BASELINE = Kind("a baseline that omnipipe wrote", _is_result)  # Any result can serve as a baseline.
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_results(path: str | PathLike[str]) -> Results:
@@ -89,14 +122,13 @@ def batch_of_cells(rows: Sequence[Sequence[Any]], schema: Any) -> Any:
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def write_batches(path: Path, schema: Any, batches: Iterable[Any]) -> None:
-    """Replace the file, atomically."""
-    with (
-        replacing(path) as draft,
-        pq.ParquetWriter(draft, schema, compression="zstd", write_page_checksum=True) as writer,
-    ):
-        for batch in batches:
-            writer.write(batch)
+def write_batches(output: Output, schema: Any, batches: Iterable[Any]) -> str:
+    """Replace the file, atomically. Returns the SHA-256 of what was written, whatever is there by now."""
+    with output.replacing() as draft:
+        with pq.ParquetWriter(draft, schema, compression="zstd", write_page_checksum=True) as writer:
+            for batch in batches:
+                writer.write(batch)
+        return digest_of(draft)
 
 
 def _array(cells: list[Any], kind: Any) -> Any:

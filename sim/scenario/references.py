@@ -24,6 +24,8 @@ class References:
     def __init__(self) -> None:
         self.cluster_files: dict[str, Document] = {}
         """By the name that the scenario uses, so that an error in one can point into it."""
+        self.files: set[Path] = set()
+        """Every file that was read for the scenario, also those that another file names."""
         self._read: dict[tuple[keys.Path, str, Path], Any] = {}
 
     def resolve(self, value: Any, path: keys.Path, folder: Path) -> Any:

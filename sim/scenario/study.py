@@ -9,6 +9,7 @@ from typing import Any
 from sim.base.cache import Cache
 from sim.base.documents import Document
 from sim.base.errors import InputError, quoted, within
+from sim.base.files import collecting_inputs
 from sim.scenario import keys
 from sim.scenario.mappings import plain_copy
 from sim.scenario.origins import Origins
@@ -39,7 +40,8 @@ class Study:
         self._origins = Origins(document, self.written, self.settings)
         self._sections: Cache[tuple[Any, ...], Any] = Cache()
         try:
-            self._prepare(folder, stem)
+            with collecting_inputs() as self._references.files:
+                self._prepare(folder, stem)
         except InputError as error:
             raise self.located(error) from None
 
@@ -93,6 +95,11 @@ class Study:
 
     def __len__(self) -> int:
         return len(self.sweep)
+
+    @property
+    def files(self) -> set[Path]:
+        """The files that the scenario and the settings name, directly or through another file."""
+        return self._references.files
 
     @property
     def is_sweep(self) -> bool:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from sim.base.errors import InputError, quoted, within
+from sim.base.outputs import Output, guard
 from sim.base.units import parse_fraction
 from sim.results.about import about
-from sim.results.places import BASELINES_FOLDER, file_stem, refuse_unwritable
-from sim.results.store import Results, read_results, schema_of, write_batches
+from sim.results.places import BASELINES_FOLDER, file_stem
+from sim.results.store import BASELINE, Results, read_results, schema_of, write_batches
 from sim.results.verdict import Verdict, judge
 from sim.scenario.study import Source, Study
 from sim.studies.run import inputs_of, run_study
@@ -27,15 +28,17 @@ def check(
     tolerance: float | str = "1%",
     fail_on_improvement: bool = False,
     update: bool = False,
+    force: bool = False,
     settings: Mapping[str, Any] | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
 ) -> Verdict:
     """Run a scenario against its baseline: a file, or `<name>.parquet` in a folder (results/baselines).
 
-    A missing baseline is an `InputError`. Only `update` writes one.
+    A missing baseline is an `InputError`. Only `update` writes one, and only with `force` over a file that is
+    neither a baseline nor a result.
     """
-    gate = Gate(tolerance_of(tolerance), fail_on_improvement, update, Execution(jobs, scheduler))
+    gate = Gate(tolerance_of(tolerance), fail_on_improvement, update, Execution(jobs, scheduler), force)
     return next(gate.check([(scenario, Study(scenario, settings))], baseline))
 
 
@@ -55,6 +58,7 @@ class Gate:
     fail_on_improvement: bool
     update: bool
     execution: Execution
+    force: bool = False
 
     def check(self, studies: Sequence[tuple[Source, Study]], place: Place | None) -> Iterator[Verdict]:
         """A verdict for each scenario. A fault in any baseline is raised before the first runs."""
@@ -62,9 +66,10 @@ class Gate:
             raise InputError("an update accepts every change, so it cannot fail on improvements; choose one")
         cases = [_Case(source, study, place) for source, study in studies]
         _refuse_shared_baselines(cases)
+        inputs = [file for source, study in studies for file in inputs_of(study, source)]
         for case in cases:
             if self.update:
-                case.refuse_to_replace()
+                case.refuse_to_replace(inputs, self.force)
             else:
                 case.read_baseline()
         return map(self._updated if self.update else self._judged, cases)
@@ -88,7 +93,7 @@ class Gate:
             message = current.table["message"][statuses.index("failed") if "failed" in statuses else 0]
             return replace(verdict, passed=False, notes=[f"no baseline was written, as {cause}: {message}"])
         schema = schema_of(study.columns, **current.metadata)
-        write_batches(case.file, schema, current.table.to_batches())
+        write_batches(case.output, schema, current.table.to_batches())
         return replace(verdict, passed=True, updated=True)
 
     def _run(self, case: "_Case") -> Results:
@@ -99,8 +104,11 @@ class Gate:
 class _Case:
     """A scenario and the file of its baseline."""
 
+    output: Output
+    """Set by `refuse_to_replace`."""
+
     def __init__(self, source: Source, study: Study, place: Place | None) -> None:
-        self.study, self._source = study, source
+        self.study = study
         self.scenario_file = None if isinstance(source, Mapping) else Path(source)
         self._by_name = place is None or str(place).endswith("/") or Path(place).is_dir()
         self.file = BASELINES_FOLDER if place is None else Path(place)
@@ -124,12 +132,9 @@ class _Case:
         except InputError:
             return None
 
-    def refuse_to_replace(self) -> None:
-        refuse_unwritable(self.file, inputs_of(self.study, self._source))
+    def refuse_to_replace(self, inputs: list[Path], force: bool) -> None:
+        self.output = guard(self.file, BASELINE, inputs, force=force)
         old = self.old_baseline()
-        if not old and self.file.exists() and self.file.suffix != ".parquet":
-            message = "this file is not a baseline, and an update would replace it; name another"
-            raise InputError(message, file=str(self.file))
         if old and (rival := self.rival(old)):
             message = f"this is the baseline of {rival}, which has the same name; give one another `name`"
             raise InputError(message, file=str(self.file))

@@ -8,9 +8,10 @@ from typing import Any
 
 from sim.base.errors import InputError
 from sim.results.details import COLUMNS, Sink, record_details
-from sim.results.details_files import DetailWriter, columns_of
+from sim.results.details_files import DetailWriter, ResultFile, columns_of
 from sim.results.details_rerun import Rerun
-from sim.results.store import batch_of, read_results, schema_of
+from sim.results.store import batch_of, schema_of
+from sim.scenario.scenario import WORKLOADS
 from sim.scenario.study import Study
 from sim.studies.sweep.execute import usable_cores
 from sim.studies.sweep.local import each_answer
@@ -38,14 +39,21 @@ def check_details(study: Study) -> None:
         )
 
 
-def write_details(study: Study, out: Path, jobs: int | None = 1) -> list[Path]:
-    """Write Parquet tables of the `ok` points beside the result file `out`, which must already be written.
+def table_names(study: Study) -> list[str]:
+    """The tables that `write_details` writes for this study."""
+    return [*COLUMNS, *getattr(WORKLOADS[study.workload_key], "TABLES", ())]
+
+
+def write_details(
+    study: Study, result: ResultFile, points: list[int], jobs: int | None = 1, force: bool = False
+) -> list[Path]:
+    """Write Parquet tables of these points beside the result file.
 
     Workers are used only where they pay, and `jobs=None` allows one for each core.
     """
-    points, jobs = ok_points(out), jobs or usable_cores()
+    jobs = jobs or usable_cores()
     tasks = _tasks(study, points) if jobs > 1 and len(points) > 1 else []
-    with DetailWriter(out, _swept(study), COLUMNS) as writer:
+    with DetailWriter(result, _swept(study), COLUMNS, force) as writer:
         if len(tasks) < _TASKS_THAT_PAY:
             _record(study, points, writer.add)
             return writer.finish()
@@ -92,12 +100,6 @@ def _swept(study: Study) -> dict[str, type]:
 
 def _mean_steps(study: Study, sample: Sequence[int]) -> float:
     return sum(rerun.steps for _, rerun in reruns(study, sample)) / len(sample)
-
-
-def ok_points(out: Path) -> list[int]:
-    """Those of a result file. Only they are run again: any other may have killed its worker."""
-    statuses = read_results(out).table["status"].to_pylist()
-    return [point for point, status in enumerate(statuses) if status == "ok"]
 
 
 def reruns(study: Study, points: Iterable[int]) -> Iterator[tuple[int, Rerun]]:

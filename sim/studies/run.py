@@ -1,8 +1,9 @@
 """Running a study."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from sim.base.outputs import Output, guard
 from sim.results.about import about
-from sim.results.details_files import remove_stale_details
-from sim.results.places import RESULTS_FOLDER, file_stem, move_to_new_name, refuse_unwritable, result_path
-from sim.results.store import batch_of_cells, schema_of, write_batches
+from sim.results.details_files import ResultFile, remove_stale_details
+from sim.results.places import RESULTS_FOLDER, file_stem, move_to_new_name, refuse_other_format
+from sim.results.store import RESULT, batch_of_cells, schema_of, write_batches
 from sim.scenario.study import Source, Study
 from sim.slicing.plugins import PluginFile, export_plugins
 from sim.studies.sweep.execute import Execution
@@ -30,27 +32,33 @@ def run(
     out: str | PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     scheduler: str | None = None,
+    force: bool = False,
 ) -> "pd.DataFrame":
     """Simulate a scenario file or mapping: a row per point, in sweep order.
 
     `settings` replaces values by dotted key. `jobs=1` stays in this process, and the default takes all cores
     once that pays; `scheduler` is the address of a Dask scheduler. Nothing is written unless `out` is given,
-    and then a sweep that was cut short carries on where it stopped.
+    and then a sweep that was cut short carries on where it stopped. `out` replaces only an earlier result;
+    with `force` it replaces any file but an input.
     """
     execution, study = Execution(jobs, scheduler), Study(scenario, settings)
-    path = None if out is None else result_path(out)
-    if path:
-        refuse_unwritable(path, inputs_of(study, scenario))
-    table = run_study(study, path, execution)
+    output = None if out is None else guard_result(out, inputs_of(study, scenario), force)
+    table = run_study(study, output, execution)
     frame: pd.DataFrame = table.to_pandas(use_threads=False)
     return frame
 
 
-def run_study(study: Study, out: Path | None = None, execution: Execution | None = None) -> Any:
+def guard_result(out: str | PathLike[str], inputs: list[Path], force: bool) -> Output:
+    refuse_other_format(out)
+    return guard(out, RESULT, inputs, force=force)
+
+
+def run_study(study: Study, out: Output | None = None, execution: Execution | None = None) -> Any:
     """The rows as an Arrow table, also written to `out` if that is given."""
     execution = execution or Execution()
     if out:
         with recorded(study, out, execution) as (_, ledger):
+            remove_stale_details(out.path)
             return _table(study, ledger)
     execution.refuse_faults(study)
     ledger = Ledger(len(study))
@@ -59,22 +67,20 @@ def run_study(study: Study, out: Path | None = None, execution: Execution | None
 
 
 @contextmanager
-def recorded(study: Study, out: Path | None, execution: Execution) -> Iterator[tuple[Path, Ledger]]:
+def recorded(study: Study, out: Output | None, execution: Execution) -> Iterator[tuple[ResultFile, Ledger]]:
     """Run the study into `out`, or else a new file in results/. Yields the finished file and its rows.
 
     Until then a sweep's rows are in a journal beside it, so memory is flat and no finished point is lost.
     """
     stem = file_stem(study.name)
-    path = out or RESULTS_FOLDER / f".{stem}.{os.urandom(4).hex()}.draft"
+    output = out or guard(RESULTS_FOLDER / f".{stem}.{os.urandom(4).hex()}.draft", RESULT)
+    path = output.path
 
-    def finish(ledger: Ledger) -> Path:
+    def finish(ledger: Ledger) -> ResultFile:
         execution.fill(study, ledger)
         schema = schema_of(study.columns, **about(study))
-        write_batches(path, schema, (batch_of_cells(rows, schema) for rows in ledger.batches()))
-        if not out:
-            return move_to_new_name(path, stem)
-        remove_stale_details(out)
-        return out
+        sha256 = write_batches(output, schema, (batch_of_cells(rows, schema) for rows in ledger.batches()))
+        return ResultFile(path if out else move_to_new_name(path, stem), sha256)
 
     execution.refuse_faults(study)
     if len(study) == 1 or not find_spec("fcntl"):
@@ -88,25 +94,38 @@ def recorded(study: Study, out: Path | None, execution: Execution) -> Iterator[t
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(Journal(len(study), path.parent, stem, fingerprint(study))) as journal:
+        with suppress(OSError):  # The rows of a private result are private while they are in the journal too.
+            journal.path.chmod(path.stat().st_mode & 0o666 | 0o600)
         if journal.done:
             execution.watcher.tell(f"Resuming: took over {journal.done:,} of {len(study):,} points.")
         try:
-            path = finish(journal)
+            result = finish(journal)
         except BaseException:
             if journal.done:
                 kept = f"{journal.done:,} of {len(study):,} points are kept in {journal.path}"
                 execution.watcher.tell(f"Stopped. {kept}; the same command carries on from there.")
             raise
         journal.discard()
-        yield path, journal
+        yield result, journal
+
+
+def ok_points(study: Study, ledger: Ledger) -> list[int]:
+    """Only these points are run again for details or a trace: any other may have killed its worker."""
+    status = list(study.columns).index("status")
+    rows = (row for batch in ledger.batches() for row in batch)
+    return [point for point, row in enumerate(rows) if row[status] == "ok"]
 
 
 def inputs_of(study: Study, scenario: Source) -> list[Path]:
     """The files that a run must not write over: the scenario, whatever it may name, and the plug-ins."""
     file = None if isinstance(scenario, Mapping) else Path(scenario)
     files = [Path(plugin.path) for plugin in export_plugins() if isinstance(plugin, PluginFile)]
+    if files:  # A plug-in may import more of the user's code.
+        modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+        files += [Path(module["__file__"]) for module in modules if module.get("__file__")]
+    # A name counts even if a setting has replaced it, so that its file was not read.
     files += [Path(file.parent if file else "", name) for name in set(_file_names(study.written))]
-    return [*([file] if file else []), *files, *map(Path, _file_names(study.settings))]
+    return [*([file] if file else []), *study.files, *files, *map(Path, _file_names(study.settings))]
 
 
 def _file_names(value: Any) -> Iterator[str]:

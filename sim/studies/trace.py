@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Iterable
-from pathlib import Path
 
 from sim.base.errors import InputError
-from sim.base.files import replacing
+from sim.base.outputs import Kind, Output
 from sim.results.cells import spell_point
 from sim.results.trace import Tracer, default_ranks
 from sim.scenario.study import Study
@@ -15,6 +14,14 @@ MAX_POINTS = 64
 MAX_RANKS = 1024
 MAX_EVENTS = 1_000_000
 
+_HEAD = '{"otherData": {"generator": "omnipipe trace"}, "displayTimeUnit": "ns", "traceEvents": ['
+# Version 0.1.0 wrote no mark, but each of its traces starts with these very bytes.
+_UNMARKED_HEAD = (
+    '{"displayTimeUnit": "ns", "traceEvents": [\n'
+    '{"ph": "M", "ts": 0, "pid": 1, "tid": 0, "name": "process_name", "args": {"name": "'
+)
+TRACE = Kind.starting_with("a trace that omnipipe wrote", _HEAD, _UNMARKED_HEAD)
+
 
 def check_trace(study: Study, ranks: list[int] | None = None) -> None:
     """Refuse, before it runs, a study that `write_trace` would."""
@@ -22,7 +29,7 @@ def check_trace(study: Study, ranks: list[int] | None = None) -> None:
 
 
 def write_trace(
-    study: Study, path: Path, ranks: list[int] | None = None, points: list[int] | None = None
+    study: Study, output: Output, ranks: list[int] | None = None, points: list[int] | None = None
 ) -> None:
     """Write Chrome trace JSON, with a process for each of the ranks at each `ok` point.
 
@@ -31,8 +38,8 @@ def write_trace(
     tracers = _tracers(study, ranks, range(len(study)) if points is None else points)
     pid, separator = 1, "\n"
     kinds = {name: swept.key.kind for name, swept in study.sweep.keys.items()}
-    with replacing(path) as draft, draft.open("w", encoding="ascii") as file:
-        file.write('{"displayTimeUnit": "ns", "traceEvents": [')
+    with output.replacing() as draft, draft.open("w", encoding="ascii") as file:
+        file.write(_HEAD)
         for point, tracer in tracers.items():
             prefix = f"{spell_point(kinds, study.cells(point))}: " if kinds else ""
             for event in tracer.events(pid, prefix):

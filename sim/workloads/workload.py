@@ -63,7 +63,7 @@ class Lowered:
     columns: Callable[[Timeline], Row] = lambda timeline: {}
     """Values for the workload's `COLUMNS`, and a `message` if it has one."""
     tables: Callable[[Timeline], Mapping[str, Sequence[Row]]] = lambda timeline: {}
-    """Detail tables of its own, by name."""
+    """Detail tables of its own, by name. The workload lists the names in `TABLES`, for the output guard."""
 
 
 class Workload(Protocol):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sim import InputError
 from sim.base.documents import Document
-from sim.base.files import read_text, replacing
+from sim.base.files import read_text
 
 BOMB = "a0: &a0 [xxxxxxxx, y]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(30))
 MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{i + 1}: &a{i + 1} {{<<: [*a{i}, *a{i}]}}\n" for i in range(60))
@@ -101,12 +101,3 @@ def test_a_pipe_past_the_limit_is_refused_not_cut_short():
         read_text(Path(f"/dev/fd/{reader}"), 4)
     os.close(reader)
     os.close(writer)
-
-
-def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
-    file = tmp_path / "result"
-    file.write_text("old")
-    with pytest.raises(OSError, match="full"), replacing(file) as draft:
-        draft.write_text("half")
-        raise OSError("the disk is full")
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("result", "old")]

@@ -3,10 +3,10 @@
 import pytest
 
 import sim
+from sim.base.outputs import guard
 from sim.scenario.study import Study
-from sim.studies.details import write_details
-from sim.studies.trace import write_trace
-from tests.detail_cases import two_levels, wide_results
+from sim.studies.trace import TRACE, write_trace
+from tests.detail_cases import add_details, two_levels, wide_results
 
 SLOW_LINK = {"slow_links": [{"ranks": [17], "level": "pod", "factor": 0.5}]}
 MANY_STEPS = two_levels(ops=[{"op": "all_reduce", "size": "1 MiB", "repeat": 10_000}])
@@ -23,11 +23,11 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_details(benchmark, tmp_path, case):
     sim.run(CASES[case], out=tmp_path / "a.parquet", jobs=1)
-    assert len(benchmark.pedantic(write_details, (Study(CASES[case]), tmp_path / "a.parquet"))) == 4
+    assert len(benchmark.pedantic(add_details, (CASES[case], tmp_path / "a.parquet"))) == 4
 
 
 def test_trace_of_120_000_steps(benchmark, tmp_path):
-    benchmark.pedantic(write_trace, (Study(MANY_STEPS), tmp_path / "a.json"))
+    benchmark.pedantic(write_trace, (Study(MANY_STEPS), guard(tmp_path / "a.json", TRACE)))
     assert (tmp_path / "a.json").read_text().count('"exchange"') == 80_000
 
 

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 
 import sim
-from sim.results.store import schema_of, write_batches
+from sim.base.outputs import guard
+from sim.results.store import RESULT, schema_of, write_batches
 from tests.sweeps import fresh_folder, saved  # noqa: F401
 
 
@@ -52,7 +53,7 @@ def write_million_rows(file, seed):
     }
     swept = dict(zip(columns, ("size", "rate", "other"), strict=False))
     schema = schema_of(dict(zip(columns, (int, float, str, str, float), strict=True)), swept=swept)
-    write_batches(file, schema, [pa.record_batch(columns, schema)])
+    write_batches(guard(file, RESULT), schema, [pa.record_batch(columns, schema)])
 
 
 @pytest.mark.benchmark(group="comparing 1,000,000 rows")

@@ -1,20 +1,24 @@
+# ruff: noqa: F811
 """Detail files."""
+
+from hashlib import sha256
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import sim
-from sim.results.details_files import read_details, remove_stale_details
+from sim.results.details_files import read_details, remove_stale_details, tables_beside
 from sim.scenario.study import Study
 from sim.studies import details
-from sim.studies.details import check_details, write_details
-from tests.detail_cases import two_levels
-from tests.sweeps import made_up
+from sim.studies.details import check_details
+from tests.detail_cases import add_details, two_levels
+from tests.sweeps import fresh_folder, omnipipe, plugin, saved, with_plugin  # noqa: F401
 
 
 def written(scenario, out):
     results = sim.run(scenario, out=out)
-    paths = write_details(Study(scenario), out)
+    paths = add_details(scenario, out)
     return results, {path.suffixes[-2][1:]: pd.read_parquet(path) for path in paths}
 
 
@@ -38,17 +42,36 @@ def test_workers_write_the_tables_of_one_process(tmp_path, monkeypatch):
     monkeypatch.setattr(details, "_TASK_STEPS", 1)
     monkeypatch.setattr(details, "_TASKS_THAT_PAY", 2)
     monkeypatch.setattr(details, "record_details", None)  # Only a worker can record now.
-    paths = write_details(Study(scenario), tmp_path / "run.parquet", jobs=2)
+    paths = add_details(scenario, tmp_path / "run.parquet", jobs=2)
     assert "buckets" in serial
     for path, expected in zip(paths, serial.values(), strict=True):
         pd.testing.assert_frame_equal(pd.read_parquet(path), expected, check_exact=True)
 
 
-def test_a_point_that_is_not_ok_is_not_run_again(tmp_path):
-    # It may have killed its worker.
-    out = made_up(tmp_path / "run.parquet", [{"status": "failed"}, {}])
-    write_details(Study(two_levels(sweep={"collective.size": [1024, 2048]})), out)
-    assert set(pd.read_parquet(tmp_path / "run.levels.parquet")["point"]) == {1}
+def test_a_point_that_is_not_ok_is_not_run_again(omnipipe):
+    # It may have killed its worker. This one fails only the first time that it is played.
+    marker = "pathlib.Path('failed')"
+    policy = plugin(f"if mib == 2 and {marker}.exists() is False: {marker}.touch(); raise RuntimeError")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(details, "check_details", lambda study: None)
+        omnipipe(
+            "run", saved(with_plugin(2)), "--plugin", policy, "--jobs", 1, "--out", "run.parquet", "--details"
+        )
+    assert pd.read_parquet("run.parquet")["status"].tolist() == ["ok", "failed"]
+    assert set(pd.read_parquet("run.levels.parquet")["point"]) == {0}
+
+
+def test_tables_are_stamped_with_the_result_that_their_own_run_wrote(omnipipe, monkeypatch):
+    def another_run_comes_between(*arguments):
+        sim.run(two_levels(gradients={"profile": "resnet50"}), out="run.parquet")
+        return write(*arguments)
+
+    write, out = details.write_details, Path("run.parquet")
+    omnipipe("run", saved(two_levels()), "--out", "alone.parquet")
+    monkeypatch.setattr(details, "write_details", another_run_comes_between)
+    assert omnipipe("run", "study.yaml", "--out", out, "--details").status == 0
+    assert set(tables_beside(out).values()) == {sha256(Path("alone.parquet").read_bytes()).hexdigest()}
+    assert read_details(out, "levels", 0) is None
 
 
 def test_gradients_add_their_buckets(tmp_path):
@@ -80,8 +103,8 @@ def test_other_files_are_neither_removed_nor_replaced(tmp_path):
     sim.run(two_levels(), out=out)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     remove_stale_details(out)
-    with pytest.raises(sim.InputError, match="would replace this file"):
-        write_details(Study(two_levels()), out)
+    with pytest.raises(sim.InputError, match="not a detail table"):
+        add_details(two_levels(), out)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -9,15 +9,16 @@ from hypothesis import given, settings
 from pytest import approx
 
 import sim
+from sim.base.outputs import guard
 from sim.scenario.study import Study
 from sim.studies.point import row_of
-from sim.studies.trace import write_trace
+from sim.studies.trace import TRACE, write_trace
 from tests.detail_cases import HOSTILE, MIB, busy_scenarios, two_levels
 
 
 def traced(scenario, folder, ranks=None):
     """Slices by process name and track name, once the format's rules are seen to hold."""
-    write_trace(Study(scenario), folder / "trace.json", ranks)
+    write_trace(Study(scenario), guard(folder / "trace.json", TRACE), ranks)
     events = json.loads((folder / "trace.json").read_text(), parse_constant=pytest.fail)["traceEvents"]
     names = {
         (event["pid"], event["tid"]): event["args"]["name"]
@@ -65,7 +66,11 @@ def test_rounding_neither_hangs_nor_makes_slices_overlap(tmp_path):
 
 
 def test_only_the_points_given_are_run(tmp_path):
-    write_trace(Study(two_levels(sweep={"collective.size": [MIB, 2 * MIB]})), tmp_path / "t.json", points=[1])
+    write_trace(
+        Study(two_levels(sweep={"collective.size": [MIB, 2 * MIB]})),
+        guard(tmp_path / "t.json", TRACE),
+        points=[1],
+    )
     text = (tmp_path / "t.json").read_text()
     assert "collective.size=2 MiB" in text and "collective.size=1 MiB" not in text
 
@@ -96,5 +101,5 @@ def test_the_trace_ends_when_the_run_does(tmp_path, scenario):
 )
 def test_refusals_write_nothing(tmp_path, scenario, ranks, message):
     with pytest.raises(sim.InputError, match=message):
-        write_trace(Study(scenario), tmp_path / "trace.json", ranks)
+        write_trace(Study(scenario), guard(tmp_path / "trace.json", TRACE), ranks)
     assert not list(tmp_path.iterdir())

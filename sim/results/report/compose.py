@@ -6,9 +6,10 @@ from os import PathLike
 from pathlib import Path
 
 from sim.base.errors import InputError, unknown
+from sim.base.outputs import guard
+from sim.results.chart_marks import REPORT
 from sim.results.charts import Section, format_of, save_chart, save_page
-from sim.results.details_files import stamp_of
-from sim.results.places import refuse_unwritable
+from sim.results.details_files import stamp_of, tables_beside
 from sim.results.report.anatomy import culprits_section, links_section
 from sim.results.report.breakdown import breakdown_section
 from sim.results.report.changes import changes_section, comparable
@@ -47,15 +48,18 @@ def report(
     *,
     charts: Sequence[str] | None = None,
     points: Sequence[int] | None = None,
+    force: bool = False,
 ) -> None:
     """Draw result files as an HTML page that works offline, or as an SVG or PNG, by the suffix of `out`.
 
     Files of one workload and the same swept keys are set against the first of them. `charts` picks among
     `CHARTS`. `points` are the row numbers to look into, by default the slowest and its rivals.
+    `out` replaces only an earlier report; with `force` it replaces any file but an input.
     """
     kind = format_of(Path(out))
     files = [Path(file) for file in ([results] if isinstance(results, str | PathLike) else results)]
-    refuse_unwritable(Path(out), files)
+    tables = [table for file in files for table in tables_beside(file)]
+    output = guard(out, REPORT, [*files, *tables], force=force)
     for name in charts or ():
         if name not in CHARTS:
             raise InputError(unknown("chart", name, CHARTS))
@@ -70,11 +74,11 @@ def report(
         raise InputError(f"there is nothing to draw: {reasons[0]}")
     if kind == "html":
         title = ", ".join(dict.fromkeys(str(source.metadata.get("name", source.label)) for source in sources))
-        save_page(title, [_summary(source) for source in sources], sections, Path(out))
+        save_page(title, [_summary(source) for source in sources], sections, output)
     else:
         apart = dict.fromkeys(("color", "strokeDash", "yOffset"), "independent")
         picture = {"vconcat": list(map(_titled, drawn)), "spacing": 36, "resolve": {"scale": apart}}
-        save_chart(picture, Path(out))
+        save_chart(picture, output)
 
 
 def _sources(files: list[Path]) -> list[Source]:

@@ -1,15 +1,13 @@
 """Writing a calibrated cluster as a file that people can read and edit."""
 
 import io
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-from sim.base.errors import InputError
-from sim.base.files import replacing
+from sim.base.outputs import Kind, Output, head_of
 from sim.cluster.cluster import Cluster
 
 _HEADING = """\
@@ -19,21 +17,22 @@ _HEADING = """\
 _BLOCK_KEYS = ("levels", "device", "algorithm", "calibration", "measured", "efficiency", "scaling", "assumed")
 
 
-def refuse_overwriting(path: Path, inputs: Iterable[Path]) -> None:
-    if any(path.resolve() == given.resolve() for given in inputs):
-        raise InputError("this is one of the input files; choose another name for the output", file=str(path))
+def _is_calibrated(path: Path) -> bool:
+    """A scenario that was made from such a file may start with its heading too, but has a `cluster` key."""
+    text = head_of(path)
+    return text.startswith(_HEADING.splitlines()[0].encode()) and b"\ncluster:" not in text
 
 
-def write_cluster(cluster: Cluster, path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Replace the file atomically, unless it is one of the `inputs`."""
-    refuse_overwriting(path, inputs)
+CLUSTER_FILE = Kind("a cluster file that `omnipipe calibrate` wrote", _is_calibrated)
+
+
+def write_cluster(cluster: Cluster, output: Output) -> None:
     assumed = cluster.calibration.assumed if cluster.calibration else ()
     yaml, text = YAML(), io.StringIO()
     yaml.width = 10_000  # A curve broken over lines would be broken within its keys.
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(_styled(cluster.written(), (), assumed, block=True), text)
-    with replacing(path) as draft:
-        draft.write_text(_HEADING + text.getvalue(), encoding="utf-8")
+    output.write(_HEADING + text.getvalue())
 
 
 def _styled(value: Any, path: tuple[str, ...], assumed: tuple[str, ...], block: bool) -> Any:

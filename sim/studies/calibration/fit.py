@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from sim.base.errors import InputError, quoted, within
+from sim.base.outputs import guard
 from sim.base.spec import pick
 from sim.cluster.calibration import FORMAT, Calibration
 from sim.cluster.cluster import Cluster
-from sim.studies.calibration.cluster_file import write_cluster
+from sim.studies.calibration.cluster_file import CLUSTER_FILE, write_cluster
 from sim.studies.calibration.fitting.figures import assumed_keys, cluster_keys
 from sim.studies.calibration.fitting.search import assumed_topology, best_fit, measured_topology
 from sim.studies.calibration.fitting.series import series_of
@@ -37,13 +38,16 @@ def calibrate(
     family: str | None = None,
     topology: str | None = None,
     out: File | None = None,
+    force: bool = False,
 ) -> Cluster:
     """Fit a cluster to logs, CSV tables or a DataFrame. Writes its file only if `out` is given.
 
     `op`, `ranks` and `nodes` fill in what a log does not say: one value for all files, or one for each.
-    Whatever was left out is told as a warning.
+    Whatever was left out is told as a warning. `out` replaces only a calibrated cluster file; with `force` it
+    replaces any file but an input.
     """
-    paths: list[Path] = []
+    paths = [] if hasattr(measurements, "columns") else _paths(measurements)
+    output = None if out is None else guard(out, CLUSTER_FILE, paths, force=force)
     if hasattr(measurements, "columns"):
         if op or ranks or nodes:
             raise InputError("op, ranks and nodes are for logs; a DataFrame has columns for them")
@@ -52,14 +56,13 @@ def calibrate(
             readings.notes.append("the rows are of several families, and are fitted as one machine")
         rows = readings.rows if family is None else readings.of_family(family)
     else:
-        paths = _paths(measurements)
         readings = read_measurements(paths, _listed(op), _listed(ranks), _listed(nodes))
         rows = readings.of_family(family)
     for note in readings.notes:
         warnings.warn(note, stacklevel=2)
     cluster = fit_cluster(rows, topology, [path.name for path in paths])
-    if out is not None:
-        write_cluster(cluster, Path(out), paths)
+    if output:
+        write_cluster(cluster, output)
     return cluster
 
 

@@ -39,6 +39,7 @@ def _parse_profile(value: object) -> Profile:
 
 class Gradients(Spec):
     COLUMNS: ClassVar[dict[str, type]] = {"buckets": int, "exposed_comm_us": float}
+    TABLES: ClassVar[tuple[str, ...]] = ("buckets",)
 
     profile: Annotated[
         Profile,

@@ -19,8 +19,7 @@ import sim
 from sim.cli.main import app
 from sim.results.report import subjects
 from sim.scenario.study import Study
-from sim.studies.details import write_details
-from tests.detail_cases import HOSTILE, MIB, two_levels, wide_results
+from tests.detail_cases import HOSTILE, MIB, add_details, two_levels, wide_results
 from tests.training_cases import GPT_175B, on_preset
 
 SIZES = {"collective.size": ["1 KiB", "1 MiB", "1 GiB"]}
@@ -147,7 +146,7 @@ def test_steps_come_from_detail_files_or_else_from_simulating_again(tmp_path, mo
     simulated = Page(ran(scenario)).charts
     monkeypatch.setattr(subjects, "MAX_STEPS", 1)
     assert "again with --details" in Page("a.parquet").text
-    files = write_details(Study(scenario), tmp_path / "a.parquet")
+    files = add_details(scenario, tmp_path / "a.parquet")
     assert Page("a.parquet", *files).charts == simulated
 
 

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import sim
+from sim.base.outputs import guard
+from sim.results.store import RESULT
 from sim.scenario.study import Study
 from sim.studies.run import recorded
 from sim.studies.sweep import fingerprint as fingerprints
@@ -97,7 +99,10 @@ def test_a_twin_that_starts_midway_disturbs_nothing(out, monkeypatch):
     written = []
 
     def run(watcher):
-        with recorded(Study(scenario()), out, Execution(1, None, watcher)) as (path, _):
+        with recorded(Study(scenario()), out and guard(out, RESULT), Execution(1, None, watcher)) as (
+            (path, _),
+            _,
+        ):
             written.append(path)
             assert_frame_equal(pd.read_parquet(path), sim.run(scenario(), jobs=1), check_exact=True)
 
