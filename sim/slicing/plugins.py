@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sim.base.errors import InputError, VerificationError, quoted, unknown
 from sim.base.files import read_text
+from sim.base.imports import PLUGIN_PREFIX, watch_imports
 from sim.base.spec import pick
 from sim.base.units import MIB
 from sim.slicing.check import checked
@@ -83,10 +84,11 @@ def load_plugin(path: str | PathLike[str]) -> list[str]:
 def load_plugin_source(source: str, path: str = "<plug-in>") -> list[str]:
     """As `load_plugin`, given the file's text. `path` only names it in messages."""
     file, before = PluginFile(path, source), dict(_registered)
-    module = ModuleType(f"omnipipe_plugin:{path}")
+    module = ModuleType(f"{PLUGIN_PREFIX}{path}")
     module.__file__ = path
     sys.modules[module.__name__] = module  # Dataclasses look their module up.
     _loading.append(file)
+    watch_imports()
     try:
         exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
     except (Exception, SystemExit) as error:
@@ -105,6 +107,11 @@ def load_plugin_source(source: str, path: str = "<plug-in>") -> list[str]:
 def export_plugins() -> list[PluginFile | Plugin]:
     """What another process needs for `import_plugins`. A policy registered from Python goes as it is."""
     return list(dict.fromkeys(plugin.file or plugin for plugin in _registered.values()))
+
+
+def has_plugins() -> bool:
+    """Whether any policy is registered or installed, so that a point may run the user's code."""
+    return bool(_registered or _entry_points())
 
 
 def import_plugins(plugins: Iterable[PluginFile | Plugin]) -> None:

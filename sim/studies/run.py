@@ -98,6 +98,8 @@ def recorded(study: Study, out: Output | None, execution: Execution) -> Iterator
             journal.path.chmod(path.stat().st_mode & 0o666 | 0o600)
         if journal.done:
             execution.watcher.tell(f"Resuming: took over {journal.done:,} of {len(study):,} points.")
+        elif journal.why_afresh:
+            execution.watcher.tell(f"Starting again: {journal.why_afresh}.")
         try:
             result = finish(journal)
         except BaseException:

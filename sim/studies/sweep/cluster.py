@@ -12,7 +12,7 @@ from sim.base.errors import InputError, quoted
 from sim.scenario.study import Study
 from sim.studies.sweep.child import Child, WorkerDiedError
 from sim.studies.sweep.code import package_build
-from sim.studies.sweep.shares import Cells, each_row
+from sim.studies.sweep.shares import Share, share_of
 
 CONNECT_S = 3
 _SHARE_S = 1  # Longer than on one machine: each share costs the client a round trip.
@@ -57,7 +57,7 @@ class DaskWorkers:
     def submit(self, points: range) -> Any:
         # A local function travels as code. So the scheduler needs no omnipipe, and a worker that lacks it
         # reports an error, where it would otherwise die of a task that it cannot unpickle.
-        def omnipipe_share(*arguments: Any) -> list[Cells]:
+        def omnipipe_share(*arguments: Any) -> Share:
             from sim.studies.sweep.cluster import run_share
 
             return run_share(*arguments)
@@ -70,10 +70,10 @@ class DaskWorkers:
                 raise
             raise self._lost() from None
 
-    def rows(self, future: Any) -> list[Cells]:
+    def share(self, future: Any) -> Share:
         try:
-            rows: list[Cells] = future.result()
-            return rows
+            share: Share = future.result()
+            return share
         except self._distributed.KilledWorker:
             raise WorkerDiedError from None
         except (WorkerDiedError, InputError, ChildProcessError):
@@ -100,7 +100,7 @@ _idle: dict[Child, tuple[bytes, Timer]] = {}
 _idle_lock = Lock()
 
 
-def run_share(build: str, parcel: bytes, start: int, stop: int) -> list[Cells]:
+def run_share(build: str, parcel: bytes, start: int, stop: int) -> Share:
     """Dask's task. The points run in a child of the worker, which is kept for the study's next share.
 
     So a worker's threads use as many cores, a crash spares the worker, and no sweep sees another's plug-ins.
@@ -112,13 +112,13 @@ def run_share(build: str, parcel: bytes, start: int, stop: int) -> list[Cells]:
         if child:
             _idle.pop(child)[1].cancel()
     child = child or Child(parcel)
-    rows = child.call(_rows_by_build, build, range(start, stop))
+    share = child.call(_share_by_build, build, range(start, stop))
     timer = Timer(_IDLE_S, _retire, [child])
     timer.daemon = True
     with _idle_lock:
         _idle[child] = (owner, timer)
     timer.start()
-    return rows
+    return share
 
 
 def _retire(child: Child) -> None:
@@ -127,9 +127,9 @@ def _retire(child: Child) -> None:
             child.close()
 
 
-def _rows_by_build(study: Study, build: str, points: range) -> list[Cells]:
+def _share_by_build(study: Study, build: str, points: range) -> Share:
     _refuse_other_build(build)  # The package may have been replaced since the Dask worker started.
-    return list(each_row(study, points, _SHARE_S))
+    return share_of(study, points, _SHARE_S)
 
 
 def _refuse_other_build(build: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from sim.scenario.study import Study
 from sim.studies.sweep.child import WorkerDiedError
 from sim.studies.sweep.ledger import Ledger
-from sim.studies.sweep.shares import Cells, fatal_row
+from sim.studies.sweep.shares import Share, fatal_row
 
 MAX_SHARE_POINTS = 512
 _DEATHS_TO_FAIL = 2
@@ -21,7 +21,7 @@ class Workers(Protocol):
     def submit(self, points: range) -> Any:
         """A future for the rows of these points, or of as many of the first as a share has time for."""
 
-    def rows(self, future: Any) -> list[Cells]:
+    def share(self, future: Any) -> Share:
         """What a finished future holds. Raises `WorkerDiedError` if its process died."""
 
     def close(self) -> None:
@@ -47,7 +47,8 @@ def dispatch(study: Study, workers: Workers, ledger: Ledger, tick: Callable[[], 
         try:
             future = finished.get(timeout=1)
             points = running.pop(future)
-            rows = workers.rows(future)
+            rows, imports = workers.share(future)
+            ledger.add_imports(imports)
             ledger.add(points.start, rows)
             if rest := points[len(rows) :]:
                 waiting.appendleft(rest)

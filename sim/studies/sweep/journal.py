@@ -1,19 +1,25 @@
 """A ledger on disk, which the same sweep takes over if this one does not finish.
 
 The file is only ever appended to. Each line is a share: checksum, first point, count and rows as JSON.
+A line whose count is 0 lists the user's code that later rows depend on.
 A line that a kill or a full disk cut short fails its checksum, and its points are run again.
 """
 
 import fcntl
 import json
 import os
+import re
 from contextlib import suppress
 from io import BufferedReader, FileIO
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
+from sim.base.imports import Import, changed_import, imports_so_far, survey_imports
+from sim.slicing.plugins import has_plugins
+from sim.studies.sweep.fingerprint import what_differs
 from sim.studies.sweep.ledger import Ledger
-from sim.studies.sweep.shares import Cells
+from sim.studies.sweep.shares import WORKER_DIED, Cells
 
 SUFFIX = ".unfinished"
 
@@ -23,17 +29,30 @@ class Journal(Ledger):
 
     def __init__(self, points: int, folder: Path, stem: str, fingerprint: str) -> None:
         super().__init__(points)
+        self.why_afresh: str | None = None
+        """Why the rows of an earlier run of this name are not taken over, if there are any."""
+        self._imports: set[Import] = set()
+        self._has_plugins = has_plugins()
+        if self._has_plugins:
+            survey_imports()
         prefix = f"{stem}-{fingerprint}-"
         for self.path in sorted(folder.glob(f"{prefix}*{SUFFIX}"), key=_size_bytes, reverse=True):
             if file := _claim(self.path, 0):
-                break
-        else:
-            file = None
+                self._file = file
+                if self._take_over():
+                    return
+                self.close()
+        self.why_afresh = self.why_afresh or _other_inputs(folder, stem, fingerprint)
+        file = None
         while not file:
             self.path = folder / f"{prefix}{os.urandom(3).hex()}{SUFFIX}"
             file = _claim(self.path, os.O_CREAT | os.O_EXCL)
         self._file = file
-        self._take_over()
+
+    def add_imports(self, imports: list[Import]) -> None:
+        if new := [each for each in imports if each not in self._imports]:
+            self._append(0, 0, new)
+            self._imports.update(new)
 
     def discard(self) -> None:
         """Remove the file. Its rows can be read until it is closed."""
@@ -47,24 +66,38 @@ class Journal(Ledger):
     def _reader(self) -> BufferedReader:
         return open(self._file.fileno(), "rb", closefd=False)
 
-    def _take_over(self) -> None:
-        found, offset = [], 0
+    def _take_over(self) -> bool:
+        """False if the user's code has changed since the rows were made."""
+        found, imports, offset = [], list[Import](), 0
         with self._reader() as reader:
             for line in reader:
                 checksum, _, body = line.removesuffix(b"\n").partition(b" ")
                 if body and checksum == b"%08x" % crc32(body):
-                    start, count = map(int, body.split(b" ", 2)[:2])
-                    found.append((start, count, offset))
+                    first, length, text = body.split(b" ", 2)
+                    if not int(length):
+                        imports += map(tuple, json.loads(text))
+                    elif WORKER_DIED.encode() not in text:  # A dead worker never told what it imported.
+                        found.append((int(first), int(length), offset))
                 offset += len(line)
+        if changed := changed_import(imports):
+            self.why_afresh = f"{changed}, which a plug-in may use, has changed since the earlier run"
+            return False
+        self.why_afresh, self._imports = None, set(imports)
         stop = 0
         for start, count, offset in sorted(found):
             if start >= stop:  # Shares overlap only where twins met on a file system without locks.
                 self._note(start, count, offset)
                 stop = start + count
+        return True
 
     def _keep(self, start: int, rows: list[Cells]) -> int:
-        text = json.dumps(rows, separators=(",", ":"), default=lambda number: number.item())
-        body = f"{start} {len(rows)} {text}".encode()
+        if self._has_plugins:
+            self.add_imports(imports_so_far())
+        return self._append(start, len(rows), rows)
+
+    def _append(self, start: int, count: int, entries: list[Any]) -> int:
+        text = json.dumps(entries, separators=(",", ":"), default=lambda number: number.item())
+        body = f"{start} {count} {text}".encode()
         line = b"\n%08x %s\n" % (crc32(body), body)  # The first line end closes a line that was cut short.
         rest = memoryview(line)
         try:
@@ -80,6 +113,20 @@ class Journal(Ledger):
             reader.seek(kept)
             rows: list[Cells] = json.loads(reader.readline().split(b" ", 3)[3])
         return rows
+
+
+def _other_inputs(folder: Path, stem: str, fingerprint: str) -> str | None:
+    """How the closest journal of this name differs. It stays, for a run with its own inputs to finish."""
+    name = re.compile(rf"{re.escape(stem)}-([\w.]+)-[\da-f]{{6}}{re.escape(SUFFIX)}")
+    others = [
+        (what_differs(match[1], fingerprint), path)
+        for path in folder.glob(f"{stem}-*{SUFFIX}")
+        if (match := name.fullmatch(path.name)) and match[1] != fingerprint and _size_bytes(path)
+    ]
+    if not others:
+        return None
+    causes, path = min(others, key=lambda other: len(other[0]))
+    return f"{' and '.join(causes)}. The earlier rows stay in {path}; delete it if you no longer want them"
 
 
 def _size_bytes(path: Path) -> int:

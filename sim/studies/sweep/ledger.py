@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
+from sim.base.imports import Import
 from sim.studies.sweep.shares import Cells
 
 _BATCH_ROWS = 4096
@@ -21,6 +22,9 @@ class Ledger:
     def add(self, start: int, rows: list[Cells]) -> None:
         if rows:
             self._note(start, len(rows), self._keep(start, rows))
+
+    def add_imports(self, imports: list[Import]) -> None:
+        """Hear of the user's code that the next rows depend on. Rows in memory never outlive it."""
 
     def missing(self) -> list[range]:
         starts = sorted(self._shares)

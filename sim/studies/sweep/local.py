@@ -10,7 +10,7 @@ from typing import TypeVar
 from sim.scenario.study import Study
 from sim.studies.sweep.child import Answer, Child, WorkerDiedError
 from sim.studies.sweep.parcel import pack
-from sim.studies.sweep.shares import Cells, rows_of
+from sim.studies.sweep.shares import Share, share_of
 
 Task = TypeVar("Task")
 
@@ -28,13 +28,13 @@ class LocalWorkers:
     def count(self) -> int:
         return len(self._children)
 
-    def submit(self, points: range) -> Future[list[Cells]]:
-        return self.call(rows_of, points)
+    def submit(self, points: range) -> Future[Share]:
+        return self.call(share_of, points)
 
     def call(self, function: Callable[[Study, Task], Answer], task: Task) -> Future[Answer]:
         return self._threads.submit(self._run, function, task)
 
-    def rows(self, future: Future[list[Cells]]) -> list[Cells]:
+    def share(self, future: Future[Share]) -> Share:
         return future.result()
 
     def close(self) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 
 from sim.base.cache import Cache
 from sim.base.errors import InputError
+from sim.base.imports import is_users_own, survey_imports
 from sim.scenario.study import Study
-from sim.slicing.plugins import Plugin, PluginFile, export_plugins, import_plugins
-from sim.studies.sweep.code import is_users_own
+from sim.slicing.plugins import Plugin, PluginFile, export_plugins, has_plugins, import_plugins
 
 
 class _WithoutCaches(pickle.Pickler):
@@ -27,6 +27,8 @@ def pack(study: Study) -> bytes:
 def unpack(parcel: bytes) -> Study:
     """Also makes the plug-ins available in this process."""
     plugins, packed = pickle.loads(parcel)
+    if plugins or has_plugins():
+        survey_imports()
     import_plugins(map(pickle.loads, plugins))
     study: Study = pickle.loads(packed)
     return study

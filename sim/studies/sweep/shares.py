@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
+from sim.base.imports import Import, imports_so_far
 from sim.scenario.study import Study
 from sim.studies.point import row_of
 
@@ -12,6 +13,15 @@ SHARE_S = 0.2
 
 Cells = list[Any]
 """A row, in the order of the study's columns."""
+
+
+WORKER_DIED = "its worker died, twice: out of memory, or a crash in a plug-in"
+
+
+class Share(NamedTuple):
+    rows: list[Cells]
+    imports: list[Import]
+    """The user's code that the worker had loaded by the last row."""
 
 
 def each_row(study: Study, points: range, share_s: float | None = None) -> Iterator[Cells]:
@@ -23,11 +33,10 @@ def each_row(study: Study, points: range, share_s: float | None = None) -> Itera
             return
 
 
-def rows_of(study: Study, points: range) -> list[Cells]:
-    return list(each_row(study, points))
+def share_of(study: Study, points: range, share_s: float | None = None) -> Share:
+    return Share(list(each_row(study, points, share_s)), imports_so_far())
 
 
 def fatal_row(study: Study, point: int) -> Cells:
     """The row of a point that kills whichever process runs it."""
-    message = "its worker died, twice: out of memory, or a crash in a plug-in"
-    return list(map((study.cells(point) | {"status": "failed", "message": message}).get, study.columns))
+    return list(map((study.cells(point) | {"status": "failed", "message": WORKER_DIED}).get, study.columns))

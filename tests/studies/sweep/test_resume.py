@@ -2,7 +2,6 @@ import errno
 import resource
 import signal
 import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -159,13 +158,6 @@ def test_the_fingerprint_follows_every_input(monkeypatch):
     note()
     sim.load_plugin(plugin())
     note()
-    monkeypatch.syspath_prepend(Path.cwd())
-    Path("policy_helper.py").write_text("x = 1")
-    sim.load_plugin(plugin("pass\nimport policy_helper\ndef _():"))
-    note()
-    Path("policy_helper.py").write_text("x = 2")
-    note()
-    del sys.modules["policy_helper"]
     for factor in (1, 2):
         sim.register_policy(lambda job, factor=factor: [], "closure")
         note()
