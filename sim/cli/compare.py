@@ -1,7 +1,6 @@
 """`omnipipe compare`."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from math import isnan
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sim.base.errors import InputError
+from sim.cli.markdown import print_markdown
 from sim.cli.options import AsJson
 from sim.cli.output import print_table, say, spell, tell
 
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from sim.results.compare import Comparison
 
 _DEFAULT_ROWS = 40
-# Whatever can open a tag, link, mention, formula, emphasis or cell. An underscore inside a word cannot.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#@{}]|:(?=\S)|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
 
 
 def compare(
@@ -51,7 +49,7 @@ def compare(
     ):
         if index:
             say()
-        (_print_markdown if markdown else print_table)(headers, cells, title)
+        (print_markdown if markdown else print_table)(headers, cells, title)
     if not comparison.count_contested():
         tell("No point is ok on more than one side, so there are no ratios.")
 
@@ -113,18 +111,6 @@ def _contest(comparison: "Comparison", point: int) -> list[Any]:
 
 def _ratio(ratio: float | None) -> str:
     return "-" if ratio is None or isnan(ratio) else f"{ratio:,.3f}" if ratio >= 0.1 else f"{ratio:.3g}"
-
-
-def _print_markdown(headers: Sequence[str], rows: Iterable[Sequence[Any]], title: str) -> None:
-    say(f"{_escaped(title)}\n")
-    say(f"| {' | '.join(map(_escaped, headers))} |\n|{'---|' * len(headers)}")
-    for row in rows:
-        say(f"| {' | '.join(_escaped(spell(cell)) for cell in row)} |")
-
-
-def _escaped(text: str) -> str:
-    entities = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
-    return _MARKUP.sub(lambda match: entities.get(match[0], f"\\{match[0]}"), " ".join(text.splitlines()))
 
 
 def _print_json(comparison: "Comparison") -> None:

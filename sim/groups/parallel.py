@@ -1,7 +1,7 @@
 """A parallel configuration: its rules, and the rank groups that it forms."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, ValidationError, model_validator
 
@@ -40,6 +40,9 @@ class Parallel(Spec):
 
     Building one validates it: the first rule broken raises an `InputError` with the rule's name.
     """
+
+    TESTED: ClassVar[tuple[str, ...]] = ("cp_algo", "ulysses_degree", "window_size")
+    """The keys that choose an algorithm, which `check` lets differ from a baseline's."""
 
     layout: Annotated[str, BeforeValidator(_short_layout)] = Field(
         layouts.MEGATRON, examples=list(layouts.BASE_ORDER)

@@ -115,14 +115,15 @@ def _fixed_cell(metadata: Mapping[str, Any], name: str) -> Any:
             with_defaults = scenario.model_dump(mode="json", by_alias=True)
             cluster = scenario.cluster
             with_defaults["cluster"] |= {"nodes": cluster.nodes, "ranks_per_node": cluster.ranks_per_node}
-            value = _found(sections, key.path) or _found(with_defaults, key.path)
+            value = found(sections, key.path) or found(with_defaults, key.path)
         is_bare_name = isinstance(value, Mapping) and list(value) == ["name"]
         cell = cell_of(key, as_text(value["name"]) if is_bare_name else value)
         return cell if len(str(cell)) <= _MAX_FIXED_CHARACTERS else None
     return None
 
 
-def _found(data: Any, path: Sequence[str]) -> Any:
+def found(data: Any, path: Sequence[str]) -> Any:
+    """The value at a dotted key's path, or None."""
     for part in path:
         if isinstance(data, list):
             names = [str(entry.get("name")) if isinstance(entry, Mapping) else "" for entry in data]

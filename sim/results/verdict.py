@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sim.base.errors import InputError
 from sim.results.cells import spell_point
 from sim.results.compare import ratios_of
 from sim.results.join import ABSENT, Joined, join_results
 from sim.results.store import Results
+from sim.results.work import OtherWork, other_work
 
 FIGURES = ("time_us", "streams", "events", "notifies", "tasks", "memory_bytes")
 """The columns that are checked, where the baseline has them. Less is better in all."""
@@ -28,6 +30,10 @@ class Change(NamedTuple):
     current: Any
     """None if the point, or the figure, is gone."""
     text: str
+    place: str
+    """The point, as `text` begins with it."""
+    what: str
+    """The rest of `text`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,18 +54,42 @@ class Verdict:
     improvements: list[Change] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     updated: bool = False
+    other_work: int = 0
+    """How many points do other work than in the baseline. Their figures are not compared."""
+    differences: list[str] = field(default_factory=list)
+    """The first few ways in which their work differs."""
 
     def __bool__(self) -> bool:
         return self.passed
 
-    def __str__(self) -> str:
+    @property
+    def outcome(self) -> str:
+        return "updated" if self.updated else "ok" if self.passed else "FAILED"
+
+    @property
+    def counts(self) -> str:
+        """Such as `4 points, 2 regressed`."""
         counts = {"regressed": self.regressed, "improved": self.improved, "new": self.added}
+        counts["with other work"] = self.other_work
         found = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
-        outcome = "updated" if self.updated else "ok" if self.passed else "FAILED"
-        points = f"{self.points:,} point{'s' * (self.points != 1)}"
+        return f"{self.points:,} point{'s' * (self.points != 1)}{found}"
+
+    def refusal(self) -> InputError | None:
+        """The error for a check that met other work than its baseline's."""
+        if self.updated or not self.other_work:
+            return None
         lines = [
-            f"{outcome}: {self.name}: {points}{found} ({self.baseline}, tolerance {self.tolerance * 100:g}%)"
+            f"{self.name} does other work than its baseline at {self.other_work:,} of {self.points:,} "
+            "points, so the times cannot be compared; if that is meant, accept it with --update",
+            *self.differences,
+            *(f"note: {note}" for note in self.notes),
         ]
+        return InputError("\n  ".join(lines), rule="other_work", file=self.baseline)
+
+    def __str__(self) -> str:
+        place = f"{self.baseline}, tolerance {self.tolerance * 100:g}%"
+        lines = [f"{self.outcome}: {self.name}: {self.counts} ({place})"]
+        lines += [f"  other work: {difference}" for difference in self.differences]
         for what, changes, count in (
             ("worse", self.regressions, self.regressed),
             ("better", self.improvements, self.improved),
@@ -74,18 +104,24 @@ def judge(
     baseline: Results, current: Results, file: str, tolerance: float, fail_on_improvement: bool
 ) -> Verdict:
     """`file` names the baseline."""
-    changes = _Changes(join_results(baseline, current), baseline.table, current.table)
+    joined = join_results(baseline, current)
+    other = OtherWork(np.zeros(len(joined.rows), bool), [], [])
+    if "work" in current.metadata:
+        other = other_work(baseline, current, joined)
+    changes = _Changes(joined, ~other.points, baseline.table, current.table)
     limit = tolerance + _ROUNDING
     regressed = changes.broken | (changes.worst > limit)
     improved = changes.mended | (changes.best < -limit)
-    notes = list(_notes(baseline, current))
-    if not (any_ok := bool(changes.ok_in_both.any())) and not regressed.any():
+    notes = [*_notes(baseline, current), *other.notes]
+    if not (any_ok := bool(changes.ok_in_both.any())) and not (regressed | other.points).any():
         notes.append("no point is ok both in the baseline and now, so nothing was checked")
     return Verdict(
         current.metadata["name"],
         file,
         tolerance,
-        passed=any_ok and not regressed.any() and not (fail_on_improvement and improved.any()),
+        passed=any_ok
+        and not (regressed | other.points).any()
+        and not (fail_on_improvement and improved.any()),
         points=current.table.num_rows,
         regressed=int(regressed.sum()),
         improved=int(improved.sum()),
@@ -93,20 +129,22 @@ def judge(
         regressions=changes.listed(regressed, changes.broken, 1),
         improvements=changes.listed(improved, changes.mended, -1),
         notes=notes,
+        other_work=int(other.points.sum()),
+        differences=other.differences,
     )
 
 
 class _Changes:
     """Arrays with a cell for each point of either side."""
 
-    def __init__(self, joined: Joined, *tables: Any) -> None:
+    def __init__(self, joined: Joined, same_work: Any, *tables: Any) -> None:
         self.joined, self._tables = joined, tables
         self._figures = [name for name in FIGURES if name in tables[0].column_names]
         was_ok, is_ok, has_failed = self._has(0, "ok"), self._has(1, "ok"), self._has(1, "failed")
         was_there, is_there = (joined.rows != ABSENT).T
-        self.ok_in_both = was_ok & is_ok
-        self.broken = (was_there & ~is_there) | (was_ok & ~is_ok) | has_failed
-        self.mended = was_there & ~was_ok & is_ok
+        self.ok_in_both = was_ok & is_ok & same_work
+        self.broken = (was_there & ~is_there) | (was_ok & ~is_ok & same_work) | has_failed
+        self.mended = was_there & ~was_ok & is_ok & same_work
         before, after = (np.column_stack([self._figure(s, name) for name in self._figures]) for s in (0, 1))
         growth = np.where(np.isnan(after), np.inf, ratios_of(after, before) - 1)
         self._growth = np.where(self.ok_in_both[:, None] & ~np.isnan(before), growth, 0.0)
@@ -132,7 +170,8 @@ class _Changes:
         """The first column's change, with all of them in its text."""
         cells, what = self.joined.cells(point), "; ".join(self._told(point, column) for column in columns)
         before, after = (self._cell(side, point, columns[0]) for side in (0, 1))
-        return Change(cells, columns[0], before, after, f"{spell_point(self.joined.kinds, cells)}: {what}")
+        place = spell_point(self.joined.kinds, cells)
+        return Change(cells, columns[0], before, after, f"{place}: {what}", place, what)
 
     def _told(self, point: int, column: str) -> str:
         before, after = (self._cell(side, point, column) for side in (0, 1))
@@ -163,6 +202,5 @@ def _notes(baseline: Results, current: Results) -> Iterator[str]:
     if before["swept"].keys() != now["swept"].keys():
         was, are = (", ".join(each["swept"]) or "none" for each in (before, now))
         yield f"the swept keys were {was}, and are now {are}"
-    for what in ("name", "workload"):
-        if before.get(what) != now[what]:
-            yield f"the baseline's {what} is {before.get(what)}, and not {now[what]}"
+    if before.get("name") != now["name"]:
+        yield f"the baseline's name is {before.get('name')}, and not {now['name']}"

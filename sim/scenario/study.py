@@ -124,6 +124,16 @@ class Study:
         positions = self.sweep.positions(point)
         return {name: swept.cell(positions[swept.axis]) for name, swept in self.sweep.keys.items()}
 
+    def swept_files(self) -> dict[str, dict[Any, Any]]:
+        """By swept key and cell, the values that name files, with the contents in place of the names."""
+        files: dict[str, dict[Any, Any]] = {}
+        for name, swept in self.sweep.keys.items():
+            if self._values[name] is not swept.values:
+                for position, value in enumerate(self._values[name]):
+                    if value != swept.values[position]:
+                        files.setdefault(name, {})[swept.cell(position)] = value
+        return files
+
     def raw(self, point: int) -> dict[str, Any]:
         """A point's scenario, before validation."""
         return self._changed(self.data, self.sweep.positions(point), ())

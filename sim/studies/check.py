@@ -14,6 +14,7 @@ from sim.results.about import about
 from sim.results.places import BASELINES_FOLDER, file_stem
 from sim.results.store import BASELINE, Results, read_results, schema_of, write_batches
 from sim.results.verdict import Verdict, judge
+from sim.results.work import work_record
 from sim.scenario.study import Source, Study
 from sim.studies.run import inputs_of, run_study
 from sim.studies.sweep.execute import Execution
@@ -35,11 +36,14 @@ def check(
 ) -> Verdict:
     """Run a scenario against its baseline: a file, or `<name>.parquet` in a folder (results/baselines).
 
-    A missing baseline is an `InputError`. Only `update` writes one, and only with `force` over a file that is
-    neither a baseline nor a result.
+    A missing baseline is an `InputError`, and so is one of other work. Only `update` writes one, and only
+    with `force` over a file that is neither a baseline nor a result.
     """
     gate = Gate(tolerance_of(tolerance), fail_on_improvement, update, Execution(jobs, scheduler), force)
-    return next(gate.check([(scenario, Study(scenario, settings))], baseline))
+    verdict = next(gate.check([(scenario, Study(scenario, settings))], baseline))
+    if not update and (refusal := verdict.refusal()):
+        raise refusal
+    return verdict
 
 
 def tolerance_of(given: object) -> float:
@@ -98,7 +102,8 @@ class Gate:
 
     def _run(self, case: "_Case") -> Results:
         table = run_study(case.study, None, self.execution)
-        return Results(table, about(case.study) | {"source": case.source_from_baseline()})
+        own = {"source": case.source_from_baseline(), "work": work_record(case.study)}
+        return Results(table, about(case.study) | own)
 
 
 class _Case:

@@ -64,6 +64,7 @@ class OneCollective(Call):
         "busbw_gb_per_s": float,
         "bound_us": float,
     }
+    TESTED: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -55,6 +55,7 @@ class Entry(Call):
 @dataclass(frozen=True)
 class OpList:
     COLUMNS: ClassVar[dict[str, type]] = {}
+    TESTED: ClassVar[tuple[str, ...]] = ("name", "algorithm", "stream", "after")
 
     entries: Sequence[Entry]
 

@@ -71,6 +71,11 @@ class Workload(Protocol):
 
     COLUMNS: ClassVar[dict[str, type]]
     """The result columns that it adds to those of every point."""
+    TESTED: ClassVar[tuple[str, ...]]
+    """Its dotted keys that `check` lets differ from a baseline's: devices, algorithms, policies and labels.
+
+    Every other key says what the work is.
+    """
 
     def lower(self, setting: Setting) -> Lowered:
         """The keys of its errors are whole dotted paths."""

@@ -40,6 +40,7 @@ def _parse_profile(value: object) -> Profile:
 class Gradients(Spec):
     COLUMNS: ClassVar[dict[str, type]] = {"buckets": int, "exposed_comm_us": float}
     TABLES: ClassVar[tuple[str, ...]] = ("buckets",)
+    TESTED: ClassVar[tuple[str, ...]] = ("split", "profile.name")
 
     profile: Annotated[
         Profile,

@@ -27,6 +27,11 @@ class Training(Recipe):
         "memory_bytes": int,
         **dict.fromkeys(PARTS.values(), float),
     }
+    TESTED: ClassVar[tuple[str, ...]] = (
+        *("gpu", "layer_times", "algorithms", "cp_algo", "dispatcher", "flash_attention"),
+        *("virtual_stages", "recompute", "sequence_parallel", "scatter_gather"),
+        *("dp_mode", "reshard", "bucket_size", "overlap"),
+    )
 
     def lower(self, setting: Setting) -> Lowered:
         job = self.job(setting)
