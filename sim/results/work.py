@@ -122,12 +122,10 @@ class _Side:
         self.changes = (list(self._kinds), self._settings)
 
     def _from_scenario(self, results: Results, other: "_Side") -> None:
-        """A result without a record has one valid point written out, and `parallel` as it was given."""
-        metadata = results.metadata
-        sections = metadata.get("scenario", {}) | {"parallel": metadata.get("written", {}).get("parallel")}
-        for name, value in sorted(metadata.get("settings", {}).items()):
-            if _path(name)[0] == "parallel":
-                sections = assigned(sections, _path(name), value)
+        """A result without a record has one valid point written out."""
+        sections = results.metadata.get("scenario", {})
+        if sections.get("parallel"):  # At each point, dp is what fills the cluster.
+            sections = assigned(sections, ("parallel", "dp"), None)
         for path in READERS:
             if path[0] == self.workload and isinstance(name := found(sections, path), str):
                 self.lacks.append(name)
