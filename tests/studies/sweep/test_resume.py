@@ -53,12 +53,13 @@ def test_ctrl_c_keeps_every_finished_point_and_the_old_result(omnipipe, monkeypa
             raise KeyboardInterrupt
         return row_of(study, point)
 
+    sim.run(scenario(sweep=None), out="out.parquet")
+    old = Path("out.parquet").read_bytes()
     monkeypatch.setattr(shares, "row_of", interrupted_once)
-    Path("out.parquet").write_text("old")
     command = ("run", saved(scenario()), "--out", "out.parquet", "--jobs", 1)
     stopped = omnipipe(*command)
     assert stopped.status == 130 and "4 of 6 points are kept" in stopped.err
-    assert Path("out.parquet").read_text() == "old"
+    assert Path("out.parquet").read_bytes() == old
     assert "took over 4 of 6" in omnipipe(*command).err
     assert ran == [0, 1, 2, 3, 4, 4, 5]
     assert files() == ["out.parquet", "study.yaml"]

@@ -55,12 +55,12 @@ class Scripted:
         future.set_result(points[: self.rows_per_share])
         return future
 
-    def rows(self, future):
+    def share(self, future):
         points = set(future.result())
         if points & (self.fatal | self.accidents):
             self.accidents -= points
             raise WorkerDiedError
-        return [[point] for point in future.result()]
+        return [[point] for point in future.result()], []
 
 
 @settings(max_examples=40)
