@@ -13,7 +13,7 @@ from sim.base.files import read_text
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A JSON object. A key whose value is null or empty text counts as missing."""
+    """A JSON object with lower-case keys. A key whose value is null or empty text counts as missing."""
 
     data: dict[str, Any]
     file: str
@@ -59,7 +59,7 @@ class Entry:
 def read_json(path: Path) -> Entry:
     file, text = str(path), read_text(path)
     try:
-        data = json.loads(text)
+        data = json.loads(text, object_hook=lambda keys: {key.lower(): keys[key] for key in keys})
     except json.JSONDecodeError as error:
         message = f"not valid JSON: {error.msg}; look for a comment, or a missing or extra comma"
         raise InputError(message, file=file, line=error.lineno) from None
