@@ -1,5 +1,6 @@
 """What a device adds to the wires: costs and limits."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -37,6 +38,29 @@ DEVICES: dict[str, dict[str, Any]] = {
     | {"copy_bandwidth": "750 GB/s", "reduce_bandwidth": "483 GB/s"},
 }
 
+_SOCS = {
+    "310p": r"310p[1357]|310b1",
+    "910": r"910(a|pro[ab]|premiuma)?",
+    "a2": r"910b([1234]|2c|41)",
+    "a3": r"910c|91093([89][12]|72|6[23])",
+    "950": r"9[56]0\w*",
+}
+"""The chips of each device, as npu-smi and CANN name them, without `Ascend` and punctuation."""
+
+
+def _named(name: object) -> dict[str, Any]:
+    """The figures of a device, or of the device that a chip belongs to."""
+    if str(name).lower() == "ascend910b":  # A first-generation chip, though people also call the A2 a 910B.
+        return DEVICES["910"] | {"base": "910"}
+    chip = re.sub(r"ascend|[-_ ]", "", str(name).lower())
+    if chip == "910b":
+        raise InputError(f"{quoted(name)} names two chips; write a2, or 910 for the first generation")
+    base = next((base for base, pattern in _SOCS.items() if re.fullmatch(pattern, chip)), None)
+    if base is None or base == chip:
+        base = base or pick("device", name, DEVICES)
+        return DEVICES[base] | {"base": base}
+    return DEVICES[base] | {"base": base, "soc": str(name)}
+
 
 def _parse_times(value: object) -> tuple[tuple[str, float], ...]:
     if not isinstance(value, Mapping):
@@ -55,6 +79,8 @@ class Device(Spec):
     """A named device with any of its figures replaced. `None` means free, or unlimited."""
 
     base: Annotated[str, one_of("device", DEVICES)] = "ideal"
+    soc: str | None = None
+    """The chip, if the device was named by it. Training takes that chip's data sheet."""
     launch_us: Time = Field(0.0, alias="launch")
     floor_us: Time = Field(0.0, alias="floor")
     """The least that a collective takes, its launch included."""
@@ -87,8 +113,9 @@ class Device(Spec):
     @classmethod
     def _start_from_base(cls, data: Any) -> Any:
         if isinstance(data, str | int):
-            data = {"base": pick("device", data, DEVICES)}
+            return _named(data)
         if not isinstance(data, Mapping):
             return data
         with within("base"):
-            return {**DEVICES[pick("device", data.get("base", "ideal"), DEVICES)], **data}
+            figures = _named(data.get("base", "ideal"))
+        return {**figures, **data, "base": figures["base"]}

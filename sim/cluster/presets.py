@@ -41,9 +41,9 @@ def _dgx(
     }
 
 
-def _boards_of_four(boards: int, port: str, network_port: str) -> dict[str, Any]:
+def _boards_of_four(device: str, boards: int, port: str, network_port: str) -> dict[str, Any]:
     return {
-        "device": "950",
+        "device": device,
         "levels": [
             _level("board", 4, "mesh", "50 GB/s", "2 us"),
             _level("server", boards, "switch", port, "2 us"),
@@ -72,9 +72,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "node_levels": 1,
         "algorithm": "hierarchical",
     },
-    "pcie-8": _boards_of_four(2, "20 GB/s", "50 GB/s"),
-    "pcie-16": _boards_of_four(4, "35 GB/s", "50 GB/s"),
-    "ubx": _boards_of_four(4, "191 GB/s", "25 GB/s"),
+    "pcie-8": _boards_of_four("950PR", 2, "20 GB/s", "50 GB/s"),
+    "pcie-16": _boards_of_four("950PR", 4, "35 GB/s", "50 GB/s"),
+    "ubx": _boards_of_four("950", 4, "191 GB/s", "25 GB/s"),
     "dgx-a100": _dgx(
         "A100-80GB",
         "300 GB/s",

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from sim.base.errors import InputError, quoted
+from sim.base.tables import match_columns
 from sim.studies.sweep.execute import Watcher
 from sim.studies.training.progress import SILENT
 from sim.studies.training.validate import Table, read_runs
@@ -50,8 +51,12 @@ def refit(table: Table, watcher: Watcher = SILENT) -> dict[str, Any]:
 
 def measured_s(frame: pd.DataFrame) -> "pd.Series[float]":
     """Each row's iteration time; NaN where the source gives none."""
-    given = frame.get("iteration_time_s", pd.Series(float("nan"), index=frame.index))
-    times_s = pd.to_numeric(given, errors="coerce").astype(float)
+    names = [name for name in frame.columns if name != "iteration_time_range_s"]
+    column = match_columns([str(name) for name in names], ["iteration_time_s"]).get("iteration_time_s")
+    if column is None:
+        return pd.Series(float("nan"), index=frame.index)
+    given = frame[names[column.place]]
+    times_s = pd.to_numeric(given, errors="coerce").astype(float) * float(column.scale)
     if len(bad := given[given.notna() & ~times_s.between(0, float("inf"), inclusive="neither")]):
         raise InputError(f"expected seconds above 0, got {quoted(bad.tolist()[0])}", key="iteration_time_s")
     return times_s

@@ -17,11 +17,12 @@ from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
 from sim.studies.training.bound import bound_us
 from sim.studies.training.space import RECIPE_KEYS, recipe_choices
-from sim.workloads.training.accelerator import SHEETS, UNFITTED, Accelerator
+from sim.workloads.training.accelerator import UNFITTED, Accelerator
 from sim.workloads.training.iteration import Iteration
 from sim.workloads.training.job import Job, predates_flash
 from sim.workloads.training.memory import fits, peak_bytes
 from sim.workloads.training.recipe import OVERLAPS, Recipe
+from sim.workloads.training.sheets import SHEETS
 from sim.workloads.training.sites import Sites
 from sim.workloads.training.workload import Training
 
@@ -151,7 +152,7 @@ def _choices(recipe: Recipe, settled: Collection[str], parallel: Parallel) -> It
 def _cluster(machine: _Machine, ranks: int, gpu: Accelerator) -> Cluster:
     """The preset nearest to the accelerator, with its own links and the row's network."""
     sheet = SHEETS[gpu.base]
-    preset = _PRESETS.get(gpu.family, "atlas-a2")
+    preset = _PRESETS.get(gpu.family, "dgx-h100" if sheet.link_gb_per_s else "atlas-a2")
     per_node = machine.gpus_per_node or Cluster.parse({"preset": preset}).ranks_per_node
     levels = {"server": {"bandwidth": f"{sheet.link_gb_per_s} GB/s"}} if sheet.link_gb_per_s else {}
     if machine.node_network_gbps:

@@ -1,47 +1,15 @@
 """How long an accelerator takes over a kernel: its launch, plus its arithmetic, plus its memory traffic."""
 
-import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import Field, model_validator
 
-from sim.base.errors import InputError, unknown, within
+from sim.base.errors import InputError, within
 from sim.base.spec import Number, Rate, Share, Size, Spec, Time
 from sim.cluster.cluster import Cluster
-
-
-class Sheet(NamedTuple):
-    """The maker's figures. Rates are for dense matrices."""
-
-    tflops: float
-    has_fp8: bool
-    memory_gib: int
-    memory_gb_per_s: int
-    link_gb_per_s: int | None
-    """One way, to the rest of its server. Ascend servers are presets of their own."""
-    like: str | None
-    """The accelerator whose fitted numbers it takes; with none, they are `UNFITTED`."""
-
-
-SHEETS = {
-    "V100-32GB": Sheet(125, False, 32, 900, 150, "A100"),
-    "A100-80GB": Sheet(312, False, 80, 2039, 300, "A100"),
-    "A100-40GB": Sheet(312, False, 40, 1555, 300, "A100"),
-    "A800": Sheet(312, False, 80, 2039, 200, "A100"),
-    "H100": Sheet(989, True, 80, 3350, 450, "H100"),
-    "H800": Sheet(989, True, 80, 3350, 200, "H100"),
-    "H200": Sheet(989, True, 140, 4800, 450, "H100"),
-    "B200": Sheet(2250, True, 180, 7700, 900, "B200"),
-    "GB200": Sheet(2500, True, 186, 8000, 900, "B200"),
-    "310p": Sheet(70, False, 24, 205, None, None),
-    "910": Sheet(256, False, 32, 1200, None, None),
-    "a2": Sheet(320, False, 64, 1600, None, None),
-    "a3": Sheet(376, False, 64, 1600, None, None),
-    "950": Sheet(500, True, 144, 4000, None, None),
-}
-_ALIASES = {"910b": "a2", "910c": "a3", "910a": "910"}
+from sim.workloads.training.sheets import SHEETS, find_sheet
 
 UNFITTED: dict[str, Any] = {
     "matmul_efficiency": 0.8,
@@ -124,20 +92,12 @@ class Accelerator(Spec):
 
 
 def _figures(name: str) -> dict[str, Any]:
-    """Names are read as people write them: `NVIDIA A100-SXM4-40GB`, `Ascend 910B`."""
-    words = [_ALIASES.get(word, word) for word in re.findall(r"[a-z0-9]+", name.lower())]
-    sizes = re.findall(r"(?<![a-z\d])(\d{1,4}) ?g(?:i?b)?\b", name.lower().replace("_", " "))
-    family = [base for base in SHEETS if base.lower().partition("-")[0] in words]
-    if not family:
-        remedy = "or give the training's own figures, as in gpu: {base: H100, tflops: 800}"
-        raise InputError(f"{unknown('gpu', name, SHEETS)}; {remedy}")
-    base = next((base for base in family if sizes and SHEETS[base].memory_gib == int(sizes[0])), family[0])
-    sheet = SHEETS[base]
+    base, sheet = find_sheet(name)
     return {
         "base": base,
         "tflops": sheet.tflops,
-        "fp8_tflops": 2 * sheet.tflops if sheet.has_fp8 else None,
-        "memory": f"{sizes[0] if sizes else sheet.memory_gib} GiB",
+        "fp8_tflops": sheet.fp8_tflops,
+        "memory": f"{sheet.memory_gib} GiB",
         "memory_bandwidth": f"{sheet.memory_gb_per_s} GB/s",
         **UNFITTED,
         **FITTED.get(sheet.like or "", {}),
@@ -146,8 +106,9 @@ def _figures(name: str) -> dict[str, Any]:
 
 def accelerator_of(cluster: Cluster) -> Accelerator:
     """The one that the cluster names; else an Ascend device's own; else `DEFAULT_GPU`."""
-    with within("cluster.gpu"):
-        return _named(cluster.gpu or (cluster.device.base if cluster.device.base in SHEETS else DEFAULT_GPU))
+    device = cluster.device
+    with within("cluster.gpu" if cluster.gpu else "cluster.device"):
+        return _named(cluster.gpu or device.soc or (device.base if device.base in SHEETS else DEFAULT_GPU))
 
 
 @cache

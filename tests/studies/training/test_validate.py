@@ -49,7 +49,7 @@ def predicted_s(row, **change):
 def test_rows_that_a_scenario_would_refuse_are_timed():
     row = ROWS[0]
     time_s = predicted_s(row)
-    assert predicted_s(row, gpu="A100 8 GB") == time_s
+    assert predicted_s(row, gpu={"base": "A100", "memory": "8 GiB"}) == time_s
     assert predicted_s(row, global_batch=3) == time_s
     assert predicted_s(row, gpu="V100") > 1.5 * time_s > 1.5 * predicted_s(row, gpu="H200")
     assert predicted_s(row, gpus_per_node=3, node_network_gbps=100) > time_s
@@ -128,3 +128,9 @@ def test_the_command_lists_runs_and_data_sets(tmp_path):
     lines = [line.split() for line in result.stdout.splitlines()]
     assert lines[2][:2] == ["korthikanti2022/22b-full", "1.42"] and lines[3][:2] == ["untimed", "-"]
     assert lines[-1] == ["other", "0", "-", "-", "-", "-"]
+
+
+def test_the_measured_time_may_be_in_another_unit():
+    assert list(accuracy.measured_s(pd.DataFrame({"iteration_time_ms": [1500]}))) == [1.5]
+    with pytest.raises(sim.InputError, match="did you mean 'iteration_time_s'"):
+        accuracy.measured_s(pd.DataFrame({"iteration_time": [1500]}))

@@ -112,10 +112,10 @@ def test_bad_fields(change, message):
     [
         ("A100", "A100-80GB", 80),
         ("NVIDIA A100-SXM4-40GB", "A100-40GB", 40),
-        ("v100 16 GB", "V100-32GB", 16),
+        ("v100 16 GB", "V100-16GB", 16),
         ("GB200", "GB200", 186),
         ("Ascend 910B", "a2", 64),
-        (950, "950", 144),
+        (950, "950", 96),
     ],
 )
 def test_accelerators_by_the_names_that_people_write(name, base, gib):
