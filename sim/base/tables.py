@@ -57,6 +57,7 @@ class _Sheet:
 
     file: str
     separator: str
+    names: list[str]
     columns: dict[str, Column]
     cells: list[dict[str, str]] = field(default_factory=list)
     marks_by_column: dict[str, set[str]] = field(default_factory=dict)
@@ -107,6 +108,8 @@ class Row:
 
     def error(self, message: str, column: str | None = None) -> InputError:
         """An error that points at this row, for the caller to raise."""
+        if (found := self._sheet.columns.get(column or "")) and found.scale != 1:
+            column = self._sheet.names[found.place].strip()
         return InputError(message, key=column, file=self._sheet.file, line=self.line)
 
     def _decimal(self, column: str, *, whole: bool) -> Decimal:
@@ -142,7 +145,7 @@ def read_table(path: Path | str, required: Sequence[str], optional: Sequence[str
     except InputError as error:
         error.file, error.line = file, header_line
         raise
-    header, sheet = [_bare(name) for name in names], _Sheet(file, separator, columns)
+    header, sheet = [_bare(name) for name in names], _Sheet(file, separator, names, columns)
     rows = []
     for line, cells in _records(text, separator, file, after_line=header_line):
         is_comment = cells[0].startswith(("#", "```")) and not any(cells[1:])

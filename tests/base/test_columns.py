@@ -46,8 +46,10 @@ def test_a_near_miss_of_a_required_column_is_named(tmp_path, column):
 
 
 def test_a_required_column_may_be_in_another_unit(tmp_path):
-    (tmp_path / "t.csv").write_text("op;Time (ms)\nx;0,07\n")
+    (tmp_path / "t.csv").write_text("op;Time (ms)\nx;0,07\ny;soon\n")
     assert read_table(tmp_path / "t.csv", ["time_us"])[0].number("time_us") == 70
+    with pytest.raises(InputError, match=r":3: Time \(ms\): expected a number"):
+        read_table(tmp_path / "t.csv", ["time_us"])[1].number("time_us")
 
 
 def test_the_own_unit_wins_and_two_others_are_refused():
