@@ -126,6 +126,11 @@ class _Side:
         sections = results.metadata.get("scenario", {})
         if sections.get("parallel"):  # At each point, dp is what fills the cluster.
             sections = assigned(sections, ("parallel", "dp"), None)
+        model = found(sections, ("training", "model"))
+        if isinstance(model, dict) and str(model.get("model_type")).lower().startswith("deepseek"):
+            # 0.1.0 stored no nulls, and took these keys as 0 where they were absent.
+            zeros = dict.fromkeys(("q_lora_rank", "n_shared_experts", "first_k_dense_replace"), 0)
+            sections = assigned(sections, ("training", "model"), zeros | model)
         for path in READERS:
             if path[0] == self.workload and isinstance(name := found(sections, path), str):
                 self.lacks.append(name)

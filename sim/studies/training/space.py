@@ -95,7 +95,7 @@ class Space:
 
     def _sizes(self) -> Iterator[dict[str, int]]:
         ranks, model = self._ranks, self._recipe.model
-        experts = model.num_experts if "moe" in model.layers and not self._recipe.expert_grid else 1
+        experts = model.num_experts if model.has_experts and not self._recipe.expert_grid else 1
         for tp in divisors(ranks):
             for cp in divisors(gcd(ranks // tp, self._recipe.seq_len)):
                 for pp in divisors(ranks // (tp * cp)):

@@ -2,17 +2,18 @@
 
 from sim.workloads.training.job import ELEMENT_BYTES, Job
 from sim.workloads.training.kernels import Kernels
+from sim.workloads.training.model import Unit
 from sim.workloads.training.work import Both, Work, beside, chain, message, repeated
 
 _FLASH_BACKWARD = 2.5
 """Five products to the forward's two, since the scores are computed again."""
 
 
-def attention(job: Job, windows_apart: bool) -> Both:
+def attention(job: Job, unit: Unit, windows_apart: bool) -> Both:
     """`windows_apart` tells that the rings within and between windows have no link in common."""
     model, kernels = job.model, Kernels(job, "attention")
     queries, keys, values, _ = widths_of(job)
-    core = _core(job, kernels, windows_apart)
+    core = _core(job, unit, kernels, windows_apart)
     if job.recipe.recompute == "selective":
         core = Both(core.forward, core.forward + core.backward)
     # Rotary positions, or in GPT-2 the change of layout; latent attention also joins its keys' two parts.
@@ -50,7 +51,7 @@ def _between_all_to_alls(job: Job, core: Both) -> Both:
     return chain(*exchanges[:3], core, exchanges[3])
 
 
-def _core(job: Job, kernels: Kernels, windows_apart: bool) -> Both:
+def _core(job: Job, unit: Unit, kernels: Kernels, windows_apart: bool) -> Both:
     widths, gpu, tokens = widths_of(job), job.gpu, job.tokens / job.tp_y
     flops = 2 * tokens * job.recipe.seq_len * (widths[0] + widths[3])
     size_bytes = tokens * sum(widths) * ELEMENT_BYTES
@@ -60,7 +61,7 @@ def _core(job: Job, kernels: Kernels, windows_apart: bool) -> Both:
         dropout = job.model.is_gpt2
         softmax = kernels.elementwise(scores, 2 + 2.5 * dropout, 3 + 2.5 * dropout, 1 + dropout)
         return chain(kernels.compute(products_us, 2 * products_us), softmax)
-    block_flops = flops / 2 / job.ring
+    block_flops = flops * job.model.causal_share(unit, job.recipe.seq_len) / job.ring
     block = kernels.compute(
         gpu.attention_us(block_flops, size_bytes),
         gpu.attention_us(_FLASH_BACKWARD * block_flops, 2 * size_bytes),

@@ -167,7 +167,7 @@ class Iteration:
             after = self._awaited[stage] + ([last] if (last := self._last_reduction.get(stage)) else [])
             if reductions or after:
                 self._add(f"finish gradients, stage {stage}", (stage,), serial(reductions), MAIN, after)
-        if job.model.is_tied and job.pp > 1:
+        if job.model.shares_embedding and job.pp > 1:
             element_bytes = job.recipe.gradient_bytes
             size_bytes = job.weights("embedding").dense[0] * element_bytes
             tied = Message("embd", "all_reduce", size_bytes, "tied embedding", element_bytes)

@@ -90,7 +90,7 @@ class Job:
             chunks.append(layers[start:end])
             start = end
         chunks[0] = ("embedding", *chunks[0])
-        chunks[-1] = (*chunks[-1], "head")
+        chunks[-1] = (*chunks[-1], *self.model.prediction_units, "head")
         return tuple(chunks)
 
     def weights(self, unit: Unit) -> Weights:
@@ -98,6 +98,8 @@ class Job:
             tensors = self.model.tensors[unit]
             if unit == "head" and self.model.is_tied and self.pp == 1:
                 tensors = tensors[:-1]
+            elif unit == "head" and self.pp > 1 and self.model.shares_embedding and not self.model.is_tied:
+                tensors = [*self.model.tensors["embedding"], *tensors]
             ways = {"whole": 1, "tp": self.tp, "expert": self.expert_tp * self.ep}
             shares = [(-(-t.parameters // ways[t.cut]), t.cut == "expert") for t in tensors if t.parameters]
             self._weights[unit] = Weights(
@@ -139,7 +141,7 @@ class Job:
     def model_flops(self) -> float:
         """Of an iteration, without recomputation. Only flash attention skips what the causal mask hides."""
         seq_len = self.recipe.seq_len
-        forward = self.model.forward_flops_per_token(seq_len, 0.5 if self.flash else 1)
+        forward = self.model.forward_flops_per_token(seq_len, self.flash)
         return 3 * self.recipe.global_batch * seq_len * forward
 
     def _check_layout(self) -> None:
@@ -186,7 +188,7 @@ class Job:
         key = "training.expert_grid" if self.recipe.expert_grid else "parallel.ep"
         if self.recipe.expert_grid and self.parallel.ep > 1:
             raise InputError("`parallel.ep` is set too; keep one of the two", key=key)
-        if "moe" not in self.model.layers:
+        if not self.model.has_experts:
             if self.ep > 1:
                 raise InputError(f"the model has no experts, got ep = {self.ep}; set ep to 1", key=key)
             return

@@ -6,7 +6,7 @@ from sim.base.errors import OverBudgetError
 from sim.base.units import GIB, format_size
 from sim.workloads.training.attention import widths_of
 from sim.workloads.training.job import ELEMENT_BYTES, Chunk, Job
-from sim.workloads.training.model import Unit
+from sim.workloads.training.model import MOE_LAYERS, Unit
 from sim.workloads.training.pipeline import warmup_passes
 
 RUNTIME_BYTES = 2 * GIB
@@ -34,6 +34,7 @@ def memory_by_stage(job: Job) -> list[Memory]:
     passing = max(saved.values()) * (job.recipe.recompute == "full")
     passing += _scores_bytes(job) * (job.recipe.recompute != "none")
     logits = job.tokens * job.model.vocab_size / job.tp * (ELEMENT_BYTES + 4)
+    logits *= 1 + job.model.num_nextn_predict_layers
     virtual, stages = job.recipe.virtual_stages, []
     for stage in range(job.pp):
         units = job.stage_units(stage)
@@ -85,9 +86,9 @@ def _saved_bytes(job: Job, unit: Unit) -> float:
     # The inputs of both norms and both blocks, and two masks of a byte each where there is dropout.
     elements: float = job.own_tokens * ((4 + model.is_gpt2) * width + 2 * sum(model.latent_widths))
     elements += job.tokens / job.tp_y * sum(widths_of(job))
-    mlp_width = model.mlp_width if unit == "dense" else model.shared_width
+    mlp_width = model.unrouted_width(unit)
     elements += job.tokens * (model.mlp_inputs + 1) * mlp_width / job.tp
-    if unit == "moe":
+    if unit in MOE_LAYERS:
         elements += job.expert_tokens * (width + (model.mlp_inputs + 1) * model.expert_width / job.expert_tp)
     return elements * ELEMENT_BYTES + _scores_bytes(job) * (job.recipe.recompute == "none")
 

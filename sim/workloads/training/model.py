@@ -1,45 +1,27 @@
 """A transformer, by the fields of its Hugging Face config.json: its tensors, parameters and FLOPs."""
 
 import json
-from collections.abc import Mapping
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from sim.base.errors import InputError, quoted
 from sim.base.files import read_text
-from sim.base.spec import Count, Index, Spec, one_of
 from sim.base.units import MIB
-from sim.workloads.training.keys import known_keys
+from sim.workloads.training.model_config import ModelConfig
 
-MAX_LAYERS = 10_000
+Unit = Literal["embedding", "dense", "moe", "dense_window", "moe_window", "mtp", "head"]
+"""What a model is a sequence of. The head includes the last norm and the loss.
 
-Unit = Literal["embedding", "dense", "moe", "head"]
-"""What a model is a sequence of. The head includes the last norm and the loss."""
+`mtp` is what multi-token prediction adds around one more layer: a projection, and a pass through the head.
+"""
 
-_Width = Annotated[Count, Field(le=10**8)]
-
-_QWEN_MOE = ("num_experts", "num_experts_per_tok", "moe_intermediate_size")
-_DEEPSEEK = (*_QWEN_MOE, "kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim")
-_REQUIRED: dict[str, tuple[str, ...]] = {
-    "gpt2": (),
-    **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3"], ()),
-    "mixtral": ("intermediate_size", "num_experts", "num_experts_per_tok"),
-    "qwen2_moe": (*_QWEN_MOE, "shared_expert_intermediate_size"),
-    "qwen3_moe": _QWEN_MOE,
-    "deepseek_v2": _DEEPSEEK,
-    "deepseek_v3": _DEEPSEEK,
-}
-_SYNONYMS = {
-    "n_layer": "num_hidden_layers",
-    "n_embd": "hidden_size",
-    "n_head": "num_attention_heads",
-    "n_inner": "intermediate_size",
-    "num_local_experts": "num_experts",
-    "n_routed_experts": "num_experts",
-}
+MOE_LAYERS: tuple[Unit, ...] = ("moe", "moe_window")
+WINDOW_LAYERS: tuple[Unit, ...] = ("dense_window", "moe_window")
+LAYERS: tuple[Unit, ...] = ("dense", "moe", *WINDOW_LAYERS)
 
 
 class Tensor(NamedTuple):
@@ -49,61 +31,11 @@ class Tensor(NamedTuple):
     is_matrix: bool = True
 
 
-class Model(Spec):
-    """Fields that do not bear on size, such as `rope_theta`, are ignored."""
-
-    model_type: Annotated[str, one_of("model_type", _REQUIRED)]
-    num_hidden_layers: Count = Field(le=MAX_LAYERS)
-    hidden_size: _Width
-    num_attention_heads: _Width
-    vocab_size: _Width
-    intermediate_size: _Width | None = None
-    num_key_value_heads: _Width | None = None
-    head_dim: _Width | None = None
-    tie_word_embeddings: bool | None = None
-    n_positions: _Width = 1024
-    num_experts: Index = 0
-    num_experts_per_tok: Index = 0
-    moe_intermediate_size: _Width | None = None
-    shared_expert_intermediate_size: Index | None = None
-    n_shared_experts: Index = 0
-    mlp_only_layers: tuple[Index, ...] = ()
-    decoder_sparse_step: Count = 1
-    first_k_dense_replace: Index = 0
-    q_lora_rank: Index = 0
-    kv_lora_rank: Index = 0
-    qk_nope_head_dim: Index = 0
-    qk_rope_head_dim: Index = 0
-    v_head_dim: Index = 0
-
-    @classmethod
-    def keys_by_name(cls) -> dict[str, Any]:
-        keys = super().keys_by_name()
-        return keys | {synonym: keys[name] for synonym, name in _SYNONYMS.items()}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _only_sizes(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping):
-            return data
-        fields: dict[str, Any] = {}
-        for key, value in known_keys(data, cls.keys_by_name()).items():
-            if fields.setdefault(name := _SYNONYMS.get(key, key), value) != value:
-                raise InputError(f"another key already gives {name} as {fields[name]}; keep one", key=key)
-        return fields
+class Model(ModelConfig):
+    """The shape that a config.json describes."""
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        dense = ("intermediate_size",) if "dense" in self.layers and not self.is_gpt2 else ()
-        for key in (*_REQUIRED[self.model_type], *dense):
-            if key not in self.model_fields_set or not (getattr(self, key) or key.startswith("shared")):
-                raise InputError(f"a {self.model_type} model needs this key, above 0; add it", key=key)
-        if self.num_experts and not _REQUIRED[self.model_type]:
-            message = f"a {self.model_type} model has no experts; use a model_type such as mixtral"
-            raise InputError(message, key="num_experts")
-        if self.num_experts_per_tok > self.num_experts:
-            message = f"there are only {self.num_experts} experts, got {self.num_experts_per_tok}"
-            raise InputError(message, key="num_experts_per_tok")
+    def _check_heads(self) -> Self:
         heads = self.num_attention_heads
         if heads % self.kv_heads:
             raise InputError(f"{self.kv_heads} must divide the {heads} heads", key="num_key_value_heads")
@@ -118,11 +50,11 @@ class Model(Spec):
 
     @property
     def has_latent_attention(self) -> bool:
-        return self.model_type.startswith("deepseek")
+        return "kv_lora_rank" in self.traits.defaults
 
     @property
     def is_tied(self) -> bool:
-        return self.is_gpt2 if self.tie_word_embeddings is None else self.tie_word_embeddings
+        return bool(self.tie_word_embeddings)
 
     @property
     def kv_heads(self) -> int:
@@ -134,8 +66,7 @@ class Model(Spec):
         """Of a query or a key."""
         if self.has_latent_attention:
             return self.qk_nope_head_dim + self.qk_rope_head_dim
-        even = self.hidden_size // self.num_attention_heads
-        return self.head_dim or (128 if self.model_type == "qwen3" else even)
+        return self.head_dim or self.hidden_size // self.num_attention_heads
 
     @property
     def value_size(self) -> int:
@@ -153,7 +84,7 @@ class Model(Spec):
     def shared_width(self) -> int:
         if self.model_type == "qwen2_moe":
             return self.shared_expert_intermediate_size or 0
-        return self.n_shared_experts * self.expert_width
+        return (self.n_shared_experts or 0) * self.expert_width
 
     @property
     def mlp_inputs(self) -> int:
@@ -162,18 +93,40 @@ class Model(Spec):
 
     @cached_property
     def layers(self) -> tuple[Unit, ...]:
-        def is_moe(index: int) -> bool:
+        def kind(index: int) -> Unit:
             sparse = index not in self.mlp_only_layers and (index + 1) % self.decoder_sparse_step == 0
-            return self.num_experts > 0 and sparse and index >= self.first_k_dense_replace
+            if self.num_experts and sparse and index >= (self.first_k_dense_replace or 0):
+                return "moe_window" if self.has_window(index) else "moe"
+            return "dense_window" if self.has_window(index) else "dense"
 
-        return tuple("moe" if is_moe(index) else "dense" for index in range(self.num_hidden_layers))
+        return tuple(map(kind, range(self.num_hidden_layers)))
+
+    @property
+    def prediction_units(self) -> tuple[Unit, ...]:
+        """What multi-token prediction adds in training. Its layers are like the model's last one."""
+        module: tuple[Unit, ...] = ("mtp", self.layers[-1])
+        return module * self.num_nextn_predict_layers
+
+    @cached_property
+    def has_experts(self) -> bool:
+        return any(unit in MOE_LAYERS for unit in self.layers)
+
+    @property
+    def shares_embedding(self) -> bool:
+        """Whether the last stage of a pipeline needs the embedding too."""
+        return self.is_tied or self.num_nextn_predict_layers > 0
+
+    def causal_share(self, unit: Unit, seq_len: int) -> float:
+        """The share of all pairs of tokens that a layer's mask leaves: a triangle, or a band of it."""
+        band = min(self.window_tokens / seq_len, 1) if unit in WINDOW_LAYERS else 1
+        return band - band**2 / 2
 
     @cached_property
     def latent_widths(self) -> tuple[int, int]:
         """What latent attention first projects a token down to: for queries, and for keys and values."""
         if not self.has_latent_attention:
             return 0, 0
-        return self.q_lora_rank, self.kv_lora_rank + self.qk_rope_head_dim
+        return self.q_lora_rank or 0, self.kv_lora_rank + self.qk_rope_head_dim
 
     @cached_property
     def head_projections(self) -> tuple[tuple[int, int], ...]:
@@ -189,7 +142,7 @@ class Model(Spec):
     @cached_property
     def tensors(self) -> dict[Unit, list[Tensor]]:
         """In the order of the forward pass. A tied head's matrix is listed too."""
-        units: list[Unit] = ["embedding", *sorted(set(self.layers)), "head"]
+        units: list[Unit] = ["embedding", *sorted(set(self.layers)), "mtp", "head"]
         return {unit: self._tensors(unit) for unit in units}
 
     def _tensors(self, unit: Unit) -> list[Tensor]:
@@ -199,7 +152,9 @@ class Model(Spec):
             return [Tensor(self.vocab_size * width, "tp", False), positions]
         if unit == "head":
             return [Tensor(width * (1 + self.is_gpt2), "whole", False), Tensor(self.vocab_size * width, "tp")]
-        mlp_width = self.mlp_width if unit == "dense" else self.shared_width
+        if unit == "mtp":
+            return [Tensor(3 * width, "whole", False), Tensor(2 * width * width, "tp")]
+        mlp_width = self.unrouted_width(unit)
         tensors = [
             *self._vectors(unit),
             Tensor(width * sum(self.latent_widths), "whole"),
@@ -208,43 +163,64 @@ class Model(Spec):
             Tensor(self.mlp_inputs * width * mlp_width, "tp"),
             Tensor(width * mlp_width, "tp"),
         ]
-        if unit == "moe":
+        if unit in MOE_LAYERS:
             one = self.num_experts * width * self.expert_width
             router = Tensor(width * self.num_experts, "whole")
             tensors += [router, Tensor(self.mlp_inputs * one, "expert"), Tensor(one, "expert")]
         return tensors
 
+    def unrouted_width(self, unit: Unit) -> int:
+        """Of the MLP that every token of a layer passes."""
+        return self.shared_width if unit in MOE_LAYERS else self.mlp_width
+
     def _vectors(self, unit: Unit) -> list[Tensor]:
         """A layer's norms and biases."""
-        width, family = self.hidden_size, self.model_type.removesuffix("_moe")
-        whole = (6 if self.is_gpt2 else 2) * width + (2 * self.head_size if family == "qwen3" else 0)
+        width, traits, heads = self.hidden_size, self.traits, self.num_attention_heads
+        whole, cut, expert = traits.norms * width * (1 + self.is_gpt2), 0, 0
+        if traits.qk_norm and self.use_qk_norm is not False:
+            whole += self.head_size * (2 if traits.qk_norm == "head" else heads + self.kv_heads)
         if self.has_latent_attention:
-            whole += self.q_lora_rank + self.kv_lora_rank
-        if family == "qwen2" and unit == "moe":
-            whole += width
-        cut = self.head_projections[0][1] if family in ("gpt2", "qwen2") else 0
-        return [Tensor(whole, "whole", False), Tensor(cut + self.mlp_width * self.is_gpt2, "tp", False)]
+            whole += self.latent_widths[0] + self.kv_lora_rank
+            whole += sum(self.latent_widths) * self._is_on(traits.qkv_bias)
+        elif self._is_on(traits.qkv_bias):
+            cut += self.head_projections[0][1]
+        whole += width * self._is_on(traits.output_bias)
+        if (self.mlp_bias or self.is_gpt2) and self.unrouted_width(unit):
+            whole, cut = whole + width, cut + self.mlp_inputs * self.unrouted_width(unit)
+        if self.model_type == "qwen2_moe" and unit in MOE_LAYERS:
+            whole += width  # The shared expert's gate.
+        if self.model_type == "gpt_oss":
+            cut += heads  # An attention sink for each head.
+            if unit in MOE_LAYERS:
+                whole, expert = whole + self.num_experts, self.num_experts * (2 * self.expert_width + width)
+        return [Tensor(whole, "whole", False), Tensor(cut, "tp", False), Tensor(expert, "expert", False)]
+
+    def _is_on(self, switch: str | bool) -> bool:
+        return switch if isinstance(switch, bool) else bool(getattr(self, switch))
 
     @property
     def parameters(self) -> int:
-        counts = self._counts({"embedding": 1, "head": 1})
+        """Of the main model, without what multi-token prediction adds."""
+        counts = Counter[Unit](("embedding", *self.layers, "head")).items()
         total = sum(count * tensor.parameters for unit, count in counts for tensor in self.tensors[unit])
         return total - self.is_tied * self.vocab_size * self.hidden_size
 
-    def forward_flops_per_token(self, seq_len: int, attended_share: float) -> float:
-        """`attended_share` is 1/2 if the causal mask's saving is counted, else 1."""
+    def forward_flops_per_token(self, seq_len: int, skips_masked: bool) -> float:
+        """In training. `skips_masked` tells that the pairs of tokens that a mask hides cost nothing."""
         chosen = self.num_experts_per_tok / max(self.num_experts, 1)
+        counts = Counter[Unit]({"head": 1 + self.num_nextn_predict_layers})
+        counts.update(sorted(self.layers + self.prediction_units))
         active = sum(
             count * tensor.parameters * (chosen if tensor.cut == "expert" else 1)
-            for unit, count in self._counts({"head": 1})
+            for unit, count in counts.items()
             for tensor in self.tensors[unit]
             if tensor.is_matrix
         )
+        shares = sum(
+            counts[unit] * (self.causal_share(unit, seq_len) if skips_masked else 1) for unit in LAYERS
+        )
         head_widths = self.num_attention_heads * (self.head_size + self.value_size)
-        return 2 * active + 2 * self.num_hidden_layers * attended_share * seq_len * head_widths
-
-    def _counts(self, others: dict[Unit, int]) -> list[tuple[Unit, int]]:
-        return [*others.items(), *((unit, self.layers.count(unit)) for unit in sorted(set(self.layers)))]
+        return 2 * active + 2 * shares * seq_len * head_widths
 
 
 def read_model(name: str, folder: Path) -> dict[str, Any]:
@@ -262,4 +238,4 @@ def read_model(name: str, folder: Path) -> dict[str, Any]:
     except InputError as error:
         error.file = str(path)
         raise
-    return known_keys(config, Model.keys_by_name())
+    return Model.given_keys(config)

@@ -7,7 +7,7 @@ from sim.workloads.training.attention import attention
 from sim.workloads.training.experts import mixture
 from sim.workloads.training.job import ELEMENT_BYTES, Chunk, Job
 from sim.workloads.training.kernels import Kernels
-from sim.workloads.training.model import Unit
+from sim.workloads.training.model import MOE_LAYERS, Unit
 from sim.workloads.training.recipe import LayerTimes
 from sim.workloads.training.replicas import unit_messages
 from sim.workloads.training.work import Both, Stopwatch, Work, chain, message, repeated, scaled, serial
@@ -23,11 +23,15 @@ class Passes:
     def __init__(self, job: Job, windows_apart: bool = True) -> None:
         self.job = job
         self._known: dict[tuple[Chunk, bool, bool], Work] = {}
-        attended = attention(job, windows_apart)
-        layers = {unit: chain(attended, _mlp(job, unit)) for unit in sorted(set(job.model.layers))}
+        layers = {
+            unit: chain(attention(job, unit, windows_apart), _mlp(job, unit))
+            for unit in sorted(set(job.model.layers))
+        }
         ends: dict[Unit, Both] = {"embedding": _embedding(job), "head": _head(job)}
         if job.recipe.layer_times:
             layers, ends = _as_measured(job, job.recipe.layer_times, layers, ends)
+        if job.model.prediction_units:
+            ends["mtp"] = chain(ends["embedding"], _prediction_input(job), ends["head"])
         if job.recipe.recompute == "full":
             layers = {unit: Both(both.forward, both.forward + both.backward) for unit, both in layers.items()}
         self._units = {unit: self._with_weights(unit, both) for unit, both in (layers | ends).items()}
@@ -67,7 +71,7 @@ class Passes:
 
 def _mlp(job: Job, unit: Unit) -> Both:
     kernels = Kernels(job, "mlp")
-    return mixture(job) if unit == "moe" else kernels.residual(kernels.mlp(job.model.mlp_width))
+    return mixture(job) if unit in MOE_LAYERS else kernels.residual(kernels.mlp(job.model.mlp_width))
 
 
 def _embedding(job: Job) -> Both:
@@ -78,6 +82,17 @@ def _embedding(job: Job) -> Both:
     if job.sequence_parallel:
         return chain(lookup, Both(sent("reduce_scatter"), sent("all_gather")))
     return chain(lookup, Both(sent("all_reduce"), []))
+
+
+def _prediction_input(job: Job) -> Both:
+    """Multi-token prediction norms a token's state and the next token's embedding, and projects the pair."""
+    kernels, width = Kernels(job, "embedding"), job.model.hidden_size
+    gathered = message(job, "tp", "all_gather", job.activation_bytes, "activations")
+    return chain(
+        kernels.elementwise(2 * job.own_tokens * width, 2, 5, 2),
+        kernels.by_column(kernels.product(job.tokens, 2 * width, width / job.tp)),
+        Both(gathered, []),
+    )
 
 
 def _head(job: Job) -> Both:

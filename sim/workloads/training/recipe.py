@@ -103,7 +103,7 @@ class Recipe(Spec):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        is_moe = "moe" in self.model.layers
+        is_moe = self.model.has_experts
         for key, is_set, has_use, use in (
             ("reshard", self.reshard is not None, self.dp_mode == "fsdp", "`dp_mode: fsdp`"),
             ("bucket_size", self.bucket_bytes, self.has_buckets, "`overlap: [dp]`, without fsdp"),

@@ -14,6 +14,7 @@ from sim.workloads.training.breakdown import PARTS, time_by_stage, traffic
 from sim.workloads.training.iteration import Iteration
 from sim.workloads.training.job import Job
 from sim.workloads.training.memory import fits, memory_by_stage, peak_bytes, refuse_unless_fits
+from sim.workloads.training.model import LAYERS
 from sim.workloads.training.recipe import Recipe
 from sim.workloads.training.sites import Sites
 from sim.workloads.workload import Lowered, Row, Setting
@@ -25,6 +26,7 @@ class Training(Recipe):
         "tokens_per_s": float,
         "mfu": float,
         "memory_bytes": int,
+        "parameters": int,
         **dict.fromkeys(PARTS.values(), float),
     }
     TESTED: ClassVar[tuple[str, ...]] = (
@@ -78,6 +80,7 @@ def _columns(iteration: Iteration, timeline: Timeline) -> Row:
         "tokens_per_s": job.recipe.global_batch * job.recipe.seq_len / time_s,
         "mfu": job.model_flops / time_s / peak_flops_per_s,
         "memory_bytes": peak_bytes(job),
+        "parameters": job.model.parameters,
         **{column: fmean(stage[column] for stage in stages) for column in PARTS.values()},
     }
 
@@ -92,7 +95,7 @@ def _stages(iteration: Iteration, timeline: Timeline) -> list[Row]:
         zip(time_by_stage(iteration, timeline), memory_by_stage(job), strict=True)
     ):
         units = job.stage_units(stage)
-        layers = sum(unit in ("dense", "moe") for unit in units)
+        layers = sum(unit in LAYERS for unit in units)
         rows.append(
             {"stage": stage, "layers": layers, "parameters": sum(job.parameters(units))}
             | times

@@ -58,12 +58,12 @@ def test_qwen_adds_its_biases_norms_and_gate():
 def test_gpt_flops_match_the_closed_form():
     s, layers, h, words = 2048, 96, 12288, 51200
     per_token = 72 * layers * h**2 * (1 + s / (6 * h) + words / (12 * layers * h))
-    assert 3 * Model.parse(GPT_175B).forward_flops_per_token(s, 1) == pytest.approx(per_token)
+    assert 3 * Model.parse(GPT_175B).forward_flops_per_token(s, False) == pytest.approx(per_token)
 
 
 def test_only_the_chosen_experts_count_as_flops():
-    dense = Model.parse(llama(32, 4096, 32, 8, 2 * 14336, 32000)).forward_flops_per_token(4096, 0.5)
-    assert Model.parse(MIXTRAL).forward_flops_per_token(4096, 0.5) == dense + 32 * 2 * 4096 * 8
+    dense = Model.parse(llama(32, 4096, 32, 8, 2 * 14336, 32000)).forward_flops_per_token(4096, True)
+    assert Model.parse(MIXTRAL).forward_flops_per_token(4096, True) == dense + 32 * 2 * 4096 * 8
 
 
 def test_a_config_file_as_saved_gives_the_inline_model(tmp_path):
@@ -96,7 +96,7 @@ def test_a_bad_config_file_is_named(tmp_path, text, message):
     [
         ({"num_key_value_heads": 5}, "must divide"),
         ({"tie_word_embedings": True}, "did you mean"),
-        ({"model_type": "mixtral"}, "needs this key"),
+        ({"model_type": "deepseek_v2"}, "needs this key"),
         ({"model_type": "bert"}, "unknown model_type"),
         ({"n_layer": 3}, "keep one"),
         ({"num_experts": 8}, "has no experts"),
