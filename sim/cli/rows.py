@@ -12,7 +12,17 @@ from sim.studies.sweep.shares import Cells
 from sim.workloads.training.breakdown import PARTS
 from sim.workloads.workload import Row
 
-_HIDDEN = {"status", "message", "group_ranks", "streams", "events", "notifies", "tasks", "bound_us"}
+_HIDDEN = {
+    "status",
+    "message",
+    "group_ranks",
+    "streams",
+    "events",
+    "notifies",
+    "tasks",
+    "bound_us",
+    "parameters",
+}
 _UNITS = {"_gb_per_s": " (GB/s)", "_us": " (us)", "_bytes": ""}
 
 _Column = tuple[str, list[str]]

@@ -1,7 +1,8 @@
 """Writes parameter_counts.jsonl: what transformers builds on the meta device for each supported type.
 
 Run it with torch and transformers installed; the project needs neither. The counts were made with
-torch 2.13.0 and transformers 5.27.1. Each type is built with its defaults, and with seeded random keys.
+torch 2.13.0 and transformers 5.27.1. Each type is built with its defaults, with seeded random
+keys, and with the sizes of some public models.
 """
 
 import copy
@@ -17,6 +18,35 @@ DENSE += " olmo2 olmo3 smollm3 seed_oss gemma3 qwen2_vl qwen2_5_vl qwen3_vl"
 SPARSE = "mixtral qwen2_moe qwen3_moe deepseek_v2 deepseek_v3 glm4_moe gpt_oss olmoe qwen3_vl_moe"
 WITH_PICTURES = ("gemma3", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")
 SWITCHES = ("attention_bias", "attention_out_bias", "qkv_bias", "mlp_bias", "use_qk_norm")
+SIZES = (
+    "num_hidden_layers",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+)
+
+
+def sized(*sizes, **keys):
+    return dict(zip(SIZES, sizes, strict=False)) | keys
+
+
+PUBLIC = {
+    "gemma3": [sized(34, 2560, 10240), sized(62, 5376, 21504, 32, 16, head_dim=128)],
+    "gpt_oss": [sized(24, num_local_experts=32)],
+    "phi3": [sized(40, 5120, 17920, 40, 10, vocab_size=100352)],
+    "glm4_moe": [
+        sized(92, 5120, 12288, head_dim=128, attention_bias=True, use_qk_norm=True, first_k_dense_replace=3)
+        | {"n_routed_experts": 160, "moe_intermediate_size": 1536, "num_nextn_predict_layers": 1}
+    ],
+    "deepseek_v2": [
+        sized(27, 2048, 10944, 16, 16, q_lora_rank=None, moe_intermediate_size=1408, first_k_dense_replace=1)
+    ],
+    "deepseek_v3": [
+        sized(61, 7168, 18432, 64, 64, vocab_size=163840, n_routed_experts=384, first_k_dense_replace=1)
+    ],
+    "qwen3_vl_moe": [sized(48, 2048, 6144, 32, 4, head_dim=128, num_experts=128, moe_intermediate_size=768)],
+}
 
 
 def varied(name, rng):
@@ -61,7 +91,7 @@ if __name__ == "__main__":
         for name in f"{DENSE} {SPARSE}".split():
             # The defaults of these two types lack a key that the model needs.
             least = {"deepseek_v2": {"num_experts_per_tok": 6}, "ministral": {"head_dim": 128}}.get(name, {})
-            for keys in [{}, *(varied(name, rng) for _ in range(5))]:
+            for keys in [{}, *PUBLIC.get(name, []), *(varied(name, rng) for _ in range(5))]:
                 try:
                     print(json.dumps(count(name, least | keys)), file=file, flush=True)
                 except Exception as error:
