@@ -96,6 +96,8 @@ class ModelConfig(Spec):
             if lowered.get(key) not in (None, value):
                 message = f"a model with {quoted(lowered[key])} here cannot be simulated"
                 raise InputError(f"{message}; remove the key to simulate it without this feature", key=key)
+        if config["model_type"] == "gpt2" and "max_position_embeddings" in lowered:
+            config = {"n_positions": lowered["max_position_embeddings"]} | config  # Only GPT-2 learns them.
         nulls = [key for key in (*_NULL_IS_ZERO, *_NULL_IS_DERIVED) if key in lowered]
         return dict.fromkeys(nulls) | known_keys(config, cls.keys_by_name())
 

@@ -105,3 +105,10 @@ def test_multi_token_prediction_adds_a_layer_a_projection_and_a_head(tmp_path, p
     rows = [run(tmp_path, config, parallel) for config in (plain, longer, case("mtp"))]
     assert rows[0]["compute_us"] < rows[1]["compute_us"] < rows[2]["compute_us"]
     assert rows[0]["memory_bytes"] < rows[2]["memory_bytes"]
+
+
+def test_gpt2_learns_as_many_positions_as_it_may_have():
+    assert (
+        Model.parse({"model_type": "gpt2", "max_position_embeddings": 2048}).parameters
+        == 124_439_808 + 1024 * 768
+    )
