@@ -25,6 +25,7 @@ _HOMES: dict[str, str] = {
     "orthogonal_groups": "sim.groups.orthogonal",
     "plan_loops": "sim.slicing.api",
     "plan_omnipipe": "sim.slicing.api",
+    "read_measurements": "sim.studies.calibration.measurements.readings",
     "register_policy": "sim.slicing.plugins",
     "report": "sim.results.report.compose",
     "run": "sim.studies.run",
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import load_plugin, register_policy
     from sim.studies.calibration.fit import calibrate
+    from sim.studies.calibration.measurements.readings import read_measurements
     from sim.studies.calibration.validate import validate_collectives
     from sim.studies.check import check
     from sim.studies.run import run
@@ -77,6 +79,7 @@ __all__ = [
     "orthogonal_groups",
     "plan_loops",
     "plan_omnipipe",
+    "read_measurements",
     "register_policy",
     "report",
     "run",

@@ -11,7 +11,7 @@ from sim.cli.output import print_table, say, tell
 
 if TYPE_CHECKING:
     from sim.cluster.cluster import Cluster
-    from sim.studies.calibration.measurements import Readings
+    from sim.studies.calibration.measurements.readings import Readings
 
 _ONCE_OR_EACH = "of the runs whose log does not say. Once, or once for each file."
 Ops = Annotated[list[str] | None, typer.Option("--op", metavar="NAME", help=f"The operation {_ONCE_OR_EACH}")]
@@ -58,9 +58,9 @@ def calibrate(
 def read_and_tell(
     files: list[Path], ops: list[str] | None, ranks: list[int] | None, nodes: list[int] | None
 ) -> "Readings":
-    from sim.studies.calibration.measurements import read_measurements
+    from sim.studies.calibration.measurements.readings import read_files
 
-    readings = read_measurements(files, ops or (), ranks or (), nodes or ())
+    readings = read_files(files, ops or (), ranks or (), nodes or ())
     for note in readings.notes:
         tell(f"note: {note}")
     return readings

@@ -12,7 +12,7 @@ from sim.results.chart_marks import VALIDATION_CHART
 from sim.results.charts import format_of, save_chart
 from sim.studies.calibration.chart import comparison_chart
 from sim.studies.calibration.holdout import HOLD_OUTS, MAX_NODES, Trial, trials
-from sim.studies.calibration.measurements import Measurement, Readings
+from sim.studies.calibration.measurements.readings import Measurement, Readings
 from sim.studies.calibration.predict import Errors, predict
 from sim.studies.calibration.validate import errors_by_scale, load_cluster
 

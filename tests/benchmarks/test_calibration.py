@@ -6,7 +6,7 @@ import pytest
 import sim
 from sim.cluster.cluster import Cluster
 from sim.studies.calibration.fitting.paths import paths_of
-from sim.studies.calibration.logs import parse_log
+from sim.studies.calibration.measurements.logs import parse_log
 from sim.studies.calibration.validate import load_cluster
 from tests.reference import DATA
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from sim.base.operations import bus_factor
-from sim.studies.calibration.measurements import Measurement, Point
+from sim.studies.calibration.measurements.readings import Measurement, Point
 
 
 def alpha_beta_errors(fitted: Sequence[Measurement], tested: Sequence[Measurement]) -> list[float]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sim.studies.calibration.measurements import Measurement
+from sim.studies.calibration.measurements.readings import Measurement
 
 _SIZE_LABEL = (
     "datum.value >= pow(2, 30) ? datum.value / pow(2, 30) + ' GiB' : "

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Sequence
-from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, cast
 
-from sim.base.errors import InputError, quoted, within
+from sim.base.errors import InputError, within
 from sim.base.outputs import guard
 from sim.base.spec import pick
 from sim.cluster.calibration import FORMAT, Calibration
@@ -17,16 +15,21 @@ from sim.studies.calibration.cluster_file import CLUSTER_FILE, write_cluster
 from sim.studies.calibration.fitting.figures import assumed_keys, cluster_keys
 from sim.studies.calibration.fitting.search import assumed_topology, best_fit, measured_topology
 from sim.studies.calibration.fitting.series import series_of
-from sim.studies.calibration.measurements import Measurement, Readings, measurements_in, read_measurements
+from sim.studies.calibration.measurements.readings import (
+    File,
+    Measurement,
+    Readings,
+    listed,
+    measurements_in,
+    paths_of,
+    read_files,
+)
 from sim.studies.calibration.predict import Errors, relative_errors
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_SCORED_ROWS = 3000
-
-File = str | PathLike[str]
-Value = TypeVar("Value", str, int)
 
 
 def calibrate(
@@ -46,7 +49,7 @@ def calibrate(
     Whatever was left out is told as a warning. `out` replaces only a calibrated cluster file; with `force` it
     replaces any file but an input.
     """
-    paths = [] if hasattr(measurements, "columns") else _paths(measurements)
+    paths = [] if hasattr(measurements, "columns") else paths_of(measurements)
     output = None if out is None else guard(out, CLUSTER_FILE, paths, force=force)
     if hasattr(measurements, "columns"):
         if op or ranks or nodes:
@@ -56,7 +59,7 @@ def calibrate(
             readings.notes.append("the rows are of several families, and are fitted as one machine")
         rows = readings.rows if family is None else readings.of_family(family)
     else:
-        readings = read_measurements(paths, _listed(op), _listed(ranks), _listed(nodes))
+        readings = read_files(paths, listed(op), listed(ranks), listed(nodes))
         rows = readings.of_family(family)
     for note in readings.notes:
         warnings.warn(note, stacklevel=2)
@@ -97,14 +100,3 @@ def _ranges(rows: Sequence[Measurement]) -> dict[str, tuple[int, int]]:
     nodes, widths, _, sizes = zip(*(row.point for row in rows), strict=True)
     columns = {"nodes": nodes, "ranks_per_node": widths, "size": sizes}
     return {key: (min(values), max(values)) for key, values in columns.items()}
-
-
-def _paths(given: Any) -> list[Path]:
-    files = list(given) if isinstance(given, Iterable) and not isinstance(given, str | dict) else [given]
-    if not all(isinstance(file, str | PathLike) for file in files):
-        raise InputError(f"expected paths of logs or a DataFrame, got {quoted(given)}")
-    return [Path(file) for file in files]
-
-
-def _listed(value: Value | Sequence[Value]) -> Sequence[Value]:
-    return [value] if isinstance(value, str) or not isinstance(value, Sequence) else value

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sim.base.units import MIB
 from sim.studies.calibration.alpha_beta import alpha_beta_errors
 from sim.studies.calibration.fit import fit_cluster
-from sim.studies.calibration.measurements import Measurement, Point
+from sim.studies.calibration.measurements.readings import Measurement, Point
 from sim.studies.calibration.predict import relative_errors
 
 MAX_NODES = 16

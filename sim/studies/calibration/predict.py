@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from sim.cluster.cluster import Cluster
 from sim.scenario.scenario import Scenario
-from sim.studies.calibration.measurements import Measurement, Point
+from sim.studies.calibration.measurements.readings import Measurement, Point
 from sim.studies.point import measure
 
 

@@ -12,7 +12,7 @@ from sim.base.errors import InputError
 from sim.cluster.cluster import Cluster
 from sim.cluster.presets import PRESETS
 from sim.scenario.references import References
-from sim.studies.calibration.measurements import Measurement, points_in, read_measurements
+from sim.studies.calibration.measurements.readings import Measurement, frame_of, points_in, read_files
 from sim.studies.calibration.predict import Errors, predict
 
 if TYPE_CHECKING:
@@ -35,20 +35,13 @@ def validate_collectives(cluster: ClusterSource, table: pd.DataFrame | str | Pat
     import pandas as pd
 
     if isinstance(table, str | PathLike):
-        table = frame_of(read_measurements([Path(table)]).rows)
+        table = frame_of(read_files([Path(table)]).rows)
     predictions = pd.DataFrame(
         predict(load_cluster(cluster), points_in(table)), columns=["time_us", "message"]
     )
     return table.assign(
         predicted_us=predictions["time_us"].to_numpy(dtype=float), message=predictions["message"].to_numpy()
     )
-
-
-def frame_of(rows: Sequence[Measurement]) -> pd.DataFrame:
-    import pandas as pd
-
-    columns = ["family", "nodes", "ranks_per_node", "op", "bytes", "time_us"]
-    return pd.DataFrame([(row.family, *row.point, row.time_us) for row in rows], columns=columns)
 
 
 def load_cluster(source: ClusterSource) -> Cluster:

@@ -13,7 +13,7 @@ from sim.studies.calibration.fitting.choices import Design, inner_templates, usu
 from sim.studies.calibration.fitting.figures import cluster_keys
 from sim.studies.calibration.fitting.series import series_of
 from sim.studies.calibration.fitting.solver import Fit
-from sim.studies.calibration.measurements import measurements_in
+from sim.studies.calibration.measurements.readings import measurements_in
 from sim.studies.calibration.predict import relative_errors
 from sim.studies.calibration.validate import load_cluster
 from tests.reference import DATA

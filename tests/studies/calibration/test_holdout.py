@@ -4,11 +4,11 @@ from functools import cache
 import pytest
 
 from sim.studies.calibration.holdout import HOLD_OUTS, trials
-from sim.studies.calibration.measurements import read_measurements
+from sim.studies.calibration.measurements.readings import read_files
 from sim.studies.calibration.predict import Errors
 from tests.reference import DATA
 
-ROWS = read_measurements([DATA / "measured/measured.csv"]).rows
+ROWS = read_files([DATA / "measured/measured.csv"]).rows
 
 
 @cache

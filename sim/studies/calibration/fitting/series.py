@@ -11,7 +11,7 @@ from sim.base.units import GIB
 from sim.cluster.level import RING_OPS
 from sim.cluster.topologies import TOPOLOGIES, Floats
 from sim.collectives.request import make_request
-from sim.studies.calibration.measurements import Measurement
+from sim.studies.calibration.measurements.readings import Measurement
 
 MAX_ROWS_PER_OCTAVE = 24
 ASSUMED_RANK_BYTES_PER_US = 200e3

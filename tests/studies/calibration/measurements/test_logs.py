@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sim import InputError
-from sim.studies.calibration.logs import parse_log, read_log
-from sim.studies.calibration.measurements import read_measurements
+from sim.studies.calibration.measurements.logs import parse_log, read_log
+from sim.studies.calibration.measurements.readings import read_files
 from tests.reference import DATA, SHARED
 
 HCCL, NCCL = DATA / "logs/hccl.log", DATA / "logs/nccl.log"
@@ -76,7 +76,7 @@ def test_a_markdown_table_is_not_taken_for_hccl_test(tmp_path):
         "1|8|8|reduce|64|2.5",
     ]
     (path := tmp_path / "times.md").write_text("".join(f"| {line} |\n" for line in lines))
-    assert read_measurements([path]).rows == [((1, 8, "reduce", 64), 2.5, "")]
+    assert read_files([path]).rows == [((1, 8, "reduce", 64), 2.5, "")]
 
 
 def test_one_host_name_with_repeated_devices_does_not_give_the_nodes():
@@ -98,7 +98,7 @@ def test_any_mix_of_lines_is_read_or_refused(tmp_path_factory, lines):
     path = tmp_path_factory.getbasetemp() / "mixed.log"
     path.write_text("\n".join(lines), errors="replace")
     with contextlib.suppress(InputError):
-        assert all(row.time_us > 0 for row in read_measurements([path], ["all_reduce"], [4], [2]).rows)
+        assert all(row.time_us > 0 for row in read_files([path], ["all_reduce"], [4], [2]).rows)
 
 
 @pytest.mark.parametrize(
@@ -119,9 +119,10 @@ def test_the_virtual_machines_constant_is_no_measurement():
 
 
 def test_runs_that_cannot_be_used_are_left_out_with_a_note():
-    readings = read_measurements([NCCL])
+    readings = read_files([NCCL])
     assert {row.point[:3] for row in readings.rows} == {(2, 2, "all_gather")}
     assert [note.split(": ")[-1] for note in readings.notes] == [
+        "the size or the time is 0",
         "gather is not simulated",
         "its result check failed",
     ]
@@ -129,7 +130,7 @@ def test_runs_that_cannot_be_used_are_left_out_with_a_note():
 
 def test_options_fill_in_each_file(tmp_path):
     (path := tmp_path / "all_reduce_8p.log").write_text(BARE_ROWS)
-    rows = read_measurements([path, path], ["AllGather", "alltoall"], [16], [2, 4]).rows
+    rows = read_files([path, path], ["AllGather", "alltoall"], [16], [2, 4]).rows
     assert [row.point[:3] for row in rows[::2]] == [(2, 8, "all_gather"), (4, 4, "all_to_all")]
 
 
@@ -153,4 +154,4 @@ def test_options_fill_in_each_file(tmp_path):
 def test_nothing_is_guessed(tmp_path, text, options, message):
     (path := tmp_path / "all_reduce_8p.log").write_text(text)
     with pytest.raises(InputError, match=message):
-        read_measurements([path], **options)
+        read_files([path], **options)

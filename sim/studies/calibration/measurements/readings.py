@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import isfinite
 from numbers import Real
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sim.base.errors import InputError, quoted, unknown
 from sim.base.operations import OPS, parse_op
-from sim.base.tables import Row, read_table
+from sim.base.tables import Row, match_columns, read_table
 from sim.base.units import MAX_SIZE_BYTES
 from sim.cluster.grid import refuse_too_many_ranks
-from sim.studies.calibration.logs import Run, read_log
+from sim.studies.calibration.measurements.logs import read_log
+from sim.studies.calibration.measurements.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +32,8 @@ _OPTIONS = (
 )
 
 Fact = TypeVar("Fact")
+File = str | PathLike[str]
+Value = TypeVar("Value", str, int)
 
 
 class Point(NamedTuple):
@@ -83,6 +88,47 @@ class Readings:
 
 
 def read_measurements(
+    paths: File | Iterable[File],
+    op: str | Sequence[str] | None = None,
+    ranks: int | Sequence[int] | None = None,
+    nodes: int | Sequence[int] | None = None,
+) -> pd.DataFrame:
+    """The rows of benchmark logs and tables, as `calibrate` fits them.
+
+    `op`, `ranks` and `nodes` fill in what a log does not say: one value for all files, or one for each.
+    Whatever was left out is told as a warning. There is a `family` column only if a table has one.
+    """
+    readings = read_files(
+        paths_of(paths),
+        listed(() if op is None else op),
+        listed(() if ranks is None else ranks),
+        listed(() if nodes is None else nodes),
+    )
+    for note in readings.notes:
+        warnings.warn(note, stacklevel=2)
+    table = frame_of(readings.rows)
+    return table if any(row.family for row in readings.rows) else table.drop(columns="family")
+
+
+def frame_of(rows: Sequence[Measurement]) -> pd.DataFrame:
+    import pandas as pd
+
+    columns = ["family", "nodes", "ranks_per_node", "op", "bytes", "time_us"]
+    return pd.DataFrame([(row.family, *row.point, row.time_us) for row in rows], columns=columns)
+
+
+def paths_of(given: Any) -> list[Path]:
+    files = list(given) if isinstance(given, Iterable) and not isinstance(given, str | dict) else [given]
+    if not all(isinstance(file, str | PathLike) for file in files):
+        raise InputError(f"expected paths of logs or a DataFrame, got {quoted(given)}")
+    return [Path(file) for file in files]
+
+
+def listed(value: Value | Sequence[Value]) -> Sequence[Value]:
+    return [value] if isinstance(value, str) or not isinstance(value, Sequence) else value
+
+
+def read_files(
     paths: Sequence[Path], ops: Sequence[str] = (), ranks: Sequence[int] = (), nodes: Sequence[int] = ()
 ) -> Readings:
     """Read logs and tables. Each of the other arguments has no value, one for all files, or one for each."""
@@ -111,7 +157,8 @@ def points_in(table: pd.DataFrame) -> list[Point]:
 
 def measurements_in(table: pd.DataFrame) -> list[Measurement]:
     times_us = [_checked(index, _time_us, cells) for index, cells in _cells(table, ["time_us"])]
-    families = table["family"].fillna("").map(str) if "family" in table else [""] * len(table)
+    family = match_columns([str(name) for name in table.columns], ["family"]).get("family")
+    families = table.iloc[:, family.place].fillna("").map(str) if family else [""] * len(table)
     return [Measurement(*row) for row in zip(points_in(table), times_us, families, strict=True)]
 
 
@@ -133,8 +180,12 @@ def _refuse_unused(name: str, files: Sequence[tuple[Path, list[Run], Facts]]) ->
 def _add_run(readings: Readings, path: Path, run: Run, facts: Facts) -> None:
     op, ranks, nodes = run.op or facts.op, run.ranks or facts.ranks, run.nodes or facts.nodes
     flaw = run.flaw or (f"{op} is not simulated" if op and op not in OPS else None)
+    if run.is_misread:
+        flaw = flaw or "size / time disagrees with the bandwidth column, so its layout is unknown"
     if flaw:
-        readings.notes.append(f"{path}:{run.line}: left out a run of {len(run.rows)} rows: {flaw}")
+        readings.notes.append(
+            f"{path}:{run.line}: left out a run of {len(run.rows) + len(run.skipped)} rows: {flaw}"
+        )
         return
     try:
         if op is None or ranks is None or nodes is None:
@@ -143,13 +194,20 @@ def _add_run(readings: Readings, path: Path, run: Run, facts: Facts) -> None:
             raise InputError(f"the log does not give {' or '.join(lacking)}; add {' '.join(options)}")
         if min(nodes, ranks) < 1 or ranks % nodes:
             raise InputError(f"{ranks} ranks cannot be spread evenly over {nodes} nodes")
-        readings.rows += [
-            Measurement(_point(nodes, ranks // nodes, op, size_bytes), _time_us(time_us))
+        # OSU prints what one rank sends to one peer.
+        shares = ranks if run.tool == "osu" and op in ("all_gather", "all_to_all") else 1
+        rows = [
+            Measurement(_point(nodes, ranks // nodes, op, size_bytes * shares), _time_us(time_us))
             for size_bytes, time_us in run.rows
             if size_bytes and time_us
         ]
     except InputError as error:
         raise InputError(error.message, file=str(path), line=run.line) from None
+    readings.rows += rows
+    skipped = run.skipped + [(run.line, "the size or the time is 0")] * (len(run.rows) - len(rows))
+    for reason in dict.fromkeys(reason for _, reason in skipped):
+        lines = [line for line, other in skipped if other == reason]
+        readings.notes.append(f"{path}:{lines[0]}: left out {len(lines)} of a run's rows: {reason}")
 
 
 def _table_rows(path: Path) -> list[Row]:
@@ -158,7 +216,7 @@ def _table_rows(path: Path) -> list[Row]:
     except InputError as error:
         if error.line is None:
             error.message = (
-                "found neither the rows of hccl_test, nccl-tests or rccl-tests, "
+                "found neither the rows of hccl_test, nccl-tests, rccl-tests, OSU or DeepSpeed, "
                 f"nor a table with the columns {', '.join(COLUMNS)}"
             )
         raise
@@ -179,9 +237,17 @@ def _from_row(row: Row) -> Measurement:
 
 
 def _cells(table: pd.DataFrame, columns: Sequence[str]) -> Any:
-    if missing := [name for name in columns if name not in getattr(table, "columns", ())]:
+    found = match_columns([str(name) for name in getattr(table, "columns", ())], columns)
+    if missing := [name for name in columns if name not in found]:
         raise InputError(f"the table has no column {', '.join(missing)}; it needs {', '.join(COLUMNS)}")
-    return zip(table.index, zip(*(table[name].tolist() for name in columns), strict=True), strict=True)
+    values = [
+        [
+            cell * float(scale) if scale != 1 and isinstance(cell, Real) else cell
+            for cell in table.iloc[:, at].tolist()
+        ]
+        for at, scale in (found[name] for name in columns)
+    ]
+    return zip(table.index, zip(*values, strict=True), strict=True)
 
 
 def _checked(index: object, parse: Any, cells: Sequence[object]) -> Any:

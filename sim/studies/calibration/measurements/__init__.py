@@ -1,0 +1,1 @@
+"""Measured times of collectives, from benchmark logs, tables or a DataFrame."""
