@@ -42,7 +42,7 @@ def test_without_a_cluster_rows_are_held_out(omnipipe):
 
 
 def test_several_machines_are_not_fitted_as_one(omnipipe):
-    assert "--family: the rows are of several" in omnipipe("calibrate", MEASURED, "--out", "c.yaml", status=2)
+    assert "family: the rows are of several" in omnipipe("calibrate", MEASURED, "--out", "c.yaml", status=2)
 
 
 def test_a_log_is_never_overwritten(omnipipe, tmp_path):

@@ -34,6 +34,6 @@ def read_nccl_json(line: int, report: dict[str, Any]) -> Run:
         if any(isinstance(wrong := side.get("nwrong"), int | float) and wrong > 0 for side in sides):
             run.flaw = CHECK_FAILED
     add_rows(run, rows)
-    if report.get("out_of_bounds", {}).get("count"):
+    if float(report.get("out_of_bounds", {}).get("count") or 0):
         run.flaw = CHECK_FAILED
     return run

@@ -1,5 +1,6 @@
 """The reports of rccl-tests (`-x`, `-Z`): CSV, or one JSON record for each row."""
 
+import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,16 +17,27 @@ def csv_records(lines: Sequence[tuple[int, str]]) -> Iterator[Record]:
     """The line and the fields of each row under a report's header."""
     header: list[str] = []
     for number, line in lines:
-        values = cells(line.lower())
+        values = _split(line.lower())
         if {"size", "inplace", "time", "algbw"} <= {*values}:
             header = [name.lstrip("#") for name in values if name != "#"]
-        elif header and sum(value[0].isdigit() for value in values) > 1 and values[0][0] != "#":
+        elif header and sum(value[:1].isdigit() for value in values) > 1 and values[0][:1] != "#":
             names = list(header)
             if len(values) == len(names) + 1 and "ranks" in names and "nodes" not in names:
                 names.insert(names.index("ranks"), "nodes")  # The tool leaves this name out of its header.
             if len(values) != len(names):
                 raise InputError(f"the row has {len(values)} cells and the header {len(header)}", line=number)
             yield number, dict(zip(names, values, strict=True))
+
+
+def _split(line: str) -> list[str]:
+    """The cells of a row. Empty ones keep their place, except at the end and outside Markdown's bars."""
+    separator = next((mark for mark in ";\t|," if line.count(mark) > 3), None)
+    if separator is None:
+        return cells(line)
+    values = next(
+        csv.reader([line.strip(" |").rstrip(separator)], delimiter=separator, skipinitialspace=True)
+    )
+    return [value.strip(' \t"').replace(",", ".") for value in values]
 
 
 def read_rccl_report(records: Iterable[Record]) -> list[Run]:

@@ -26,9 +26,9 @@ POINT_COLUMNS = ("nodes", "ranks_per_node", "op", "bytes")
 COLUMNS = (*POINT_COLUMNS, "time_us")
 
 _OPTIONS = (
-    ("the operation", "--op NAME"),
-    ("the number of ranks", "--ranks N"),
-    ("the number of nodes", "--nodes N"),
+    ("the operation", "op"),
+    ("the number of ranks", "ranks"),
+    ("the number of nodes", "nodes"),
 )
 
 Fact = TypeVar("Fact")
@@ -79,11 +79,9 @@ class Readings:
         """The rows of the named machine; with no name, all rows, which must then be of one machine."""
         families = sorted({row.family for row in self.rows} - {""})
         if family is None and len(families) > 1:
-            raise InputError(
-                f"the rows are of several machines; choose {', '.join(families)}", key="--family"
-            )
+            raise InputError(f"the rows are of several machines; choose {', '.join(families)}", key="family")
         if family is not None and family not in families:
-            raise InputError(unknown("family", family, families), key="--family")
+            raise InputError(unknown("family", family, families), key="family")
         return [row for row in self.rows if family in (None, row.family)]
 
 
@@ -134,9 +132,9 @@ def read_files(
     """Read logs and tables. Each of the other arguments has no value, one for all files, or one for each."""
     readings = Readings()
     given = (
-        _for_each(paths, [parse_op(op) for op in ops], "--op"),
-        _for_each(paths, ranks, "--ranks"),
-        _for_each(paths, nodes, "--nodes"),
+        _for_each(paths, [parse_op(op) for op in ops], "op"),
+        _for_each(paths, ranks, "ranks"),
+        _for_each(paths, nodes, "nodes"),
     )
     files = list(zip(paths, map(read_log, paths), map(Facts, *given), strict=True))
     for name, values in zip(Facts._fields, (ops, ranks, nodes), strict=True):
@@ -174,7 +172,7 @@ def _refuse_unused(name: str, files: Sequence[tuple[Path, list[Run], Facts]]) ->
     stated = [getattr(run, name) for _, runs, _ in files for run in runs]
     if given is not None and given not in stated and None not in stated:
         cause = f"the log says {stated[0]}, not {given}" if stated else "a table has a column for this"
-        raise InputError(f"{cause}; remove the option", key=f"--{name}", file=str(files[0][0]))
+        raise InputError(f"{cause}; leave it out", key=name, file=str(files[0][0]))
 
 
 def _add_run(readings: Readings, path: Path, run: Run, facts: Facts) -> None:
@@ -191,7 +189,9 @@ def _add_run(readings: Readings, path: Path, run: Run, facts: Facts) -> None:
         if op is None or ranks is None or nodes is None:
             wanted = [pair for pair, fact in zip(_OPTIONS, (op, ranks, nodes), strict=True) if fact is None]
             lacking, options = zip(*wanted, strict=True)
-            raise InputError(f"the log does not give {' or '.join(lacking)}; add {' '.join(options)}")
+            flags = ", ".join(f"--{option}" for option in options)
+            fix = f"give {', '.join(options)} ({flags} on the command line)"
+            raise InputError(f"the log does not give {' or '.join(lacking)}; {fix}")
         if min(nodes, ranks) < 1 or ranks % nodes:
             raise InputError(f"{ranks} ranks cannot be spread evenly over {nodes} nodes")
         # OSU prints what one rank sends to one peer.

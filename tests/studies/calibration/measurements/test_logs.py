@@ -137,10 +137,14 @@ def test_options_fill_in_each_file(tmp_path):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (BARE_ROWS, {}, ":1: the log does not give the operation or .*; add --op NAME --ranks N --nodes N"),
-        (BARE_ROWS, {"ops": ["reduce"], "ranks": [8]}, "the number of nodes; add --nodes"),
+        (
+            BARE_ROWS,
+            {},
+            ":1: the log does not give the operation or .*; give op, ranks, nodes .--op, --ranks",
+        ),
+        (BARE_ROWS, {"ops": ["reduce"], "ranks": [8]}, "the number of nodes; give nodes"),
         (BARE_ROWS, {"ops": ["reduce"], "ranks": [16], "nodes": [3]}, "spread evenly"),
-        (BARE_ROWS, {"ranks": [2, 4]}, "--ranks: give it once"),
+        (BARE_ROWS, {"ranks": [2, 4]}, "ranks: give it once"),
         (NCCL.read_text(), {"ranks": [8]}, "the log says 4, not 8"),
         ("hello\n", {}, "found neither"),
         (

@@ -56,3 +56,9 @@ def test_a_dataframes_columns_are_matched():
     assert measurements_in(table)[0].time_us == 2000
     with pytest.raises(sim.InputError, match="did you mean 'family'"):
         measurements_in(table.assign(famly="a"))
+
+
+def test_an_empty_cell_shifts_no_column_of_a_report(tmp_path):
+    clean = FOLDER / "log_rccl_report_a.csv"
+    (path := tmp_path / "log").write_text(clean.read_text().replace('"sum"', ""))
+    assert sim.read_measurements(path).equals(sim.read_measurements(clean))
