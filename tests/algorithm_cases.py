@@ -11,8 +11,8 @@ from sim.collectives.bounds import bound_us
 from sim.collectives.build import build_schedule
 from sim.collectives.request import make_request
 from sim.collectives.schedule import Schedule
-from sim.engine.cost import cost_on
 from sim.engine.network import Network
+from sim.engine.simulate import cost_on
 from sim.groups.placement import Placement
 
 

@@ -40,6 +40,15 @@ class OverBudgetError(Exception):
     """A point can never fit its device. The message names the resource, need, limit and operation."""
 
 
+def refuse_past_limit(
+    count: int, limit: int, what: str, remedy: str = "", *, key: str | None = None, file: str | None = None
+) -> None:
+    """Raise if `count` is above `limit`. `what` says what is counted, such as `chunks`."""
+    if count > limit:
+        message = f"{count:,} {what} is past the limit of {limit:,}"
+        raise InputError(f"{message}; {remedy}" if remedy else message, key=key, file=file)
+
+
 @contextmanager
 def within(key: str) -> Iterator[None]:
     """Put `key` before the key of an `InputError` raised inside."""

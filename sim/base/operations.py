@@ -6,6 +6,11 @@ from sim.base.spec import one_of, pick
 
 OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "send_recv")
 ROOTED_OPS = ("broadcast", "reduce")
+SHARDED_OPS = ("all_reduce", "all_gather", "reduce_scatter")
+"""The operations that are a reduce-scatter, an all-gather, or the two in turn."""
+REDUCING_OPS = ("all_reduce", "reduce_scatter", "reduce")
+VECTOR_OPS = ("all_reduce", *ROOTED_OPS)
+"""The operations whose data is one vector, which an algorithm may cut where it likes."""
 _OP_ALIASES = {"alltoallv": "all_to_all", "alltoallvc": "all_to_all", "bcast": "broadcast"}
 
 ELEMENT_BYTES = {

@@ -8,12 +8,12 @@ import numpy as np
 from sim.base.errors import InputError
 from sim.base.integers import ceil_div
 from sim.base.spec import Spec, one_of
+from sim.base.types import Ints
 from sim.budgets.call import AIV_MODES, Deterministic, hccl_buffsize_mib
 from sim.budgets.streams import estimate_sub_streams
 from sim.budgets.tasks import task_budget
 from sim.budgets.workspace import estimate_workspace
 from sim.cluster.cluster import Cluster
-from sim.cluster.topologies import Ints
 from sim.engine.graph import Collective
 from sim.groups.named import places_per_server
 

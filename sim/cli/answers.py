@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import typer
 
+from sim.base.types import Row
 from sim.cli.output import print_json, say
 from sim.cli.rows import spell_cell
 from sim.scenario.study import Study
-from sim.workloads.workload import Row
 
 
 def print_answers(study: Study, answers: Sequence[Row], show: Callable[[Row], None], as_json: bool) -> None:

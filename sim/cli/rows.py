@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from sim.base.types import Row
 from sim.base.units import format_size
 from sim.cli.output import print_table, spell
 from sim.results.cells import spell_swept
 from sim.scenario.study import Study
 from sim.studies.sweep.shares import Cells
 from sim.workloads.training.breakdown import PARTS
-from sim.workloads.workload import Row
 
 _HIDDEN = {
     "status",

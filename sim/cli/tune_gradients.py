@@ -1,10 +1,10 @@
 """`omnipipe tune` on gradients."""
 
+from sim.base.types import Row
 from sim.cli.answers import print_answers
 from sim.cli.output import print_table, say
 from sim.scenario.study import Study
 from sim.studies.tune_gradients import tune_gradients
-from sim.workloads.workload import Row
 
 _TITLES = {"hccl": "HCCL's default", "ddp": "DDP's buckets", "scenario": "this scenario's"}
 

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from sim.base.types import Row
 from sim.base.units import format_size, format_time
 from sim.cli.answers import print_answers
 from sim.cli.output import print_table, say
@@ -9,7 +10,6 @@ from sim.cli.progress import Progress
 from sim.scenario.study import Study
 from sim.studies.training.search import tune_training
 from sim.studies.training.space import PARALLEL_KEYS, RECIPE_KEYS
-from sim.workloads.workload import Row
 
 
 def show(study: Study, jobs: int | None, as_json: bool) -> None:

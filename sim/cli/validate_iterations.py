@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from sim.base.types import Row
 from sim.cli.output import print_json, print_table, say
 from sim.cli.progress import Progress
 from sim.studies.training import accuracy
 from sim.studies.training.validate import validate_iterations
-from sim.workloads.workload import Row
 
 _TITLES = ("With each row's model left out of the fit", "With each row's whole data set left out of the fit")
 

@@ -11,6 +11,7 @@ from pydantic import Field, GetJsonSchemaHandler, model_validator
 
 from sim.base.errors import InputError, unknown
 from sim.base.spec import Count, Index, Spec
+from sim.base.types import Ints
 from sim.cluster.calibration import Calibration, refuse_newer_format
 from sim.cluster.defaults import Rules
 from sim.cluster.device import Device
@@ -18,7 +19,6 @@ from sim.cluster.grid import MAX_RANKS, refuse_too_many_ranks, resize
 from sim.cluster.level import Level
 from sim.cluster.presets import PRESETS
 from sim.cluster.sources import SOURCE_KEYS, count_node_levels, expand
-from sim.cluster.topologies import Ints
 
 __all__ = ["MAX_LEVELS", "MAX_RANKS", "Cluster"]
 

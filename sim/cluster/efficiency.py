@@ -19,7 +19,7 @@ Curves = tuple[tuple[str, Curve], ...]
 """By operation, and under `default` for the others."""
 
 
-class Reach(NamedTuple):
+class LinkEfficiency(NamedTuple):
     """The share of a level's bandwidth that one collective reaches."""
 
     curve: Curve

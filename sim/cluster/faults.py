@@ -7,8 +7,8 @@ from pydantic import Field
 
 from sim.base.errors import InputError, within
 from sim.base.spec import Index, Share, Some, Spec, Time
+from sim.base.types import Floats, Ints
 from sim.cluster.cluster import Cluster
-from sim.cluster.topologies import Floats, Ints
 
 
 class SlowLink(Spec):

@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 
 from sim.base.errors import InputError
+from sim.base.types import Ints
 from sim.cluster.level import Level
-from sim.cluster.topologies import Ints
 
 MAX_RANKS = 1_000_000
 

@@ -5,13 +5,10 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from sim.base.errors import InputError
-from sim.base.operations import ROOTED_OPS
+from sim.base.operations import ROOTED_OPS, SHARDED_OPS
 from sim.base.spec import Count, Number, Rate, Share, Size, Spec, Time, one_of
-from sim.cluster.efficiency import Efficiency, Reach, Scaling, curve_for, efficiency_at
+from sim.cluster.efficiency import Efficiency, LinkEfficiency, Scaling, curve_for, efficiency_at
 from sim.cluster.topologies import TOPOLOGIES
-
-RING_OPS = ("all_reduce", "all_gather", "reduce_scatter")
-"""The operations that libraries run round rings through every rank."""
 
 
 class Level(Spec):
@@ -44,7 +41,7 @@ class Level(Spec):
             raise InputError(message, key="alignment")
         return self
 
-    def reach(self, op: str, members: int, ranks_per_member: int) -> Reach | None:
+    def link_efficiency(self, op: str, members: int, ranks_per_member: int) -> LinkEfficiency | None:
         """What a group with so many ranks in so many members gets of the bandwidth. `None` if all of it."""
         if not (self.efficiency or self.scaling or self.ring_traffic or self.chained or self.alignment_bytes):
             return None
@@ -52,7 +49,7 @@ class Level(Spec):
         factor /= ring_load(self.ring_traffic, op, members, ranks_per_member)
         overlap = chain_overlap(op, members) if self.chained else 1.0
         curve = curve_for(self.efficiency, op)
-        return Reach(curve, factor, overlap, self.alignment_bytes, self.unaligned_efficiency)
+        return LinkEfficiency(curve, factor, overlap, self.alignment_bytes, self.unaligned_efficiency)
 
 
 def ring_load(ring_traffic: float, op: str, members: int, ranks_per_member: int) -> float:
@@ -60,7 +57,7 @@ def ring_load(ring_traffic: float, op: str, members: int, ranks_per_member: int)
 
     A ring through N ranks carries (N − 1)/N of the data into each of M members, where (M − 1)/M would do.
     """
-    if op not in RING_OPS or members == 1:
+    if op not in SHARDED_OPS or members == 1:
         return 1.0
     return 1 + ring_traffic * (1 - 1 / ranks_per_member) / (members - 1)
 

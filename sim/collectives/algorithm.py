@@ -8,9 +8,9 @@ from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, mod
 
 from sim.base.documents import as_text
 from sim.base.errors import InputError, quoted
+from sim.base.operations import SHARDED_OPS
 from sim.base.spec import Count, Size, Spec, one_of, pick
 from sim.collectives.hccl_algo import bare_setting, parse_hccl_algo
-from sim.collectives.request import SHARDED_OPS
 from sim.collectives.templates import TEMPLATES
 
 MAX_CHUNKS = 1024

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.cluster.topologies import Ints
+from sim.base.types import Ints
 from sim.collectives.schedule import Moves, Replay
 
 

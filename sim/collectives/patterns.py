@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.cluster.topologies import Ints
+from sim.base.types import Ints
 
 
 class Shift(NamedTuple):
@@ -18,6 +18,10 @@ class Shift(NamedTuple):
         sources = np.tile(np.arange(senders), len(self.distances))
         return sources, (sources + np.repeat(self.distances, senders)) % n
 
+    def streams(self, n: int) -> int:
+        """How many streams a rank sends on at once."""
+        return len(self.distances)
+
 
 class AllPairs(NamedTuple):
     """Every position sends to every other."""
@@ -26,6 +30,9 @@ class AllPairs(NamedTuple):
         """Sources and targets of the first `senders` positions, for distance 1, then 2, and so on."""
         sources = np.tile(np.arange(senders), n - 1)
         return sources, (sources + np.repeat(np.arange(1, n), senders)) % n
+
+    def streams(self, n: int) -> int:
+        return n - 1
 
 
 class Pairs:
@@ -41,6 +48,9 @@ class Pairs:
     def transfers(self, n: int, senders: int) -> tuple[Ints, Ints]:
         """Sources and targets as listed. A list has no symmetry to exploit, so `senders` is always n."""
         return self.sources, self.targets
+
+    def streams(self, n: int) -> int:
+        return 1
 
     def involves_all(self, n: int) -> bool:
         """Whether every position sends or receives."""

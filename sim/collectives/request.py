@@ -6,17 +6,11 @@ import numpy as np
 
 from sim.base.errors import InputError, quoted
 from sim.base.integers import round_up
-from sim.base.operations import ROOTED_OPS
-from sim.cluster.topologies import Ints
+from sim.base.operations import ROOTED_OPS, VECTOR_OPS
+from sim.base.types import Ints
 from sim.collectives.schedule import Request
 
 MAX_UNEVEN_RANKS = 2048
-
-SHARDED_OPS = ("all_reduce", "all_gather", "reduce_scatter")
-"""Those that are a reduce-scatter, an all-gather, or the two in turn."""
-REDUCING_OPS = ("all_reduce", "reduce_scatter", "reduce")
-VECTOR_OPS = ("all_reduce", *ROOTED_OPS)
-"""Those whose data is one vector, which an algorithm may cut where it likes."""
 
 _ALL_TO_ALL_ELEMENTS = 128
 

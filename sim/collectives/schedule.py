@@ -7,17 +7,19 @@ the verifier asks the same nodes for their byte ranges.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from operator import mul
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.cluster.topologies import Ints
+from sim.base.types import Ints
 from sim.collectives.patterns import Pattern
 from sim.groups.shape import Shape
 
 Leaf = TypeVar("Leaf", covariant=True)
+Value = TypeVar("Value")
 
 
 @dataclass(slots=True, eq=False)
@@ -29,7 +31,7 @@ class Serial(Generic[Leaf]):
 
 @dataclass(slots=True, eq=False)
 class Fork(Generic[Leaf]):
-    """The parts side by side, each on streams of its own, then a join. They never use the same link."""
+    """The parts side by side, each on streams of its own, then a join."""
 
     parts: Sequence[Leaf | Serial[Leaf] | Fork[Leaf] | Repeat[Leaf]]
 
@@ -40,6 +42,35 @@ class Repeat(Generic[Leaf]):
 
     body: Leaf | Serial[Leaf] | Fork[Leaf] | Repeat[Leaf]
     count: int
+
+
+def fold(
+    node: Any,
+    leaf: Callable[[Any], Value],
+    serial: Callable[[list[Value]], Any] = sum,
+    fork: Callable[[list[Value]], Any] | None = None,
+    repeat: Callable[[Value, int], Value] = mul,
+    known: dict[Any, Value] | None = None,
+) -> Value:
+    """Reduce a tree to one value. By default it is the sum of `leaf` over every time that a leaf runs.
+
+    `serial` and `fork` combine the values of the parts, and `fork` is `serial` unless it is given. `known`
+    keeps the value of each node, so that a part which is shared is walked once.
+    """
+    values = {} if known is None else known
+
+    def visit(node: Any) -> Value:
+        if (value := values.get(node)) is None:
+            if isinstance(node, Serial):
+                value = serial([visit(part) for part in node.parts])
+            elif type(node) is Fork:
+                value = (fork or serial)([visit(part) for part in node.parts])
+            else:
+                value = repeat(visit(node.body), node.count) if type(node) is Repeat else leaf(node)
+            values[node] = value
+        return value
+
+    return visit(node)
 
 
 class Replay(NamedTuple):
@@ -154,6 +185,17 @@ class Schedule:
     """Per rank, the caller's included."""
     notifies: int
     """Per rank: those between its streams, and two for the channel to each peer."""
+    _tree: Node | None = field(default=None, init=False, repr=False)
+
+    @property
+    def tree(self) -> Node:
+        """All the loops as one tree."""
+        if self._tree is None:
+            loops: list[Node] = [
+                loop.body if loop.count == 1 else Repeat(loop.body, loop.count) for loop in self.loops
+            ]
+            self._tree = loops[0] if len(loops) == 1 and type(loops[0]) is Serial else Serial(loops)
+        return self._tree
 
 
 Cost = Callable[[Schedule], float]

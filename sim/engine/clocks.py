@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sim.cluster.topologies import Floats
+from sim.base.types import Floats
 from sim.groups.cohort import Cohort
 
 Clock = float | Floats
@@ -22,6 +22,13 @@ def later(first: Clock, second: Clock) -> Clock:
     if isinstance(first, float) and isinstance(second, float):
         return first if first > second else second
     return simplest(np.maximum(first, second))
+
+
+def maximum(first: Clock, second: Clock) -> Clock:
+    """As `later`, but an array stays an array."""
+    if isinstance(first, float) and isinstance(second, float):
+        return first if first > second else second
+    return np.maximum(first, second)
 
 
 def simplest(clock: Floats) -> Clock:

@@ -1,10 +1,12 @@
-"""The operation graph: what every workload is lowered to."""
+"""The operation graph: what every workload is lowered to, and the order that it imposes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from sim.base.errors import InputError
 from sim.collectives.schedule import Fork, Repeat, Schedule, Serial
 from sim.groups.cohort import Cohort
 from sim.groups.placement import Placement
@@ -67,3 +69,39 @@ def collectives_in(operations: Iterable[Operation]) -> list[Collective]:
         if operation.program not in seen:
             visit(operation.program)
     return [program for program in seen if isinstance(program, Collective)]
+
+
+Waits = dict[Operation, list[Operation]]
+
+
+def waits_of(operations: Sequence[Operation], alike: Mapping[Cohort, list[int]]) -> Waits:
+    """For each operation: those just before it on its ranks' streams, and those that it names."""
+    last: dict[str, dict[int, Operation]] = defaultdict(dict)
+    waits: Waits = {}
+    for operation in operations:
+        before = waits[operation] = list(operation.after)
+        on_stream = last[operation.stream]
+        for ranks in alike[operation.cohort]:
+            if (previous := on_stream.get(ranks)) and (not before or previous is not before[-1]):
+                before.append(previous)
+            on_stream[ranks] = operation
+    return waits
+
+
+def issue_order(waits: Waits) -> list[Operation]:
+    """The operations as listed, except that none comes before what it waits for. A cycle is an error."""
+    issued: dict[Operation, None] = {}
+    for first in waits:
+        path = {} if first in issued else {first: iter(waits[first])}
+        while path:
+            operation = next(reversed(path))
+            awaited = next((other for other in path[operation] if other not in issued), None)
+            if awaited is None:
+                issued[path.popitem()[0]] = None
+            elif awaited in path:
+                cycle = [*list(path)[list(path).index(awaited) :], awaited]
+                names = " waits for ".join(repr(member.name) for member in cycle)
+                raise InputError(f"deadlock: {names}; reorder them, or move one to another stream", key="ops")
+            else:
+                path[awaited] = iter(waits[awaited])
+    return list(issued)

@@ -3,19 +3,21 @@
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from simpy import Environment, Event
 
+from sim.base.errors import OverBudgetError
+from sim.collectives.schedule import Cost, Schedule
 from sim.engine.clocks import ROUNDING, Clock, Handover, later, latest
-from sim.engine.devices import Devices, alike_ranks
-from sim.engine.graph import Operation
-from sim.engine.needs import NeedCounter, Needs
+from sim.engine.executor import Executor, Observer
+from sim.engine.graph import Collective, Operation, Program, issue_order, waits_of
 from sim.engine.network import Network
-from sim.engine.order import Stall, issue_order, stalls_of, waits_of
-from sim.engine.player import Observer, Player
-from sim.engine.programs import Programs
+from sim.engine.resources import Devices, ResourceDemand, Stall, alike_ranks, demand_of, stalls_of
+from sim.engine.uncontended import UncontendedTimer
 from sim.groups.cohort import Cohort
+from sim.groups.placement import Placement
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +26,7 @@ class Timeline:
 
     starts: dict[Operation, Clock]
     ends: dict[Operation, Clock]
-    peak: Needs
+    peak: ResourceDemand
     """The most that any rank held at once."""
     time_us: float
     """When the last rank finished."""
@@ -38,26 +40,39 @@ def simulate(operations: Sequence[Operation], network: Network, observer: Observ
     return _Run(operations, network, observer).finish()
 
 
+def cost_on(network: Network, placement: Placement) -> Cost:
+    """A function that times a schedule by itself, in all the placement's groups at once."""
+
+    def cost_us(schedule: Schedule) -> float:
+        operation = Operation(schedule.algorithm, placement.cohort, Collective(schedule, placement))
+        try:
+            return simulate([operation], network).time_us
+        except OverBudgetError:
+            return inf
+
+    return cost_us
+
+
 class _Run:
     def __init__(self, operations: Sequence[Operation], network: Network, observer: Observer | None) -> None:
         self.env, self.network = Environment(), network
-        count = NeedCounter()
-        self.needs = {operation: count(operation.program) for operation in operations}
+        known: dict[Program, ResourceDemand] = {}
+        self.demands = {operation: demand_of(operation.program, known) for operation in operations}
         self.streams: dict[tuple[Cohort, str], list[Operation]] = defaultdict(list)
         for operation in operations:
             self.streams[operation.cohort, operation.stream].append(operation)
-        self.programs = {cohort: Programs(network, cohort) for cohort, _ in self.streams}
-        self.alike = alike = alike_ranks(self.programs, network.wiring.places)
+        self.timers = {cohort: UncontendedTimer(network, cohort) for cohort, _ in self.streams}
+        self.alike = alike = alike_ranks(self.timers, network.fabric.places)
         self.waits = waits_of(operations, alike)
-        self.devices = Devices(self.env, network, self.streams.values(), self.needs, alike)
-        self.player = Player(self.env, network, observer)
+        self.devices = Devices(self.env, network, self.streams.values(), self.demands, alike)
+        self.executor = Executor(self.env, network, observer)
         self.starts: dict[Operation, Clock] = {}
         self.ends: dict[Operation, Clock] = {}
         self.finished: dict[Operation, Event] = {}
         self.handovers: dict[Cohort, dict[int, Handover]] = defaultdict(dict)
         depth = network.device.queue_depth
         self.stalls = (
-            stalls_of(self.waits, self.needs, alike, depth) if depth and len(self.streams) > 1 else {}
+            stalls_of(self.waits, self.demands, alike, depth) if depth and len(self.streams) > 1 else {}
         )
         self.started: dict[Operation, Event] = {}
 
@@ -74,7 +89,7 @@ class _Run:
     def _stream(self, operations: list[Operation]) -> Generator[Event, Any, None]:
         env, devices, ends, finished = self.env, self.devices, self.ends, self.finished
         cohort = operations[0].cohort
-        programs, alike, clock = self.programs[cohort], self.alike[cohort], self.network.start_of(cohort)
+        timer, alike, clock = self.timers[cohort], self.alike[cohort], self.network.start_of(cohort)
         handovers = self.handovers[cohort]
         for operation in operations:
             for other in self.waits[operation]:
@@ -88,22 +103,22 @@ class _Run:
                     clock = later(clock, handovers[id(other.cohort)](ends[other]))
             for stall in self.stalls.get(operation, ()):
                 clock = later(clock, (yield from self._unblocked(stall)))
-            needs = self.needs[operation]
+            demand = self.demands[operation]
             if delay_us := self._until(clock):
                 yield env.timeout(delay_us)
             if devices.can_run_out:
                 asked_us = env.now
-                yield from devices.wait_for(alike, needs)
+                yield from devices.wait_for(alike, demand)
                 if env.now > asked_us:
                     clock = later(clock, float(env.now))
             self.starts[operation] = clock
             if operation in self.started:
                 self.started.pop(operation).succeed()
-            held = devices.begin(alike, needs)
-            clock = yield from self.player.play(operation, programs, clock)
+            held = devices.begin(alike, demand)
+            clock = yield from self.executor.play(operation, timer, clock)
             if delay_us := self._until(clock):
                 yield env.timeout(delay_us)
-            devices.end(alike, needs, held)
+            devices.end(alike, demand, held)
             ends[operation] = clock
             if operation in finished:
                 finished.pop(operation).succeed()
@@ -120,5 +135,5 @@ class _Run:
         if operation not in self.starts:
             yield self.started.get(operation) or self.started.setdefault(operation, self.env.event())
         start = self.starts[operation]
-        end = self.programs[operation.cohort].alone(operation.program, start)
+        end = self.timers[operation.cohort].end_if_uncontended(operation.program, start)
         return latest(start) + stall.share * (latest(end) - latest(start))

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sim.base.cache import Cache
-from sim.cluster.level import Level
-from sim.cluster.topologies import TOPOLOGIES, Floats, Ints
+from sim.base.types import Floats, Ints
 from sim.collectives.patterns import Pairs, Pattern, Shift
 from sim.collectives.schedule import Exchange
 from sim.engine.clocks import Clock, latest
+from sim.engine.fabric.links import LinkKind, crossings_per_link
+from sim.engine.fabric.symmetry import Span
+from sim.engine.fabric.traffic import Traffic, can_fold, traffic_of
 from sim.engine.network import Network
-from sim.engine.routes import crossings_per_link
-from sim.engine.site import Site
-from sim.engine.traffic import Span, Traffic, folds, traffic_of
+from sim.engine.step_cost import StepCost
+from sim.engine.step_timer import StepTimer
 
 
 class Flow(NamedTuple):
@@ -34,8 +35,8 @@ class Usage(NamedTuple):
     flows: list[Flow]
     alone_us: float
     """The step's longest transfer."""
-    nominal_us: dict[int, Clock]
-    """For each level with faults, how long a transfer would take on a healthy link of its own."""
+    nominal_us: dict[LinkKind, Clock]
+    """For each kind of link with faults, how long a transfer would take on a healthy link of its own."""
 
 
 class Meter:
@@ -43,100 +44,95 @@ class Meter:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._usages: Cache[tuple[Site, Exchange], Usage] = Cache()
+        self._usages: Cache[tuple[StepTimer, Exchange], Usage] = Cache()
         self._hops: Cache[Traffic, dict[int, Floats]] = Cache()
-        self._worst: dict[Span, float] = {}
-        self._pending_us: dict[tuple[Span, Pattern, int], float] = defaultdict(float)
-        self._excess_us: dict[int, Floats] = defaultdict(lambda: np.zeros(network.wiring.places))
+        self._worst: dict[tuple[Span, LinkKind], float] = {}
+        self._pending_us: dict[tuple[Span, Pattern, LinkKind], float] = defaultdict(float)
+        self._excess_us: dict[int, Floats] = defaultdict(lambda: np.zeros(network.fabric.places))
 
-    def usage(self, site: Site, step: Exchange) -> Usage:
-        if (usage := self._usages.get((site, step))) is None:
-            usage = self._usages.keep((site, step), self._usage(site, step), 8 * np.size(step.size_bytes))
+    def usage(self, timer: StepTimer, step: Exchange) -> Usage:
+        if (usage := self._usages.get((timer, step))) is None:
+            usage = self._usages.keep((timer, step), self._usage(timer, step), 8 * np.size(step.size_bytes))
         return usage
 
-    def measure(self, site: Site, step: Exchange) -> Usage:
+    def measure(self, timer: StepTimer, step: Exchange) -> Usage:
         """The step's usage. Call it each time that the step runs, for `excess_us`."""
-        usage = self.usage(site, step)
-        for level, nominal_us in usage.nominal_us.items():
+        usage = self.usage(timer, step)
+        for kind, nominal_us in usage.nominal_us.items():
             if isinstance(nominal_us, np.ndarray):
-                self._blame(traffic_of(site.span(step), step.pattern, folded=False), level, nominal_us)
+                self._blame(traffic_of(timer.span(step), step.pattern, folded=False), kind, nominal_us)
             else:  # Linear in the size, so the ranks need be visited only once for each pattern.
-                self._pending_us[site.span(step), step.pattern, level] += nominal_us
+                self._pending_us[timer.span(step), step.pattern, kind] += nominal_us
         return usage
 
     def excess_us(self) -> dict[int, Floats]:
         """By level and place: how much longer its own links took, over all steps, than healthy ones would."""
-        simple_us: dict[Span, float] = defaultdict(float)
-        for (span, pattern, level), nominal_us in self._pending_us.items():
-            if folds(span, pattern):
-                simple_us[span] += nominal_us * traffic_of(span, pattern, folded=True).legs[0].own_load
+        simple_us: dict[tuple[Span, LinkKind], Clock] = defaultdict(float)
+        for (span, pattern, kind), nominal_us in self._pending_us.items():
+            if can_fold(span, pattern):
+                simple_us[span, kind] += nominal_us * traffic_of(span, pattern, folded=True).load.loads[kind]
             else:
-                self._blame(traffic_of(span, pattern, folded=False), level, nominal_us)
-        for span, healthy_us in simple_us.items():
-            level = span.levels[-1]
-            self._excess_us[level][span.placement.places] += healthy_us * (span.slowdown(level) - 1)
+                self._blame(traffic_of(span, pattern, folded=False), kind, nominal_us)
+        for (span, kind), healthy_us in simple_us.items():
+            self._excess_us[kind.level][span.placement.places] += healthy_us * (span.slowdown(kind) - 1)
         self._pending_us.clear()
         return self._excess_us
 
-    def _usage(self, site: Site, step: Exchange) -> Usage:
-        span = site.span(step)
-        traffic = site.traffic(step)
+    def _usage(self, timer: StepTimer, step: Exchange) -> Usage:
+        traffic, sizes_bytes = timer.traffic(step), timer.sizes_bytes(step)
+        span, (crossed, loads, _) = traffic.span, traffic.load
         copies = span.placement.size // traffic.senders * len(traffic.sources) // prod(traffic.shape)
-        hops, setup_us = self._hops_of(traffic), site.setup_us(traffic, step.writes)
-        sizes_bytes = np.reshape(step.size_bytes, span.merged((1,) * len(span.grid)))
-        flows, nominals_us, alone_us = [], {}, 0.0
-        for leg in traffic.legs:
-            nominal_us, load = site.nominal_us(leg.level, step, traffic), leg.load
-            if self._network.wiring.slowdowns[leg.level] is not None:
-                nominals_us[leg.level] = nominal_us
-                if traffic.fold:
-                    load = max(leg.own_load * self._worst_slowdown(span), leg.uplink_load)
-            wire_us = latest(load * nominal_us)
-            whole_us = latest(leg.crossed * setup_us + load * nominal_us)
-            size_bytes = copies * float((hops[leg.level] * sizes_bytes).sum())
-            flows.append(Flow(leg.level, size_bytes, whole_us - wire_us, wire_us))
+        if traffic.fold and span.faulty:
+            loads = {kind: load * self._worst_slowdown(span, kind) for kind, load in loads.items()}
+        flows, alone_us = [], 0.0
+        for level, hops in self._hops_of(traffic).items():
+            own = {kind: load for kind, load in loads.items() if level in kind.crossed_on}
+            cost = StepCost(traffic.load._replace(loads=own), timer.prices)
+            setup_us, wires_us = cost.times_us(sizes_bytes, step.writes)
+            wire_us, whole_us = latest(wires_us), latest(crossed[level] * (setup_us + wires_us))
+            flows.append(Flow(level, copies * float((hops * sizes_bytes).sum()), whole_us - wire_us, wire_us))
             alone_us = max(alone_us, whole_us)
-        return Usage(flows, alone_us, nominals_us)
+        faulty = [kind for kind in loads if kind.slowdown is not None]
+        return Usage(
+            flows, alone_us, {kind: timer.prices.nominal_us(kind.level, sizes_bytes) for kind in faulty}
+        )
 
-    def _worst_slowdown(self, span: Span) -> float:
-        if span not in self._worst:
-            self._worst[span] = float(span.slowdown(span.levels[-1]).max())
-        return self._worst[span]
+    def _worst_slowdown(self, span: Span, kind: LinkKind) -> float:
+        if (span, kind) not in self._worst:
+            self._worst[span, kind] = latest(span.slowdown(kind))
+        return self._worst[span, kind]
 
     def _hops_of(self, traffic: Traffic) -> dict[int, Floats]:
         """By level, the links that each transfer crosses. The two ports of a switch count as one."""
         if (hops := self._hops.get(traffic)) is None:
             hops, count = {}, prod(traffic.shape)
-            for crossings in traffic.crossings():
-                crossed = np.bincount(crossings.transfer, minlength=count).astype(np.float64)
-                hops[crossings.level] = crossed.reshape(traffic.shape)
+            for kind, found in traffic.routes().links.items():
+                crossed = np.bincount(found[0].transfer, minlength=count).astype(np.float64)
+                hops[kind.level] = crossed.reshape(traffic.shape)
             self._hops.keep(traffic, hops, 8 * count * len(hops))
         return hops
 
-    def _blame(self, traffic: Traffic, level: int, nominal_us: Clock) -> None:
+    def _blame(self, traffic: Traffic, kind: LinkKind, nominal_us: Clock) -> None:
         """Charge each slow link's extra time to its slower end: the rank it belongs to, or the target."""
-        wiring = self._network.wiring
-        slowdown, step_us = wiring.slowdowns[level], np.zeros(wiring.places)
+        slowdown, step_us = np.asarray(kind.slowdown), np.zeros(self._network.fabric.places)
         targets = traffic.ends_in(traffic.lines)[1]
         transfers_us = np.broadcast_to(nominal_us, traffic.shape).ravel()
-        for on, transfer, link, load, is_uplink in traffic.crossings():
-            if on == level and not is_uplink and slowdown is not None:
-                counts = crossings_per_link(link)
-                for ends in (link % wiring.places, targets[transfer]):
-                    extra = np.minimum(slowdown[ends] * counts, load) - counts
-                    np.maximum.at(step_us, ends, extra * transfers_us[transfer])
-        self._excess_us[level] += step_us
+        for transfer, link, cost in traffic.routes().links.get(kind, ()):
+            for ends in (kind.owners(link), targets[transfer]):
+                extra = crossings_per_link(link) * (np.minimum(slowdown[ends], cost) - 1)
+                np.maximum.at(step_us, ends, extra * transfers_us[transfer])
+        self._excess_us[kind.level] += step_us
 
 
-def capacity_bytes_per_us(level: Level, places: int) -> float:
+def capacity_bytes_per_us(network: Network, level: int) -> float:
     """What all the level's links together could carry at their nominal rate."""
-    links = places * TOPOLOGIES[level.topology].links_in(level.size, level.size)
-    return links * level.bandwidth_bytes_per_s / level.oversubscription / 1e6
+    kinds = network.fabric.kinds_on((level,))
+    return min(kind.capacity_links / network.us_per_byte[kind.level] for kind in kinds)
 
 
-def sends_of(site: Site, step: Exchange, index: tuple[int, ...]) -> tuple[Ints, float]:
+def sends_of(timer: StepTimer, step: Exchange, index: tuple[int, ...]) -> tuple[Ints, float]:
     """The places that the rank at this index of the placement's grid sends to, and its bytes in all."""
-    span, pattern = site.span(step), step.pattern
+    span, pattern = timer.span(step), step.pattern
     dims = span.dims
     position = int(np.ravel_multi_index(index[dims], span.grid[dims]))
     if isinstance(pattern, Pairs):

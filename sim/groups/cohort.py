@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from sim.cluster.topologies import Floats, Ints
+from sim.base.types import Floats, Ints
 
 
 class Cohort:

@@ -7,8 +7,8 @@ import numpy as np
 
 from sim.base.cache import Cache
 from sim.base.errors import InputError, quoted, unknown, within
+from sim.base.types import Ints
 from sim.cluster.cluster import Cluster
-from sim.cluster.topologies import Ints
 from sim.groups.named import WORLD_NAMES, NamedGroups
 from sim.groups.parallel import KIND_ALIASES, Parallel
 from sim.groups.placement import Placement

@@ -7,8 +7,8 @@ from numbers import Integral
 import numpy as np
 
 from sim.base.errors import InputError, quoted, unknown, within
+from sim.base.types import Ints
 from sim.cluster.cluster import Cluster
-from sim.cluster.topologies import Ints
 
 WORLD_GROUP = "hccl_world_group"
 WORLD_NAMES = ("world", WORLD_GROUP)

@@ -7,8 +7,8 @@ from numbers import Integral
 import numpy as np
 
 from sim.base.errors import InputError, quoted, unknown
+from sim.base.types import Ints
 from sim.cluster.grid import MAX_RANKS
-from sim.cluster.topologies import Ints
 
 
 def orthogonal_groups(order: Sequence[str] | str, sizes: Iterable[int], token: Iterable[str] | str) -> Ints:

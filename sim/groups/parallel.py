@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, Validati
 from sim.base.errors import InputError, quoted, unknown
 from sim.base.integers import divisors
 from sim.base.spec import Spec, input_error, refuse_boolean
+from sim.base.types import Ints
 from sim.cluster.grid import MAX_RANKS
-from sim.cluster.topologies import Ints
 from sim.groups import layouts
 from sim.groups.orthogonal import orthogonal_groups
 

@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from sim.base.types import Ints
 from sim.cluster.cluster import Cluster
-from sim.cluster.topologies import TOPOLOGIES, Ints
+from sim.cluster.topologies import TOPOLOGIES
 from sim.groups.cohort import Cohort
 from sim.groups.shape import Axis, Shape
 
@@ -58,17 +59,9 @@ class Placement:
     def cohort(self) -> Cohort:
         return Cohort(self.size if self.size == prod(self.sizes) else np.sort(self.places, axis=None))
 
-    @cached_property
-    def reach(self) -> range:
-        """Places outside this range share no link with the groups."""
-        unit = prod(self.sizes[: max(self.levels, default=0) + 1])
-        if self.size == prod(self.sizes):
-            return range(self.size)
-        return range(int(self.places.min()) // unit * unit, (int(self.places.max()) // unit + 1) * unit)
-
-    def levels_along(self, axes: range) -> list[int]:
+    def levels_along(self, axes: range) -> tuple[int, ...]:
         """The levels on which members of a line along these axes of the shape can differ."""
-        return [level for level in self.levels if self.tables is None or level in axes]
+        return tuple(level for level in self.levels if self.tables is None or level in axes)
 
     def shape(self, cluster: Cluster) -> Shape:
         """One group's own grid, with the cluster's nominal rates."""

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sim.base.types import Row
 from sim.collectives.schedule import Exchange, Local
 from sim.engine.clocks import latest
-from sim.engine.devices import alike_ranks
+from sim.engine.executor import Observation
 from sim.engine.graph import Compute, Operation
-from sim.engine.player import Observation
+from sim.engine.resources import alike_ranks
 from sim.engine.simulate import Timeline
 from sim.engine.usage import Meter, Usage, capacity_bytes_per_us
 from sim.groups.cohort import Cohort
 from sim.results.details_rerun import Rerun
-from sim.workloads.workload import Row
 
 SLOWEST_RANKS = 32
 
@@ -76,9 +76,9 @@ class _OperationTally:
 class _Recorder:
     def __init__(self, rerun: Rerun, sink: Sink) -> None:
         self._rerun, self._sink, self._meter = rerun, sink, Meter(rerun.network)
-        levels, places = rerun.network.cluster.levels, rerun.network.wiring.places
+        levels = rerun.network.cluster.levels
         self._names = [level.name for level in levels]
-        self._capacities = [capacity_bytes_per_us(level, places) for level in levels]
+        self._capacities = [capacity_bytes_per_us(rerun.network, level) for level in range(len(levels))]
         self._levels = [_LevelTally() for _ in levels]
         self._operations = {
             each: _OperationTally(self._whose(each), each.cohort) for each in rerun.lowered.operations
@@ -94,8 +94,8 @@ class _Recorder:
         row = tally.whose | {"step": self._steps, "kind": kind_of(leaf), "label": label_of(seen)}
         row["start_us"], row["end_us"] = latest(seen.start), latest(seen.end)
         self._steps += 1
-        if isinstance(leaf, Exchange) and seen.site:
-            self._exchange(self._meter.measure(seen.site, leaf), row, tally)
+        if isinstance(leaf, Exchange) and seen.step_timer:
+            self._exchange(self._meter.measure(seen.step_timer, leaf), row, tally)
             return
         if isinstance(leaf, Compute):
             tally.compute_us += leaf.duration_us
@@ -137,7 +137,7 @@ class _Recorder:
         rows: list[Row] = []
         cohorts_by_ranks = defaultdict(list)
         cohorts = dict.fromkeys(operation.cohort for operation in self._operations)
-        for cohort, sets in alike_ranks(cohorts, self._rerun.network.wiring.places).items():
+        for cohort, sets in alike_ranks(cohorts, self._rerun.network.fabric.places).items():
             for ranks in sets:
                 cohorts_by_ranks[ranks].append(cohort)
         for index, tally in enumerate(self._levels):
@@ -179,9 +179,9 @@ class _Recorder:
 
     def ranks(self) -> Iterator[Row]:
         """Those that hold the others up come first, since all that wait for a rank end about when it does."""
-        wiring, ends_us = self._rerun.network.wiring, self._rerun.ends_us
-        zeros, excess_us = np.zeros(wiring.places), self._meter.excess_us()
-        late_us = zeros if wiring.delays_us is None else np.where(np.isnan(ends_us), 0, wiring.delays_us)
+        network, ends_us = self._rerun.network, self._rerun.ends_us
+        zeros, excess_us = np.zeros(network.fabric.places), self._meter.excess_us()
+        late_us = zeros if network.delays_us is None else np.where(np.isnan(ends_us), 0, network.delays_us)
         slow_us, compute_us = sum(excess_us.values(), zeros), zeros.copy()
         by_cohort: dict[Cohort, float] = defaultdict(float)
         for tally in self._operations.values():

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sim.base.outputs import Kind, guard
+from sim.base.types import Row
 from sim.results.store import batch_of, digest_of, mark_of, schema_of
-from sim.workloads.workload import Row
 
 _BATCH_ROWS = 16_384
 

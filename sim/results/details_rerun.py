@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from sim.base.errors import InputError
-from sim.cluster.topologies import Floats, Ints
-from sim.collectives.schedule import Fork, Repeat, Serial
+from sim.base.types import Floats, Ints
+from sim.collectives.schedule import fold
+from sim.engine.executor import Observer
 from sim.engine.graph import Collective, collectives_in
-from sim.engine.player import Observer
-from sim.engine.programs import MAX_RANK_STEPS, tree_of
 from sim.engine.simulate import Timeline, simulate
+from sim.engine.uncontended import MAX_RANK_STEPS
 from sim.scenario.scenario import Scenario
 
 MAX_STEPS = 2_000_000
@@ -21,16 +21,11 @@ _REMEDY = "use a smaller size, fewer repeats or layers, or an algorithm with few
 
 def _steps(node: Any, known: dict[object, int]) -> int:
     """How many observations a program will give. A part that is shared is walked once."""
-    if not isinstance(node, Serial | Fork | Repeat | Collective):
-        return 1
-    if node not in known:
-        if isinstance(node, Collective):
-            known[node] = _steps(tree_of(node.schedule), known)
-        elif isinstance(node, Repeat):
-            known[node] = node.count * _steps(node.body, known)
-        else:
-            known[node] = sum(_steps(part, known) for part in node.parts)
-    return known[node]
+
+    def in_leaf(leaf: object) -> int:
+        return _steps(leaf.schedule.tree, known) if isinstance(leaf, Collective) else 1
+
+    return fold(node, in_leaf, known=known)
 
 
 class Rerun:
@@ -61,10 +56,9 @@ class Rerun:
             )
 
     def _ranks_differ(self) -> bool:
-        wiring = self.network.wiring
         return (
-            wiring.delays_us is not None
-            or any(slowdown is not None for slowdown in wiring.slowdowns)
+            self.network.delays_us is not None
+            or any(kind.slowdown is not None for kind in self.network.fabric.kinds)
             or any(each.placement.tables is None for each in collectives_in(self.lowered.operations))
         )
 
@@ -82,7 +76,7 @@ class Rerun:
     @cached_property
     def ends_us(self) -> Floats:
         """When each place finishes; NaN for those with nothing to do."""
-        ends_us = np.full(self.network.wiring.places, np.nan)
+        ends_us = np.full(self.network.fabric.places, np.nan)
         for operation in {(each.cohort, each.stream): each for each in self.lowered.operations}.values():
             cohort, end = operation.cohort, self.timeline.ends[operation]
             end = end if isinstance(end, float) else end[cohort.slots]

@@ -10,8 +10,8 @@ import numpy as np
 from sim.base.cache import Cache
 from sim.collectives.schedule import Exchange, Local
 from sim.engine.clocks import Clock
-from sim.engine.player import Observation
-from sim.engine.site import Site
+from sim.engine.executor import Observation
+from sim.engine.step_timer import StepTimer
 from sim.engine.usage import Meter, sends_of
 from sim.groups.cohort import Cohort
 from sim.groups.placement import Placement
@@ -52,7 +52,7 @@ class Tracer:
         cohorts = {operation.cohort for operation in rerun.lowered.operations}
         self._slots = {cohort: self._slots_in(cohort) for cohort in cohorts}
         self._indices: dict[Placement, dict[int, tuple[int, ...]]] = {}
-        self._sends: Cache[tuple[Site, Exchange, int], dict[str, Any]] = Cache()
+        self._sends: Cache[tuple[StepTimer, Exchange, int], dict[str, Any]] = Cache()
         self._tracks: dict[int, dict[tuple[str, str], list[_Slice]]] = defaultdict(lambda: defaultdict(list))
 
     @property
@@ -90,30 +90,30 @@ class Tracer:
                 yield from (_complete(piece, pid, tid) for piece in lane)
 
     def _observe(self, seen: Observation) -> None:
-        operation, leaf, site = seen.operation, seen.leaf, seen.site
+        operation, leaf, timer = seen.operation, seen.leaf, seen.step_timer
         slots = self._slots[operation.cohort]
         if not slots or leaf is operation.program:
             return
-        indices = self._indices_in(site.placement) if site else {p: (slot,) for p, slot in slots.items()}
+        indices = self._indices_in(timer.placement) if timer else {p: (slot,) for p, slot in slots.items()}
         part = "local" if isinstance(leaf, Local) else "compute"
-        if site and isinstance(leaf, Exchange):
+        if timer and isinstance(leaf, Exchange):
             levels = self._rerun.network.cluster.levels
-            part = " + ".join(levels[flow.level].name for flow in self._meter.usage(site, leaf).flows)
+            part = " + ".join(levels[flow.level].name for flow in self._meter.usage(timer, leaf).flows)
         for place, index in indices.items():
             start_ns, end_ns = _ns_at(seen.start, index), _ns_at(seen.end, index)
             args = {"operation": operation.name}
-            if site and isinstance(leaf, Exchange):
-                args |= self._sent(site, leaf, place, index)
+            if timer and isinstance(leaf, Exchange):
+                args |= self._sent(timer, leaf, place, index)
             if end_ns > start_ns or args.get("sent_bytes"):  # Otherwise the rank has no part in the step.
                 piece = _Slice(start_ns, end_ns, label_of(seen), kind_of(leaf), args)
                 self._tracks[place][operation.stream, part].append(piece)
 
-    def _sent(self, site: Site, step: Exchange, place: int, index: tuple[int, ...]) -> dict[str, Any]:
-        if (args := self._sends.get((site, step, place))) is None:
-            peers, sent_bytes = sends_of(site, step, index)
+    def _sent(self, timer: StepTimer, step: Exchange, place: int, index: tuple[int, ...]) -> dict[str, Any]:
+        if (args := self._sends.get((timer, step, place))) is None:
+            peers, sent_bytes = sends_of(timer, step, index)
             listed = ", ".join(map(str, self._rerun.ranks_of(peers[:_LISTED_PEERS]).tolist()))
             to = listed if len(peers) <= _LISTED_PEERS else f"{len(peers)} ranks"
-            args = self._sends.keep((site, step, place), {"sent_bytes": sent_bytes, "to": to})
+            args = self._sends.keep((timer, step, place), {"sent_bytes": sent_bytes, "to": to})
         return args
 
     def _slots_in(self, cohort: Cohort) -> dict[int, int]:

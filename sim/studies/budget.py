@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.base.errors import InputError, OverBudgetError
+from sim.base.types import Ints, Row
 from sim.budgets.reservation import HcclOptions, Reservation, hccl_device, most_of, reservation
 from sim.cluster.cluster import Cluster
-from sim.cluster.topologies import Ints
 from sim.engine.clocks import latest
-from sim.engine.devices import set_numbers
 from sim.engine.graph import Collective, Operation, collectives_in
-from sim.engine.needs import NeedCounter, Needs
+from sim.engine.resources import ResourceDemand, demand_of, set_numbers
 from sim.engine.simulate import Timeline, simulate
 from sim.groups.directory import Directory
 from sim.groups.placement import Placement
@@ -24,7 +23,6 @@ from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.groups import check_rank, group_names
 from sim.studies.survey import survey
-from sim.workloads.workload import Row
 
 _ROUNDING = 1e-12
 
@@ -41,7 +39,7 @@ def _budget(scenario: Scenario, options: HcclOptions, rank: int | None) -> Row:
     setting, device = scenario.setting(), scenario.cluster.device
     check_rank(rank or 0, scenario.cluster.ranks)
     operations = scenario.workload.lower(setting).operations
-    needs = NeedCounter()
+    needs = partial(demand_of, known={})
     reserved = {each: _reservation(each, scenario, options) for each in collectives_in(operations)}
     users: dict[tuple[str, Collective], list[str]] = defaultdict(list)
     namer = _GroupNamer(setting.groups)
@@ -162,9 +160,9 @@ def _total(by_group: Sequence[Reservation]) -> Row:
     return totals
 
 
-def _peak(held: dict[Operation, Needs], timeline: Timeline | None) -> Needs:
+def _peak(held: dict[Operation, ResourceDemand], timeline: Timeline | None) -> ResourceDemand:
     """The most that a rank holds at once. Without a timeline, the most that one operation needs."""
-    amounts = [Needs(), *held.values()]
+    amounts = [ResourceDemand(), *held.values()]
     if timeline:
         changes = []
         for operation, needs in held.items():
@@ -173,5 +171,7 @@ def _peak(held: dict[Operation, Needs], timeline: Timeline | None) -> Needs:
             if start_us < end_us:
                 changes += [(start_us, np.array(needs)), (end_us, -np.array(needs))]
         changes.sort(key=lambda change: change[0])
-        amounts += [Needs(*amount.tolist()) for amount in accumulate(change for _, change in changes)]
-    return Needs(*map(max, zip(*amounts, strict=True)))
+        amounts += [
+            ResourceDemand(*amount.tolist()) for amount in accumulate(change for _, change in changes)
+        ]
+    return ResourceDemand(*map(max, zip(*amounts, strict=True)))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sim.base.errors import InputError
+from sim.base.types import Row
 from sim.results.details import COLUMNS, Sink, record_details
 from sim.results.details_files import DetailWriter, ResultFile, columns_of
 from sim.results.details_rerun import Rerun
@@ -15,7 +16,6 @@ from sim.scenario.scenario import WORKLOADS
 from sim.scenario.study import Study
 from sim.studies.sweep.execute import usable_cores
 from sim.studies.sweep.local import each_answer
-from sim.workloads.workload import Row
 
 MAX_POINTS = 100_000
 MAX_STEPS_IN_ALL = 20_000_000

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from sim.base.errors import InputError, unknown
+from sim.base.types import Row
 from sim.groups.directory import Directory
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.survey import survey
-from sim.workloads.workload import Row
 
 _RATE_KEYS = ("bandwidth", "latency", "oversubscription", "efficiency")
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from sim.base.errors import InputError
+from sim.base.operations import VECTOR_OPS
 from sim.collectives.omnipipe_levels import Levels
 from sim.collectives.omnipipe_run import SlicedSchedule
-from sim.collectives.request import VECTOR_OPS, true_block_bytes
+from sim.collectives.request import true_block_bytes
 from sim.collectives.schedule import Exchange, Fork, Node, Repeat, Schedule, Serial
 from sim.engine.graph import collectives_in
 from sim.scenario.study import Study

@@ -2,12 +2,12 @@
 
 from sim.base.errors import InputError, OverBudgetError, VerificationError
 from sim.base.spec import UNKNOWN_KEY
+from sim.base.types import Row
 from sim.engine.graph import collectives_in
 from sim.engine.simulate import simulate
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.calibration.range import range_message
-from sim.workloads.workload import Row
 
 _STATUSES = {InputError: "invalid", OverBudgetError: "over_budget", VerificationError: "failed"}
 POINT_FAULTS: tuple[type[Exception], ...] = tuple(_STATUSES)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from sim.base.errors import InputError, OverBudgetError
+from sim.base.types import Row
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.sweep.execute import usable_cores
 from sim.studies.sweep.local import answers_to
-from sim.workloads.workload import Row
 
 MAX_SURVEYED_POINTS = 10_000
 

@@ -10,7 +10,7 @@ from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms import best
 from sim.collectives.bounds import bound_us
 from sim.collectives.build import named
-from sim.engine.cost import cost_on
+from sim.engine.simulate import cost_on
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.point import refuse_common_faults

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from sim.base.types import Row
 from sim.engine.simulate import simulate
 from sim.groups.named import WORLD_NAMES
 from sim.scenario.scenario import Scenario
@@ -10,7 +11,6 @@ from sim.studies.survey import survey
 from sim.workloads.gradients.frameworks import buckets_at
 from sim.workloads.gradients.split import Split
 from sim.workloads.gradients.tuning import tuned_split
-from sim.workloads.workload import Row
 
 
 def tune_gradients(study: Study, jobs: int | None = None) -> list[Row]:

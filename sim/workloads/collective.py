@@ -7,12 +7,13 @@ from pydantic import BeforeValidator, Field, model_validator
 from sim.base.errors import InputError, within
 from sim.base.operations import ELEMENT_BYTES, Dtype, Op, bus_factor
 from sim.base.spec import Index, Many, Size, Spec
+from sim.base.types import Row
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.bounds import bound_us
 from sim.collectives.request import make_request
 from sim.engine.graph import Collective, Operation
 from sim.engine.simulate import Timeline
-from sim.workloads.workload import Lowered, Row, Setting
+from sim.workloads.workload import Lowered, Setting
 
 
 def _as_rows(value: Any) -> Any:

@@ -2,21 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 from sim.base.errors import within
+from sim.base.types import Row
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import build_schedule, why_not
 from sim.collectives.schedule import Request
-from sim.engine.cost import cost_on
 from sim.engine.graph import Collective, Operation
 from sim.engine.network import Network
-from sim.engine.simulate import Timeline
+from sim.engine.simulate import Timeline, cost_on
 from sim.groups.directory import Directory
 from sim.groups.placement import Placement
 from sim.groups.shape import Shape
-
-Row = dict[str, Any]
 
 
 class Setting:

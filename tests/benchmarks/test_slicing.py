@@ -14,8 +14,8 @@ from sim.cluster.cluster import Cluster
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import build_schedule
 from sim.collectives.request import make_request
-from sim.engine.cost import cost_on
 from sim.engine.network import Network
+from sim.engine.simulate import cost_on
 from sim.groups.placement import Placement
 from sim.slicing.flat import balance
 from tests.algorithm_cases import built, cluster, level

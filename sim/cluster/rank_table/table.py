@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.base.errors import quoted
+from sim.base.types import Ints
 from sim.cluster.grid import MAX_RANKS, absent_places
 from sim.cluster.rank_table.entries import Entry
-from sim.cluster.topologies import Ints
 
 
 class Tier(NamedTuple):

@@ -5,7 +5,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from sim.base.errors import InputError, OverBudgetError
-from sim.base.operations import ROOTED_OPS
+from sim.base.operations import ROOTED_OPS, SHARDED_OPS
 from sim.cluster.device import Device
 from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.algorithm import Algorithm
@@ -13,7 +13,6 @@ from sim.collectives.algorithms import flat, hccl
 from sim.collectives.algorithms.floors import chain_floor_us, floor_us
 from sim.collectives.bounds import bound_us
 from sim.collectives.build import build_schedule, named
-from sim.collectives.request import SHARDED_OPS
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.collectives.templates import TEMPLATES, default_template, level_templates
 from sim.groups.shape import Axis, Shape

@@ -4,12 +4,12 @@ Level 0 is the server, level 1 joins the servers, and the levels beyond join sup
 """
 
 from sim.base.errors import InputError
+from sim.base.operations import SHARDED_OPS
 from sim.base.units import KIB, MIB
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import build_schedule, named
 from sim.collectives.hccl_algo import EVERY_OP, parse_hccl_algo
-from sim.collectives.request import SHARDED_OPS
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.collectives.templates import default_template
 from sim.groups.shape import Axis, Shape

@@ -1,11 +1,11 @@
 """`hierarchical`: the levels in turn, reduce-scatter outwards and all-gather inwards."""
 
+from sim.base.operations import SHARDED_OPS
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.levelled import levelled
 from sim.collectives.algorithms.line import Line
 from sim.collectives.algorithms.personal import why_not_sent
-from sim.collectives.request import SHARDED_OPS
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.collectives.templates import level_templates
 from sim.groups.shape import Shape

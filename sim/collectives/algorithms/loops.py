@@ -6,10 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 from sim.base.errors import OverBudgetError
+from sim.base.operations import REDUCING_OPS, VECTOR_OPS
+from sim.base.types import Ints
 from sim.base.units import format_size
 from sim.cluster.device import Device
-from sim.cluster.topologies import Ints
-from sim.collectives.request import REDUCING_OPS, VECTOR_OPS, largest_block_bytes, true_block_bytes
+from sim.collectives.request import largest_block_bytes, true_block_bytes
 from sim.collectives.schedule import Local, Loop, Node, Request, Schedule, Serial
 from sim.groups.shape import Shape
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.base.errors import InputError
-from sim.cluster.topologies import Ints
+from sim.base.types import Ints
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.line import Line
 from sim.collectives.patterns import AllPairs, Pairs, Pattern, Shift

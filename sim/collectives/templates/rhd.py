@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from sim.cluster.topologies import Ints
+from sim.base.types import Ints
 from sim.collectives.load import Cargo
 from sim.collectives.patterns import Pairs
 from sim.collectives.templates.rounds import Mode, Round, Rounds, backwards, listed, per_transfer, runs

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.base.errors import InputError
-from sim.cluster.topologies import Ints
+from sim.base.types import Ints
 from sim.collectives.load import Cargo
 from sim.collectives.patterns import Pairs, Pattern, Shift
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.base.errors import VerificationError
-from sim.cluster.topologies import Ints
+from sim.base.types import Ints
 from sim.collectives.schedule import Moves
 
 Cells = NDArray[np.int32]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.collectives.request import REDUCING_OPS
+from sim.base.operations import REDUCING_OPS
 from sim.collectives.schedule import Request
 from sim.collectives.verifier.limits import check_segments
 from sim.collectives.verifier.record import Batch, Cells, Layout, Record, first_true

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.base.errors import VerificationError
-from sim.cluster.topologies import Ints
+from sim.base.types import Ints
 from sim.collectives.schedule import Exchange, Moves, Replay
 from sim.collectives.verifier.record import Layout, first_true
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from sim.base.types import Floats
 from sim.base.units import format_time
-from sim.cluster.topologies import Floats
 from sim.results.charts import COLOURS, GREY, INK, Section
 from sim.results.report import vega
 from sim.results.report.keys import Key, combined, drawable, fitting

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sim.cluster.topologies import Floats, Ints
+from sim.base.types import Floats, Ints
 
 _POLICIES = ("algorithm", "gradients.split")
 _SEED = "faults.seed"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sim.cluster.topologies import Floats
+from sim.base.types import Floats
 from sim.results.cells import spell_swept
 from sim.results.report.keys import Key, Roles, roles_of
 from sim.results.store import read_results

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from sim.base.errors import InputError
+from sim.base.types import Row
 from sim.results.details import record_details
 from sim.results.details_files import read_details
 from sim.results.details_rerun import Rerun
 from sim.results.report.keys import combined
 from sim.results.report.source import Source
 from sim.scenario.study import Study
-from sim.workloads.workload import Row
 
 MOST_POINTS = 6
 MAX_STEPS = 600_000

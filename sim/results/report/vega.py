@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from sim.base.types import Floats
 from sim.base.units import format_size
-from sim.cluster.topologies import Floats
 from sim.results.cells import spell_swept
 from sim.results.charts import COLOURS, INK
 from sim.results.report.keys import Key

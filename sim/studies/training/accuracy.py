@@ -6,10 +6,10 @@ import pandas as pd
 
 from sim.base.errors import InputError, quoted
 from sim.base.tables import match_columns
+from sim.base.types import Row
 from sim.studies.sweep.execute import Watcher
 from sim.studies.training.progress import SILENT
 from sim.studies.training.validate import Table, read_runs
-from sim.workloads.workload import Row
 
 HELD_OUT = ("model_left_out", "dataset_left_out")
 

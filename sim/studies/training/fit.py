@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
+from sim.base.types import Floats
 from sim.base.units import parse_time_us
-from sim.cluster.topologies import Floats
 from sim.studies.sweep.execute import Watcher
 from sim.studies.training.progress import SILENT, watched
 from sim.studies.training.runs import Run

@@ -7,6 +7,7 @@ from math import inf
 
 from sim.base.documents import as_text
 from sim.base.errors import InputError, OverBudgetError
+from sim.base.types import Row
 from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
@@ -19,7 +20,6 @@ from sim.studies.training.space import PARALLEL_KEYS, RECIPE_KEYS, Held, Space, 
 from sim.workloads.training.job import Job
 from sim.workloads.training.sites import Sites
 from sim.workloads.training.workload import Training
-from sim.workloads.workload import Row
 
 RANKED = 10
 MAX_SIMULATED = 100

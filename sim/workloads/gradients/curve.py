@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from sim.cluster.topologies import Floats, Ints
+from sim.base.types import Floats, Ints
 
 SizeCost = Callable[[int], float]
 """Simulated microseconds for a bucket of so many bytes, or infinity if it cannot run."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.cluster.topologies import Floats, Ints
+from sim.base.types import Floats, Ints
 from sim.workloads.gradients.curve import CostCurve, SizeCost
 
 MAX_CUTS = 1200

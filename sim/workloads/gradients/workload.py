@@ -12,6 +12,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 from sim.base.errors import InputError, quoted, within
 from sim.base.operations import ELEMENT_BYTES, Dtype
 from sim.base.spec import Spec, Time, one_of
+from sim.base.types import Row
 from sim.engine.clocks import latest
 from sim.engine.simulate import Timeline
 from sim.workloads.gradients.frameworks import Buckets
@@ -19,7 +20,7 @@ from sim.workloads.gradients.profile import Gradient, Profile, find_profile
 from sim.workloads.gradients.split import Split
 from sim.workloads.gradients.step import Step, StepGraph
 from sim.workloads.gradients.strategies import SplitStrategies, too_many_segments
-from sim.workloads.workload import Lowered, Row, Setting
+from sim.workloads.workload import Lowered, Setting
 
 
 def _parse_profile(value: object) -> Profile:

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
+from sim.base.types import Row
 from sim.engine.clocks import latest
 from sim.engine.graph import Program
 from sim.engine.simulate import Timeline
 from sim.workloads.training.iteration import REPLICAS, Iteration
 from sim.workloads.training.recipe import DIMENSIONS
 from sim.workloads.training.work import Message, Stopwatch, messages_in
-from sim.workloads.workload import Row
 
 PARTS = {"compute": "compute_us", "bubble": "bubble_us"} | {name: f"exposed_{name}_us" for name in DIMENSIONS}
 

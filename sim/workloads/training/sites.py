@@ -5,13 +5,14 @@ from functools import cached_property
 import numpy as np
 
 from sim.base.errors import InputError
-from sim.cluster.topologies import TOPOLOGIES, Ints
+from sim.base.types import Ints
+from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import why_not
 from sim.collectives.request import make_request
 from sim.collectives.schedule import Fork, Repeat, Request, Schedule, Serial
-from sim.engine.cost import cost_on
 from sim.engine.graph import Collective, Compute, Program
+from sim.engine.simulate import cost_on
 from sim.groups.cohort import Cohort
 from sim.groups.placement import Placement
 from sim.groups.shape import Shape

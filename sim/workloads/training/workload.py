@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from sim.base.errors import InputError
 from sim.base.integers import divisors
+from sim.base.types import Row
 from sim.engine.simulate import Timeline
 from sim.groups.parallel import Parallel
 from sim.workloads.training.accelerator import accelerator_of
@@ -17,7 +18,7 @@ from sim.workloads.training.memory import fits, memory_by_stage, peak_bytes, ref
 from sim.workloads.training.model import LAYERS
 from sim.workloads.training.recipe import Recipe
 from sim.workloads.training.sites import Sites
-from sim.workloads.workload import Lowered, Row, Setting
+from sim.workloads.workload import Lowered, Setting
 
 
 class Training(Recipe):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from sim.base.operations import SHARDED_OPS
 from sim.base.units import KIB
-from sim.cluster.level import RING_OPS
 from sim.collectives.algorithm import Algorithm
 from sim.studies.calibration.fitting.paths import LEVELS
 
@@ -51,7 +51,7 @@ def inner_templates(op: str, topology: str) -> tuple[str, ...]:
         return ("mesh",)
     if op == "all_to_all":
         return ("mesh", "pairwise")
-    return ("ring", "nhr", "mesh") if op in RING_OPS else ("mesh", "nhr")
+    return ("ring", "nhr", "mesh") if op in SHARDED_OPS else ("mesh", "nhr")
 
 
 def algorithms_with(inner: str, op: str) -> list[Algorithm]:
@@ -61,7 +61,7 @@ def algorithms_with(inner: str, op: str) -> list[Algorithm]:
     if op == "all_to_all":
         flat = Algorithm.parse({"name": "flat", "levels": inner})
         return [hierarchical(inner, "pairwise"), hierarchical(inner, "mesh"), flat]
-    if op not in RING_OPS:
+    if op not in SHARDED_OPS:
         return [hierarchical(inner, "nhr")]
     # Libraries have trees for small all-reduces, and only rings for the other two.
     outers = ("nhr", "ring") if op == "all_reduce" else ("ring", "nhr")
@@ -70,7 +70,7 @@ def algorithms_with(inner: str, op: str) -> list[Algorithm]:
 
 def overlaps_with(inner: str, op: str, has_rings: bool) -> list[Overlap | None]:
     """The ways to run both levels at once. Rings through every rank always do."""
-    if op not in RING_OPS:
+    if op not in SHARDED_OPS:
         return [None]
     pipeline = Algorithm.parse("pipeline")
     if has_rings:

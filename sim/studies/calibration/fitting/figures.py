@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sim.base.operations import OPS
+from sim.base.operations import OPS, SHARDED_OPS
+from sim.base.types import Floats
 from sim.base.units import MIB, spell_size
-from sim.cluster.level import RING_OPS
-from sim.cluster.topologies import Floats
 from sim.collectives.algorithm import Algorithm
 from sim.studies.calibration.fitting.choices import (
     Method,
@@ -153,7 +152,7 @@ def _slowness_curves(fit: Fit, level: int) -> Floats:
 
 def _typical(logs_by_op: Mapping[str, Floats]) -> Floats:
     """For the operations that were not measured. An all-reduce has shortcuts that the others lack."""
-    ops = next(own for kind in (_PLAIN_OPS, RING_OPS, OPS) if (own := set(kind) & set(logs_by_op)))
+    ops = next(own for kind in (_PLAIN_OPS, SHARDED_OPS, OPS) if (own := set(kind) & set(logs_by_op)))
     typical: Floats = np.median([logs_by_op[op] for op in ops], axis=0)
     return typical
 
@@ -185,10 +184,12 @@ def _rules(fit: Fit) -> list[Keys]:
     overlapped: dict[Overlap, list[str]] = {}
     usual: dict[Algorithm, list[str]] = {}
     methods = fit.design.methods
-    across = [one.op for one in fit.series if one.op in RING_OPS and one.nodes > 1]
+    across = [one.op for one in fit.series if one.op in SHARDED_OPS and one.nodes > 1]
     for op in OPS:
         method = methods.get(op) or _usual_method(fit, op)
-        if across and op in RING_OPS and op not in across:  # It overlaps its levels as a measured one does.
+        if (
+            across and op in SHARDED_OPS and op not in across
+        ):  # It overlaps its levels as a measured one does.
             method = method._replace(overlap=methods[across[0]].overlap)
         usual.setdefault(method.usual, []).append(op)
         if method.overlap:

@@ -9,10 +9,9 @@ from math import log, prod
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from sim.base.operations import ROOTED_OPS
+from sim.base.operations import ROOTED_OPS, SHARDED_OPS
+from sim.base.types import Floats, Ints
 from sim.base.units import MIB
-from sim.cluster.level import RING_OPS
-from sim.cluster.topologies import Floats, Ints
 from sim.studies.calibration.fitting.choices import Design
 from sim.studies.calibration.fitting.paths import INNER, OUTER
 from sim.studies.calibration.fitting.series import Series, links_of, rank_bytes_per_us
@@ -113,7 +112,7 @@ class Parameters:
         self._believe(_FIXED, self.curve[:, -1:])
         # Operations that run round the same rings reach much the same rate.
         self._believe(
-            np.array([[0.07 if op in RING_OPS else 0.4] for op in self.ops]), self.op_curve[..., -1:]
+            np.array([[0.07 if op in SHARDED_OPS else 0.4] for op in self.ops]), self.op_curve[..., -1:]
         )
 
     def _expect_even_scaling(self, design: Design) -> None:

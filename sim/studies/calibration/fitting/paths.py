@@ -5,22 +5,22 @@ stays inside the nodes wherever the levels run side by side, and the one that go
 """
 
 from collections import Counter
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from sim.base.types import Floats
 from sim.cluster.cluster import Cluster
-from sim.cluster.topologies import Floats
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import build_schedule
-from sim.collectives.patterns import AllPairs
 from sim.collectives.request import make_request
-from sim.collectives.schedule import Exchange, Fork, Local, Node, Repeat
-from sim.engine.cost import cost_on
+from sim.collectives.schedule import Local, Step, fold
+from sim.engine.fabric.symmetry import span_of
+from sim.engine.fabric.traffic import traffic_of
 from sim.engine.network import Network
-from sim.engine.programs import tree_of
-from sim.engine.traffic import span_of, traffic_of
+from sim.engine.simulate import cost_on
+from sim.engine.step_cost import fork_notifies, step_notifies
 from sim.groups.placement import Placement
 
 LEVELS = ("server", "network")
@@ -63,28 +63,30 @@ def paths_of(algorithm: Algorithm, op: str, topology: str, nodes: int, ranks_per
     network, placement = Network(cluster), Placement.whole(cluster.sizes)
     request = make_request(op, _BLOCK_BYTES * cluster.ranks, 2, cluster.ranks)
     shape, cost = placement.shape(cluster), cost_on(network, placement)
-    tree = tree_of(build_schedule(algorithm, request, shape, cluster.device, cost))
+    tree = build_schedule(algorithm, request, shape, cluster.device, cost).tree
 
-    def steps_in(node: Node, level: int) -> Counter[_Kind]:
-        if isinstance(node, Local):
+    def in_step(level: int, step: Step) -> Counter[_Kind]:
+        if isinstance(step, Local):
             return Counter()
-        if isinstance(node, Exchange):
-            traffic = traffic_of(span_of(network.wiring, placement, node.axes), node.pattern, folded=True)
-            leg = max(traffic.legs, key=lambda leg: leg.level == level)
-            notifies = 2 * (traffic.span.length - 2) if isinstance(node.pattern, AllPairs) else 0
-            return Counter([_Kind(leg.level, np.max(node.size_bytes), 1, notifies, np.max(leg.load))])
-        if isinstance(node, Repeat):
-            return Counter({kind: n * node.count for kind, n in steps_in(node.body, level).items()})
-        parts = [steps_in(part, level) for part in node.parts]
-        if isinstance(node, Fork):
-            longest = max(parts, key=lambda part: any(kind.level == level for kind in part))
-            fork_and_join = next(iter(longest))._replace(steps=0, notifies=2 * len(parts), load=0)
-            return longest + Counter([fork_and_join])
-        return sum(parts, Counter())
+        load = traffic_of(span_of(network.fabric, placement, step.axes), step.pattern, folded=True).load
+        kind = max(load.loads, key=lambda kind: kind.level == level)
+        busiest, notifies = np.max(load.loads[kind]), step_notifies(load.streams)
+        return Counter([_Kind(kind.level, np.max(step.size_bytes), 1, notifies, busiest)])
+
+    def in_fork(level: int, parts: list[Counter[_Kind]]) -> Counter[_Kind]:
+        longest = max(parts, key=lambda part: any(kind.level == level for kind in part))
+        fork_and_join = next(iter(longest))._replace(steps=0, notifies=2 * fork_notifies(len(parts)), load=0)
+        return longest + Counter([fork_and_join])
 
     paths = []
     for level in (INNER, OUTER):
-        kinds = steps_in(tree, level)
+        kinds = fold(
+            tree,
+            partial(in_step, level),
+            lambda parts: sum(parts, Counter()),
+            partial(in_fork, level),
+            lambda body, count: Counter({kind: n * count for kind, n in body.items()}),
+        )
         on, size_bytes, *amounts = np.array(list(kinds), dtype=np.float64).T
         paths.append(Path(on, size_bytes / request.size_bytes, *np.multiply(amounts, list(kinds.values()))))
     return paths

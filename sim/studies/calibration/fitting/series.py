@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.base.operations import bus_factor
+from sim.base.operations import SHARDED_OPS, bus_factor
+from sim.base.types import Floats
 from sim.base.units import GIB
-from sim.cluster.level import RING_OPS
-from sim.cluster.topologies import TOPOLOGIES, Floats
+from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.request import make_request
 from sim.studies.calibration.measurements.readings import Measurement
 
@@ -87,7 +87,7 @@ def two_node_gain(series: Sequence[Series]) -> float:
     a tree at that speed fills ports of a standard rate, and a ring does not.
     """
     across = _largest_across(series)
-    kinds = {(one.op, one.nodes) for one in series if one.op in RING_OPS and one.nodes > 1}
+    kinds = {(one.op, one.nodes) for one in series if one.op in SHARDED_OPS and one.nodes > 1}
     if not across or kinds != {("all_reduce", 2)} or across.sizes_bytes[-1] < GIB:
         return 1.0
     gain = bus_factor(across.op, across.ranks)
@@ -101,5 +101,5 @@ def _fills_a_port(bytes_per_us: float) -> bool:
 
 def _largest_across(series: Sequence[Series]) -> Series | None:
     """Of the operations that run round rings between nodes, the slowest on the most ranks."""
-    across = [one for one in series if one.op in RING_OPS and one.nodes > 1]
+    across = [one for one in series if one.op in SHARDED_OPS and one.nodes > 1]
     return min(across, key=lambda one: (-one.ranks, one.bus_bytes_per_us), default=None)

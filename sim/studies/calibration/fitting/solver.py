@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from sim.cluster.topologies import Floats
+from sim.base.types import Floats
 from sim.studies.calibration.fitting.choices import Design
 from sim.studies.calibration.fitting.parameters import Parameters
 from sim.studies.calibration.fitting.series import Series

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sim.base.types import Floats, Ints
 from sim.cluster.level import chain_overlap, ring_load
-from sim.cluster.topologies import Floats, Ints
 from sim.collectives.algorithm import Algorithm
 from sim.studies.calibration.fitting.choices import Design, Method
 from sim.studies.calibration.fitting.parameters import KNOTS, Parameters, knot_position

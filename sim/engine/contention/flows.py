@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.base.cache import Cache
-from sim.cluster.topologies import Floats, Ints
+from sim.base.types import Floats, Ints
 from sim.collectives.patterns import Pattern
-from sim.engine.traffic import Span, Traffic, traffic_of
+from sim.engine.fabric.grid import ROUTE_CACHE
+from sim.engine.fabric.links import crossings_per_link
+from sim.engine.fabric.symmetry import Span
+from sim.engine.fabric.traffic import Traffic, traffic_of
 
 # A transfer less than this much faster than the slowest would, once its link is shared, still be running.
 _LANE_SPREAD = 3.0
@@ -22,13 +24,15 @@ class _Links(NamedTuple):
     """Of each link: its time per byte, as a share of the slowest link's."""
 
 
-class Lane:
+class FlowGroup:
     """Those transfers of a step that cross the same levels at about the same rate, and so end together.
 
     Its links are listed only once it meets another lane on one of its levels.
     """
 
-    def __init__(self, span: Span, pattern: Pattern, us_per_byte: list[float], listed: _Links | None) -> None:
+    def __init__(
+        self, span: Span, pattern: Pattern, us_per_byte: tuple[float, ...], listed: _Links | None
+    ) -> None:
         self._span, self._pattern, self._us_per_byte = span, pattern, us_per_byte
         if listed:
             self.listed = listed
@@ -37,9 +41,9 @@ class Lane:
     def listed(self) -> _Links:
         return _listed(traffic_of(self._span, self._pattern, folded=False), self._us_per_byte)[0]
 
-    def links_shared_with(self, other: "Lane") -> NDArray[np.bool_] | None:
+    def links_shared_with(self, other: "FlowGroup") -> NDArray[np.bool_] | None:
         """Which of its links the other holds too, if any."""
-        if set(self._span.levels).isdisjoint(other._span.levels):
+        if set(self._span.kinds).isdisjoint(other._span.kinds):
             return None
         ours, theirs = self.listed.links, other.listed.links
         if ours[-1] < theirs[0] or theirs[-1] < ours[0]:
@@ -48,39 +52,45 @@ class Lane:
         return shared if shared.any() else None
 
 
-_LANES: Cache[tuple[object, ...], tuple[Lane, ...]] = Cache()
-
-
-def even_lane(span: Span, pattern: Pattern, us_per_byte: list[float]) -> tuple[Lane, ...]:
+def even_lane(span: Span, pattern: Pattern, us_per_byte: tuple[float, ...]) -> tuple[FlowGroup, ...]:
     """The one lane of a step whose transfers are all alike."""
-    if span.wiring.topologies[span.levels[-1]].switched:  # Every distance then takes the same ports.
+    if span.fabric.topologies[span.levels[-1]].switched:  # Every distance then takes the same ports.
         pattern = span.equivalent(pattern)
-    key = (span, pattern, *us_per_byte)
-    return _LANES.get(key) or _LANES.keep(
-        key, (Lane(span, pattern, us_per_byte, None),), 8 * span.placement.size
-    )
-
-
-def lanes_of(traffic: Traffic, us_per_byte: list[float]) -> tuple[Lane, ...]:
-    """Split unfolded traffic into lanes, given each level's nominal time per byte."""
-    key = (traffic, *us_per_byte)
-    if not (lanes := _LANES.get(key)):
-        listed = _listed(traffic, us_per_byte)
-        lanes = tuple(Lane(traffic.span, traffic.pattern, us_per_byte, links) for links in listed)
-        _LANES.keep(key, lanes, sum(part.nbytes for links in listed for part in links))
+    key = (FlowGroup, span, pattern, *us_per_byte)
+    if key not in ROUTE_CACHE:
+        ROUTE_CACHE.keep(key, (FlowGroup(span, pattern, us_per_byte, None),), 8 * span.placement.size)
+    lanes: tuple[FlowGroup, ...] = ROUTE_CACHE[key]
     return lanes
 
 
-def _listed(traffic: Traffic, us_per_byte: list[float]) -> list[_Links]:
-    crossings = traffic.crossings()
-    transfer = np.concatenate([crossing.transfer for crossing in crossings])
-    link = np.concatenate([crossing.link for crossing in crossings])
-    cost = np.concatenate([crossing.load * us_per_byte[crossing.level] for crossing in crossings])
+def lanes_of(traffic: Traffic, us_per_byte: tuple[float, ...]) -> tuple[FlowGroup, ...]:
+    """Split unfolded traffic into lanes, given each level's nominal time per byte."""
+    key = (FlowGroup, traffic, *us_per_byte)
+    lanes: tuple[FlowGroup, ...] | None = ROUTE_CACHE.get(key)
+    if not lanes:
+        listed = _listed(traffic, us_per_byte)
+        lanes = tuple(FlowGroup(traffic.span, traffic.pattern, us_per_byte, links) for links in listed)
+        ROUTE_CACHE.keep(key, lanes, sum(part.nbytes for links in listed for part in links))
+    return lanes
+
+
+def _listed(traffic: Traffic, us_per_byte: tuple[float, ...]) -> list[_Links]:
+    routes, all_kinds = traffic.routes(), traffic.span.fabric.kinds
+    parts = [
+        (
+            each.transfer,
+            each.link * len(all_kinds) + all_kinds.index(kind),
+            crossings_per_link(each.link) * each.cost * us_per_byte[kind.level],
+        )
+        for kind, found in routes.links.items()
+        for each in found
+    ]
+    transfer, link, cost = map(np.concatenate, zip(*parts, strict=True))
     slowest = np.zeros(transfer.max() + 1)
     np.maximum.at(slowest, transfer, cost)
     kinds = (np.log(slowest.max() / slowest) / np.log(_LANE_SPREAD)).astype(np.int64) << len(us_per_byte)
-    for crossing in crossings:
-        kinds[crossing.transfer] |= 1 << crossing.level
+    for level, crossing in routes.levels.items():
+        kinds[crossing] |= 1 << level
     lanes = []
     for kind in np.unique(kinds):
         own = kinds[transfer] == kind

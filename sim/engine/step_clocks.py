@@ -1,12 +1,14 @@
-"""One step of all ranks as array operations: a transfer starts when both its ranks have reached it."""
+"""Advances all ranks' clocks through a step. A transfer starts when both its ranks have reached it."""
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from sim.cluster.topologies import Floats
+from sim.base.types import Floats, Ints
 from sim.engine.clocks import Clock, simplest
-from sim.engine.traffic import Span, Traffic
+from sim.engine.fabric.symmetry import Span
+from sim.engine.fabric.traffic import Traffic
 
 
 def after_shift(
@@ -56,6 +58,29 @@ def after_listed(traffic: Traffic, lines: Floats, ends_us: Floats) -> Clock:
     for ranks in traffic.indices_in(lines.shape):
         np.maximum.at(through, ranks, ends_us.ravel())
     return traffic.span.clock(through.reshape(lines.shape), traffic.span.grid[traffic.span.dims])
+
+
+def after_chain(span: Span, sources: Ints, targets: Ints, durations_us: Floats, clock: Clock) -> Clock:
+    """The clocks after many small steps, each of which moves only its own ranks' clocks.
+
+    `durations_us` is shaped as the arrays of `chain_load` are.
+    """
+    lines = span.lines(np.broadcast_to(clock, span.grid).astype(np.float64), span.grid[span.dims])
+    # With one line the entries are plain floats, which are several times quicker.
+    rows, alone = span.by_position(lines), lines.size == span.length
+    later: Any = max if alone else np.maximum
+    clocks, steps_us = (
+        (rows[:, 0].tolist(), durations_us[..., 0].tolist()) if alone else (list(rows), durations_us)
+    )
+    for senders, receivers, step_us in zip(sources.tolist(), targets.tolist(), steps_us, strict=True):
+        ends = [
+            (source, target, later(clocks[source], clocks[target]) + duration_us)
+            for source, target, duration_us in zip(senders, receivers, step_us, strict=True)
+        ]
+        for source, target, end in ends:
+            clocks[source], clocks[target] = later(clocks[source], end), later(clocks[target], end)
+    through = np.array(clocks).reshape(np.moveaxis(lines, span.dims.start, 0).shape)
+    return span.clock(np.moveaxis(through, 0, span.dims.start), span.grid[span.dims])
 
 
 def from_ahead(lines: Floats, distance: int, axis: int) -> Floats:

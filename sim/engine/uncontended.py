@@ -1,18 +1,18 @@
-"""Timing a cohort's programs while nothing else wants their links."""
+"""Times a cohort's programs while nothing else wants their links."""
 
 from math import frexp
 
 import numpy as np
 
 from sim.base.cache import Cache
-from sim.base.errors import InputError
-from sim.cluster.topologies import Ints
-from sim.collectives.schedule import Exchange, Fork, Node, Repeat, Schedule, Serial
+from sim.base.errors import refuse_past_limit
+from sim.base.types import Ints
+from sim.collectives.schedule import Exchange, fold
 from sim.engine.clocks import Clock, later, latest, simplest
 from sim.engine.graph import Collective, Compute, Program
 from sim.engine.network import Network
-from sim.engine.site import Site
-from sim.engine.walker import Walker
+from sim.engine.step_timer import StepTimer
+from sim.engine.tree_timer import TreeTimer
 from sim.groups.cohort import Cohort
 from sim.groups.placement import Placement
 
@@ -21,40 +21,42 @@ MAX_RANK_STEPS = 4_000_000_000
 _SKEW_QUANTUM = 2.0**-42
 
 
-class Programs(Walker[Collective]):
-    """Clocks here have an entry per slot of the cohort."""
+class UncontendedTimer(TreeTimer[Collective]):
+    """Its clocks have an entry per slot of the cohort."""
 
     def __init__(self, network: Network, cohort: Cohort) -> None:
         self.network, self.cohort = network, cohort
         self.notify_us = network.device.notify_us
-        self._sites: dict[tuple[Placement, str], Site] = {}
+        self._step_timers: dict[tuple[Placement, str], StepTimer] = {}
         self._slots: dict[Placement, Ints] = {}
         self._checked: set[Collective] = set()
         self._from_zero: dict[Program, Clock] = {}
         self._from_skew: Cache[tuple[Program, float, bytes], Clock] = Cache()
 
-    def alone(self, node: Program, clock: Clock) -> Clock:
+    def end_if_uncontended(self, node: Program, clock: Clock) -> Clock:
         """A program takes the same time whenever it meets the same skew, so each pair is timed once."""
         if isinstance(node, Compute):
             return clock + node.duration_us
         if isinstance(clock, float):
             if (elapsed := self._from_zero.get(node)) is None:
-                elapsed = self._from_zero[node] = super().alone(node, 0.0)
+                elapsed = self._from_zero[node] = super().end_if_uncontended(node, 0.0)
             return clock + elapsed
         last_us = latest(clock)
         quantum_us = _SKEW_QUANTUM * 2.0 ** frexp(last_us)[1]  # Coarser than the clocks' rounding noise.
         key = (node, quantum_us, ((last_us - clock) / quantum_us + 0.5).astype(np.int64).tobytes())
         if (elapsed := self._from_skew.get(key)) is None:
-            elapsed = self._from_skew.keep(key, super().alone(node, clock) - last_us, 2 * clock.nbytes)
+            elapsed = self._from_skew.keep(
+                key, super().end_if_uncontended(node, clock) - last_us, 2 * clock.nbytes
+            )
         return last_us + elapsed
 
     def leaf(self, leaf: Collective, clock: Clock) -> Clock:
-        end = self.site(leaf).alone(tree_of(leaf.schedule), self.enter(leaf, clock))
+        end = self.step_timer(leaf).end_if_uncontended(leaf.schedule.tree, self.enter(leaf, clock))
         return self.leave(leaf, clock, end)
 
-    def site(self, collective: Collective) -> Site:
+    def step_timer(self, collective: Collective) -> StepTimer:
         key = (collective.placement, collective.schedule.request.op)
-        return self._sites.get(key) or self._sites.setdefault(key, Site(self.network, *key))
+        return self._step_timers.get(key) or self._step_timers.setdefault(key, StepTimer(self.network, *key))
 
     def enter(self, collective: Collective, clock: Clock) -> Clock:
         """The placement's clocks once the collective is launched."""
@@ -62,7 +64,7 @@ class Programs(Walker[Collective]):
         if not isinstance(clock, float):
             clock = simplest(clock[self._slots_of(placement)])
         if collective not in self._checked and (not isinstance(clock, float) or self._differ(placement)):
-            _refuse_past_limit(collective)
+            _check_rank_steps(collective)
             self._checked.add(collective)
         return clock + self.network.device.launch_us_of(collective.schedule.request.op)
 
@@ -79,8 +81,7 @@ class Programs(Walker[Collective]):
 
     def _differ(self, placement: Placement) -> bool:
         """Whether its ranks fall out of step even if they start together."""
-        slowdowns = self.network.wiring.slowdowns
-        return not placement.tables or any(slowdowns[level] is not None for level in placement.levels)
+        return not placement.tables or self.network.fabric.is_faulty(placement.levels)
 
     def _slots_of(self, placement: Placement) -> Ints:
         if placement not in self._slots:
@@ -88,24 +89,9 @@ class Programs(Walker[Collective]):
         return self._slots[placement]
 
 
-def tree_of(schedule: Schedule) -> Node:
-    loops: list[Node] = [
-        loop.body if loop.count == 1 else Repeat(loop.body, loop.count) for loop in schedule.loops
-    ]
-    return loops[0] if len(loops) == 1 and type(loops[0]) is Serial else Serial(loops)
-
-
-def _refuse_past_limit(collective: Collective) -> None:
-    def steps(node: Node) -> int:
-        if isinstance(node, Serial | Fork):
-            return sum(map(steps, node.parts))
-        return steps(node.body) * node.count if isinstance(node, Repeat) else isinstance(node, Exchange)
-
-    count = max((steps(loop.body) for loop in collective.schedule.loops), default=0)
-    ranks = collective.placement.size
-    if count * ranks > MAX_RANK_STEPS:
-        raise InputError(
-            f"{count:,} steps on {ranks:,} ranks that differ (through faults or an uneven group) is past the "
-            f"limit of {MAX_RANK_STEPS:,} rank-steps; use an algorithm with fewer steps, such as nhr",
-            key="algorithm",
-        )
+def _check_rank_steps(collective: Collective) -> None:
+    loops = collective.schedule.loops
+    steps = max((fold(loop.body, lambda step: int(isinstance(step, Exchange))) for loop in loops), default=0)
+    what = "rank-steps on ranks that differ (through faults or an uneven group)"
+    remedy = "use an algorithm with fewer steps, such as nhr"
+    refuse_past_limit(steps * collective.placement.size, MAX_RANK_STEPS, what, remedy, key="algorithm")

@@ -1,0 +1,1 @@
+"""Steps that want the same links at the same time."""

@@ -1,0 +1,1 @@
+"""Which links a transfer crosses, and at what share of their rate."""

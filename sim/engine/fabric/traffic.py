@@ -1,0 +1,130 @@
+"""What the transfers of a pattern put on the links, before sizes and nominal rates are known."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.base.types import Floats, Ints
+from sim.collectives.patterns import AllPairs, Pairs, Pattern
+from sim.engine.fabric.grid import ROUTE_CACHE, Routes
+from sim.engine.fabric.links import MAX_CROSSINGS, Fold, LinkKind, check_crossings, crossings_per_link
+from sim.engine.fabric.symmetry import Span
+
+
+class StepLoad(NamedTuple):
+    """The counts that a step's cost is made of. An array has an entry per transfer; a float holds for all."""
+
+    crossed: dict[int, float | Floats]
+    """By level: 1 for a transfer that pays its latency, else 0."""
+    loads: dict[LinkKind, float | Floats]
+    """By kind: how many times longer the transfer's busiest link takes than one at the nominal rate."""
+    streams: int
+    """How many streams a rank sends on."""
+
+
+class Traffic:
+    """The transfers of a pattern. Folded, only the first `senders` positions of one line are routed."""
+
+    def __init__(self, span: Span, pattern: Pattern, folded: bool) -> None:
+        self.span, self.pattern = span, pattern
+        self.fold: Fold | None
+        places, self.fold = span.folded(pattern) if folded else (span.placement.places, None)
+        self.lines = places.reshape(span.merged(places.shape))
+        self.senders = span.length // prod(self.fold.cycles.values()) if self.fold else span.length
+        if isinstance(pattern, AllPairs):
+            check_crossings(places.size // span.length * self.senders * (span.length - 1))
+        self.sources, self.targets = pattern.transfers(span.length, self.senders)
+        self.shape = span.merged(places.shape, len(self.sources))
+        self._indices: tuple[tuple[int, ...], tuple[Ints, Ints]] | None = None
+        on_levels, on_kinds = _loads(self.routes(), prod(self.shape), prod(self.shape))
+        crossed = {level: self._compact(values) for level, values in on_levels.items()}
+        loads = {kind: self._compact(values) for kind, values in on_kinds.items()}
+        self.load = StepLoad(crossed, loads, pattern.streams(span.length))
+        alike = all(isinstance(value, float) for value in (*crossed.values(), *loads.values()))
+        self.even = alike and (not isinstance(pattern, Pairs) or pattern.involves_all(span.length))
+        """Whether every rank takes as long as every other."""
+
+    def routes(self) -> Routes:
+        """The routes of the transfers, which are numbered as the entries of an array of `self.shape`."""
+        return self.span.fabric.routes(self.span.levels, *self.ends_in(self.lines), self.fold)
+
+    def ends_in(self, lines: Ints) -> tuple[Ints, Ints]:
+        """What `lines` holds at each transfer's source and at its target."""
+        axis = self.span.dims.start
+        return lines.take(self.sources, axis).ravel(), lines.take(self.targets, axis).ravel()
+
+    def indices_in(self, shape: tuple[int, ...]) -> tuple[Ints, Ints]:
+        """The flat index of each transfer's source and target, in an array of lines of this shape."""
+        if self._indices is None or self._indices[0] != shape:
+            self._indices = shape, self.ends_in(np.arange(prod(shape)).reshape(shape))
+        return self._indices[1]
+
+    def _compact(self, values: Floats) -> float | Floats:
+        return float(values[0]) if (values == values[0]).all() else values.reshape(self.shape)
+
+
+def _loads(routes: Routes, count: int, per_step: int) -> tuple[dict[int, Floats], dict[LinkKind, Floats]]:
+    """`StepLoad.crossed` and `.loads` of `count` transfers. Each run of `per_step` of them is one step."""
+    crossed = {
+        level: np.bincount(on, minlength=count).astype(np.float64) for level, on in routes.levels.items()
+    }
+    loads = {kind: np.zeros(count) for kind in routes.links}
+    for kind, found in routes.links.items():
+        for transfer, link, cost in found:
+            in_step = link if per_step == count else link * (count // per_step) + transfer // per_step
+            np.maximum.at(loads[kind], transfer, crossings_per_link(in_step) * cost)
+    return crossed, loads
+
+
+def traffic_of(span: Span, pattern: Pattern, folded: bool) -> Traffic:
+    """The pattern's traffic. Folded traffic is that of healthy links, and only sub-grids can be folded."""
+    key = (Traffic, span, span.equivalent(pattern) if folded else pattern, folded)
+    traffic: Traffic | None = ROUTE_CACHE.get(key)
+    if traffic is None:
+        traffic = Traffic(*key[1:])
+        arrays = 1 + len(traffic.load.crossed) + len(traffic.load.loads)
+        ROUTE_CACHE.keep(key, traffic, 16 * len(traffic.sources) + 8 * arrays * prod(traffic.shape))
+    return traffic
+
+
+def can_fold(span: Span, pattern: Pattern) -> bool:
+    """Whether a few transfers stand for all.
+
+    Under faults they still do if each crosses one level directly: it has the worse of its ends' slowdowns.
+    """
+    if span.placement.tables is None or not span.faulty:
+        return span.placement.tables is not None
+    if isinstance(pattern, Pairs) or span.fabric.topologies[span.levels[-1]].relays:
+        return False
+    if isinstance(pattern, AllPairs) and len(span.levels) > 1:
+        return False
+    traffic = traffic_of(span, pattern, folded=True)
+    return traffic.even and tuple(traffic.load.crossed) == span.levels[-1:]
+
+
+def load_by_rank(traffic: Traffic) -> StepLoad:
+    """The load at each rank's own end, shaped like the grid, of traffic folded in spite of faults."""
+    loads = {kind: load * traffic.span.slowdown(kind) for kind, load in traffic.load.loads.items()}
+    return traffic.load._replace(loads=loads)
+
+
+def chain_load(span: Span, sources: Ints, targets: Ints) -> StepLoad:
+    """The load of many small steps, routed together. `sources` and `targets` have a row for each step.
+
+    Its arrays add a dimension for the lines.
+    """
+    places = span.by_position(span.placement.places.reshape(span.merged(span.grid)))
+    shape, per_step = (*sources.shape, places.shape[1]), sources.shape[1] * places.shape[1]
+    crossed = {level: np.zeros(shape) for level in span.levels}
+    loads = {kind: np.zeros(shape) for kind in span.kinds}
+    at_once = max(MAX_CROSSINGS // (per_step * span.length), 1)
+    for first in range(0, len(sources), at_once):
+        steps = slice(first, first + at_once)
+        starts, finishes = places[sources[steps]].ravel(), places[targets[steps]].ravel()
+        on_levels, on_kinds = _loads(span.fabric.routes(span.levels, starts, finishes), len(starts), per_step)
+        for level, values in on_levels.items():
+            crossed[level][steps] = values.reshape(-1, *shape[1:])
+        for kind, values in on_kinds.items():
+            loads[kind][steps] = values.reshape(-1, *shape[1:])
+    return StepLoad({**crossed}, {**loads}, 1)
