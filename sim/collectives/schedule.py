@@ -57,20 +57,22 @@ def fold(
     `serial` and `fork` combine the values of the parts, and `fork` is `serial` unless it is given. `known`
     keeps the value of each node, so that a part which is shared is walked once.
     """
-    values = {} if known is None else known
+    fork = fork or serial
 
-    def visit(node: Any) -> Value:
-        if (value := values.get(node)) is None:
-            if isinstance(node, Serial):
-                value = serial([visit(part) for part in node.parts])
-            elif type(node) is Fork:
-                value = (fork or serial)([visit(part) for part in node.parts])
-            else:
-                value = repeat(visit(node.body), node.count) if type(node) is Repeat else leaf(node)
-            values[node] = value
-        return value
+    def value_of(node: Any) -> Any:
+        kind = type(node)
+        if kind is Serial or kind is Chain:
+            return serial([*map(visit, node.parts)])
+        if kind is Fork:
+            return fork([*map(visit, node.parts)])
+        return repeat(visit(node.body), node.count) if kind is Repeat else leaf(node)
 
-    return visit(node)
+    def kept(node: Any) -> Any:
+        return values[node] if node in values else values.setdefault(node, value_of(node))
+
+    values, visit = ({}, value_of) if known is None else (known, kept)
+    value: Value = visit(node)
+    return value
 
 
 class Replay(NamedTuple):

@@ -37,10 +37,10 @@ class Prices(NamedTuple):
 class StepCost:
     """The cost of an exchange with a given load, at any size. Its times are those of each transfer."""
 
-    __slots__ = ("_by_level", "_fixed_us", "_prices", "_us_per_byte", "load")
+    __slots__ = ("_by_level", "_fixed_us", "_prices", "_task_us", "_us_per_byte", "load")
 
     def __init__(self, load: StepLoad, prices: Prices) -> None:
-        self.load, self._prices = load, prices
+        self.load, self._prices, self._task_us = load, prices, prices.task_us
         self._fixed_us: Clock = step_notifies(load.streams) * prices.notify_us
         for level, crossed in load.crossed.items():
             self._fixed_us = self._fixed_us + crossed * prices.latencies_us[level]
@@ -58,7 +58,7 @@ class StepCost:
         wire_us = size_bytes * self._us_per_byte
         for level in self._by_level:
             wire_us = maximum(wire_us, self._by_level[level] * self._prices.nominal_us(level, size_bytes))
-        return self._fixed_us + writes * self._prices.task_us, wire_us
+        return self._fixed_us + writes * self._task_us, wire_us
 
     def wire_us(self, kind: LinkKind, size_bytes: float | Floats) -> Clock:
         """How long a transfer holds its links of one kind."""

@@ -40,17 +40,18 @@ class StepTimer(TreeTimer[Step]):
             device.task_us, device.notify_us, network.latencies_us, network.us_per_byte, efficiencies
         )
         key = (StepCost, network.fabric, placement, self.prices)
-        if key not in ROUTE_CACHE:  # Costs do not depend on sizes, so a sweep over sizes shares them.
-            ROUTE_CACHE.keep(key, {}, 512 * placement.group_ranks)
-        self._even: dict[tuple[range, Pattern], StepCost | None] = ROUTE_CACHE[key]
+        # Costs do not depend on sizes, so the points of a sweep over sizes share them.
+        self._even: dict[tuple[range, Pattern], StepCost | None]
+        self._even = ROUTE_CACHE.get(key) or ROUTE_CACHE.keep(key, {}, 512 * placement.group_ranks)
+        self._costs: Cache[Traffic, StepCost] = Cache(32 * MIB)
         self._prepared: Cache[Exchange | Chain, Advance] = Cache(8 * MIB)
 
     def leaf(self, leaf: Step | Chain, clock: Clock) -> Clock:
-        if isinstance(leaf, Local):
-            return clock + local_us(leaf, self.network.device)
-        if isinstance(clock, float) and isinstance(leaf, Exchange) and (cost := self.even_cost(leaf)):
+        if type(leaf) is Exchange and isinstance(clock, float) and (cost := self.even_cost(leaf)):
             setup_us, wire_us = cost.times_us(leaf.size_bytes, leaf.writes)
             return clock + setup_us + wire_us
+        if isinstance(leaf, Local):
+            return clock + local_us(leaf, self.network.device)
         if (advance := self._prepared.get(leaf)) is None:
             advance = self._prepare_chain(leaf) if isinstance(leaf, Chain) else self._prepare(leaf)
             self._prepared.keep(leaf, advance, 16 * self.placement.size)
@@ -79,8 +80,10 @@ class StepTimer(TreeTimer[Step]):
 
     def cost(self, traffic: Traffic) -> StepCost:
         """The cost of each transfer; or at each rank, if the traffic was folded in spite of faults."""
-        by_rank = traffic.fold and traffic.span.faulty
-        return StepCost(load_by_rank(traffic) if by_rank else traffic.load, self.prices)
+        if (cost := self._costs.get(traffic)) is None:
+            load = load_by_rank(traffic) if traffic.fold and traffic.span.faulty else traffic.load
+            cost = self._costs.keep(traffic, StepCost(load, self.prices), 16 * self.placement.size)
+        return cost
 
     def sizes_bytes(self, step: Exchange) -> float | Floats:
         """The size of each transfer, shaped to broadcast over the step's traffic."""
@@ -96,7 +99,7 @@ class StepTimer(TreeTimer[Step]):
             return self._by_transfer(traffic, step, setup_us + wire_us)
         if isinstance(pattern, AllPairs):
             return partial(step_clocks.after_all_pairs, span, setup_us + wire_us)
-        lines = np.broadcast_to(setup_us + wire_us, span.grid).reshape(span.merged(span.grid))
+        lines = span.lines(setup_us + wire_us, span.grid[span.dims])
         durations_us: list[Clock] = [
             np.maximum(lines, step_clocks.from_ahead(lines, d, span.dims.start)) for d in pattern.distances
         ]

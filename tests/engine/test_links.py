@@ -139,7 +139,7 @@ def test_huge_sizes_and_times_are_exact():
     assert (found["size_bytes"], found["time_us"]) == (size, approx(size / 1e3, rel=1e-15))
 
 
-@pytest.mark.parametrize(("template", "limit"), [("ring", "rank-steps"), ("mesh", "cross links")])
+@pytest.mark.parametrize(("template", "limit"), [("ring", "rank-steps"), ("mesh", "link crossings")])
 def test_work_past_a_limit_is_refused(template, limit):
     with pytest.raises(InputError, match=limit):
         time_us(
