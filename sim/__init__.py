@@ -13,9 +13,9 @@ _HOMES: dict[str, str] = {
     "Overlap": "sim.slicing.plan",
     "Parallel": "sim.groups.parallel",
     "Piece": "sim.slicing.plan",
-    "SplitStrategies": "sim.workloads.gradients.strategies",
+    "SplitStrategies": "sim.workloads.gradients.hccl",
     "assert_no_regression": "sim.testing",
-    "calibrate": "sim.studies.calibration.fit",
+    "calibrate": "sim.calibration.fit",
     "check": "sim.studies.check",
     "compare": "sim.results.compare",
     "estimate_sub_streams": "sim.budgets.streams",
@@ -25,13 +25,13 @@ _HOMES: dict[str, str] = {
     "orthogonal_groups": "sim.groups.orthogonal",
     "plan_loops": "sim.slicing.api",
     "plan_omnipipe": "sim.slicing.api",
-    "read_measurements": "sim.studies.calibration.measurements.readings",
+    "read_measurements": "sim.calibration.measurements.readings",
     "register_policy": "sim.slicing.plugins",
     "report": "sim.results.report.compose",
     "run": "sim.studies.run",
     "split_gradients": "sim.workloads.gradients.hccl",
-    "validate_collectives": "sim.studies.calibration.validate",
-    "validate_iterations": "sim.studies.training.validate",
+    "validate_collectives": "sim.calibration.predict",
+    "validate_iterations": "sim.studies.training_accuracy.validate",
     "verify": "sim.studies.verify",
 }
 
@@ -39,6 +39,9 @@ if TYPE_CHECKING:
     from sim.budgets.streams import estimate_sub_streams
     from sim.budgets.tasks import estimate_tasks
     from sim.budgets.workspace import estimate_workspace
+    from sim.calibration.fit import calibrate
+    from sim.calibration.measurements.readings import read_measurements
+    from sim.calibration.predict import validate_collectives
     from sim.groups.named import NamedGroups
     from sim.groups.orthogonal import orthogonal_groups
     from sim.groups.parallel import Parallel
@@ -47,16 +50,12 @@ if TYPE_CHECKING:
     from sim.slicing.api import plan_loops, plan_omnipipe
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import load_plugin, register_policy
-    from sim.studies.calibration.fit import calibrate
-    from sim.studies.calibration.measurements.readings import read_measurements
-    from sim.studies.calibration.validate import validate_collectives
     from sim.studies.check import check
     from sim.studies.run import run
-    from sim.studies.training.validate import validate_iterations
+    from sim.studies.training_accuracy.validate import validate_iterations
     from sim.studies.verify import verify
     from sim.testing import assert_no_regression
-    from sim.workloads.gradients.hccl import split_gradients
-    from sim.workloads.gradients.strategies import SplitStrategies
+    from sim.workloads.gradients.hccl import SplitStrategies, split_gradients
 
 __all__ = [
     "InputError",

@@ -41,13 +41,16 @@ Some = Annotated[Many[_Entry], BeforeValidator(_as_list)]
 
 # The fields' names carry the units; their aliases are the keys that users write.
 Size = Annotated[
-    int, PlainValidator(units.parse_size_bytes), PlainSerializer(units.spell_size), _TEXT_OR_NUMBER
+    int, PlainValidator(units.parse_size_bytes), PlainSerializer(units.format_exact_size), _TEXT_OR_NUMBER
 ]
 Rate = Annotated[
-    float, PlainValidator(units.parse_rate_bytes_per_s), PlainSerializer(units.spell_rate), _TEXT_OR_NUMBER
+    float,
+    PlainValidator(units.parse_rate_bytes_per_s),
+    PlainSerializer(units.format_exact_rate),
+    _TEXT_OR_NUMBER,
 ]
 Time = Annotated[
-    float, PlainValidator(units.parse_time_us), PlainSerializer(units.spell_time), _TEXT_OR_NUMBER
+    float, PlainValidator(units.parse_time_us), PlainSerializer(units.format_exact_time), _TEXT_OR_NUMBER
 ]
 Share = Annotated[float, BeforeValidator(units.parse_fraction), _TEXT_OR_NUMBER]
 Count = Annotated[int, Field(ge=1), BeforeValidator(refuse_boolean)]

@@ -113,17 +113,17 @@ def format_time(time_us: float) -> str:
     return f"{time_us / scale:.4g} {unit}"
 
 
-def spell_size(size_bytes: int) -> str:
+def format_exact_size(size_bytes: int) -> str:
     """A size that reads back exactly."""
     short = format_size(size_bytes)
     return short if parse_size_bytes(short) == size_bytes else f"{size_bytes} B"
 
 
-def spell_rate(rate_bytes_per_s: float) -> str:
+def format_exact_rate(rate_bytes_per_s: float) -> str:
     """A rate that reads back exactly."""
     return f"{Decimal(repr(float(rate_bytes_per_s))).scaleb(-9).normalize():f} GB/s"
 
 
-def spell_time(time_us: float) -> str:
+def format_exact_time(time_us: float) -> str:
     """A time that reads back exactly."""
     return f"{Decimal(repr(float(time_us))).normalize():f} us"

@@ -10,8 +10,8 @@ from sim.cli.options import Force
 from sim.cli.output import print_table, say, tell
 
 if TYPE_CHECKING:
+    from sim.calibration.measurements.readings import Readings
     from sim.cluster.cluster import Cluster
-    from sim.studies.calibration.measurements.readings import Readings
 
 _ONCE_OR_EACH = "of the runs whose log does not say. Once, or once for each file."
 Ops = Annotated[list[str] | None, typer.Option("--op", metavar="NAME", help=f"The operation {_ONCE_OR_EACH}")]
@@ -44,8 +44,8 @@ def calibrate(
 ) -> None:
     """Fit a cluster file to benchmark logs."""
     from sim.base.outputs import guard
-    from sim.studies.calibration.cluster_file import CLUSTER_FILE, write_cluster
-    from sim.studies.calibration.fit import fit_cluster
+    from sim.calibration.cluster_file import CLUSTER_FILE, write_cluster
+    from sim.calibration.fit import fit_cluster
 
     output = guard(out, CLUSTER_FILE, logs, force=force)
     rows = read_and_tell(logs, ops, ranks, nodes).of_family(family)
@@ -58,7 +58,7 @@ def calibrate(
 def read_and_tell(
     files: list[Path], ops: list[str] | None, ranks: list[int] | None, nodes: list[int] | None
 ) -> "Readings":
-    from sim.studies.calibration.measurements.readings import read_files
+    from sim.calibration.measurements.readings import read_files
 
     readings = read_files(files, ops or (), ranks or (), nodes or ())
     for note in readings.notes:

@@ -7,14 +7,13 @@ from typing import Any
 from sim.base.errors import InputError
 from sim.base.files import collecting_inputs
 from sim.base.outputs import Output, guard
+from sim.calibration.chart import comparison_chart
+from sim.calibration.holdout import HOLD_OUTS, MAX_NODES, Trial, trials
+from sim.calibration.measurements.readings import Measurement, Readings
+from sim.calibration.predict import Errors, errors_by_scale, load_cluster, predict
 from sim.cli.output import print_json, print_table, say, tell
 from sim.results.chart_marks import VALIDATION_CHART
 from sim.results.charts import format_of, save_chart
-from sim.studies.calibration.chart import comparison_chart
-from sim.studies.calibration.holdout import HOLD_OUTS, MAX_NODES, Trial, trials
-from sim.studies.calibration.measurements.readings import Measurement, Readings
-from sim.studies.calibration.predict import Errors, predict
-from sim.studies.calibration.validate import errors_by_scale, load_cluster
 
 Compared = tuple[Sequence[Measurement], Sequence[float]]
 
@@ -42,7 +41,7 @@ def report(
 
 
 def _against_cluster(source: Path, rows: Sequence[Measurement], as_json: bool) -> Compared:
-    if not (rows := [row for row in rows if row.is_telling]):
+    if not (rows := [row for row in rows if row.crosses_a_link]):
         raise InputError("there is nothing to compare: no usable row has a size above 0 and at least 2 ranks")
     predictions = predict(load_cluster(source), (row.point for row in rows))
     pairs = list(zip(rows, predictions, strict=True))

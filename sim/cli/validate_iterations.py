@@ -9,8 +9,8 @@ import pandas as pd
 from sim.base.types import Row
 from sim.cli.output import print_json, print_table, say
 from sim.cli.progress import Progress
-from sim.studies.training import accuracy
-from sim.studies.training.validate import validate_iterations
+from sim.studies.training_accuracy import validate as accuracy
+from sim.studies.training_accuracy.validate import validate_iterations
 
 _TITLES = ("With each row's model left out of the fit", "With each row's whole data set left out of the fit")
 
@@ -18,7 +18,9 @@ _TITLES = ("With each row's model left out of the fit", "With each row's whole d
 def report(table: Path, refit: bool, as_json: bool) -> None:
     with closing(Progress()) as progress:
         if refit:
-            _print_refit(accuracy.refit(table, progress), as_json)
+            from sim.studies.training_accuracy import fit  # SciPy is slow to import.
+
+            _print_refit(fit.refit(table, progress), as_json)
         else:
             _print_runs(validate_iterations(table, watcher=progress), as_json)
 

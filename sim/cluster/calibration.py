@@ -1,6 +1,6 @@
 """What a calibrated cluster records of its fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pydantic import Field
@@ -32,6 +32,14 @@ class Calibration(Spec):
     measured: dict[Op, Measured]
     assumed: tuple[str, ...] = ()
     """The dotted keys that the measurements did not determine."""
+
+    def range_message(self, collectives: Iterable[tuple[str, int, int, int]]) -> str:
+        """A row's note on those collectives (op, bytes, nodes, ranks per node) that were not measured."""
+        reasons: dict[str, str] = {}
+        for op, *point in collectives:
+            reasons[op] = reasons.get(op) or self.outside(op, *point)
+        text = "; ".join(filter(None, reasons.values()))
+        return f"outside the calibrated range: {text}" if text else ""
 
     def outside(self, op: str, size_bytes: int, nodes: int, ranks_per_node: int) -> str:
         """How a collective lies outside what was measured; empty if it does not."""

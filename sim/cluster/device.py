@@ -16,7 +16,7 @@ from pydantic import (
 from sim.base.errors import InputError, quoted, within
 from sim.base.operations import parse_op
 from sim.base.spec import Count, Index, Rate, Size, Spec, Time, one_of, pick
-from sim.base.units import parse_time_us, spell_time
+from sim.base.units import format_exact_time, parse_time_us
 
 # Limits: the CANN runtime's manual and device registers (hicann/runtime 681ef7610d).
 # Buffer: twice HCCL_BUFFSIZE's default. docs/clusters.md gives the source of each cost.
@@ -71,7 +71,7 @@ def _parse_times(value: object) -> tuple[tuple[str, float], ...]:
 TimeByOp = Annotated[
     tuple[tuple[str, float], ...],
     PlainValidator(_parse_times, json_schema_input_type=dict[str, str]),
-    PlainSerializer(lambda times: {op: spell_time(time_us) for op, time_us in times}),
+    PlainSerializer(lambda times: {op: format_exact_time(time_us) for op, time_us in times}),
 ]
 
 

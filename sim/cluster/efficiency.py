@@ -10,7 +10,7 @@ from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from sim.base.errors import InputError
 from sim.base.operations import parse_op
-from sim.base.units import parse_fraction, parse_size_bytes, spell_size
+from sim.base.units import format_exact_size, parse_fraction, parse_size_bytes
 
 Curve = tuple[tuple[int, float], ...]
 """(bytes or members, factor on the bandwidth), rising in the first."""
@@ -81,7 +81,7 @@ _SCALING_RULE = "a factor is above 0 and at most 1000; write it by number of mem
 Efficiency = Annotated[
     Curves,
     PlainValidator(lambda value: _parse_curves(value, 1, _EFFICIENCY_RULE)),
-    PlainSerializer(lambda curves: _spell_curves(curves, spell_size)),
+    PlainSerializer(lambda curves: _spell_curves(curves, format_exact_size)),
     _SCHEMA,
 ]
 Scaling = Annotated[

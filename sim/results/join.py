@@ -12,7 +12,7 @@ from sim.base.errors import InputError
 from sim.results.store import Results
 from sim.scenario.keys import parse_key
 from sim.scenario.scenario import Scenario
-from sim.scenario.values import cell_of
+from sim.scenario.sweep import cell_of
 
 ABSENT = -1
 MAX_CELLS = 50_000_000

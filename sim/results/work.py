@@ -18,7 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from sim.base.documents import Document, as_text
 from sim.base.errors import InputError
-from sim.base.units import spell_rate, spell_time
+from sim.base.units import format_exact_rate, format_exact_time
 from sim.cluster.cluster import Cluster
 from sim.groups.directory import Directory
 from sim.groups.parallel import Parallel
@@ -159,7 +159,7 @@ class _Side:
         if cell in self.files.get(name, ()):
             return self.files[name][cell]
         if cell is not None and kind in ("time", "rate"):
-            return spell_time(round(cell * 1e6, 9)) if kind == "time" else spell_rate(cell)
+            return format_exact_time(round(cell * 1e6, 9)) if kind == "time" else format_exact_rate(cell)
         return Document(cell, name).data if kind == "other" and isinstance(cell, str) else cell
 
 

@@ -77,17 +77,17 @@ def assigned(data: Any, path: Path, value: Any, done: Path = ()) -> Any:
     return {**data, part: assigned(data.get(part), rest, value, (*done, part))}
 
 
-def spelt_by_name(data: Any, path: Path) -> Path:
+def path_by_name(data: Any, path: Path) -> Path:
     """The path with each named entry of a list given by its name."""
-    spelt = []
+    named = []
     for part in path:
         if isinstance(data, list | tuple) and part.isdecimal() and int(part) < len(data):
             data = data[int(part)]
-            spelt.append(_name_of(data) or part)
+            named.append(_name_of(data) or part)
         else:
             data = data.get(part) if isinstance(data, Mapping) else None
-            spelt.append(part)
-    return tuple(spelt)
+            named.append(part)
+    return tuple(named)
 
 
 def _position(entries: list[Any] | tuple[Any, ...], part: str, done: Path) -> int:

@@ -1,6 +1,7 @@
 """A scenario with its sweep and settings: a sequence of points."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -11,8 +12,8 @@ from sim.base.documents import Document
 from sim.base.errors import InputError, quoted, within
 from sim.base.files import collecting_inputs
 from sim.scenario import keys
+from sim.scenario.keys import path_by_name
 from sim.scenario.mappings import plain_copy
-from sim.scenario.origins import Origins
 from sim.scenario.references import References
 from sim.scenario.scenario import WORKLOADS, Scenario, workload_key
 from sim.scenario.sweep import Sweep
@@ -68,7 +69,7 @@ class Study:
         if isinstance(cluster, str | PathLike):
             self._origins.cluster_file = self._references.cluster_files.get(str(cluster))
         fixed = {key.path: value for key, value in self._fixed.items()}
-        self.sweep = Sweep(section, fixed, partial(keys.spelt_by_name, self.data))
+        self.sweep = Sweep(section, fixed, partial(keys.path_by_name, self.data))
         self._origins.swept = list(self.sweep.keys)
         self._values = {
             name: [self._references.resolve(value, swept.key.path, folder) for value in swept.values]
@@ -159,3 +160,48 @@ class Study:
     def located(self, error: InputError) -> InputError:
         """The error with where its key was given: the file, a cluster file, the sweep or a setting."""
         return self._origins.locate(error)
+
+
+@dataclass
+class Origins:
+    """A study fills this in as it learns more, since each stage of reading it can fail."""
+
+    document: Document | None
+    data: Any
+    settings: Collection[str]
+    swept: Collection[str] = ()
+    cluster_file: Document | None = None
+
+    def locate(self, error: InputError) -> InputError:
+        """Give the error a file and line if it has none, and name a list's entries in its key."""
+        if error.file:
+            return error
+        path = tuple(error.key.split(".")) if error.key else ()
+        named = path_by_name(self.data, path)
+        error.key = ".".join(named) or None
+        settings = [key for key in self.settings if not (key == "cluster" and self.cluster_file)]
+        if self._giving(named, settings):
+            error.file = "--set"
+        elif swept := self._giving(named, self.swept):
+            _point(error, self.document, ("sweep", swept))
+        elif path[:1] == ("sweep",):  # The keys in there have dots of their own.
+            outer = 2 if path[1:2] == ("together",) else 1
+            _point(error, self.document, (*path[:outer], ".".join(path[outer:])))
+        elif path[:1] == ("cluster",) and self.cluster_file:
+            _point(error, self.cluster_file, path[1:])
+        else:
+            _point(error, self.document, path)
+        return error
+
+    def _giving(self, path: tuple[str, ...], keys: Collection[str]) -> str | None:
+        """The first key that holds the path, or lies inside it if less than a whole section is at fault."""
+        for key in keys:
+            parts = path_by_name(self.data, tuple(key.split(".")))
+            if path[: len(parts)] == parts or (len(path) > 2 and parts[: len(path)] == path):
+                return key
+        return None
+
+
+def _point(error: InputError, document: Document | None, path: tuple[str, ...]) -> None:
+    if document:
+        error.file, error.line = document.file, document.line_of(path)

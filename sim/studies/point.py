@@ -1,13 +1,17 @@
 """One point, from scenario to row."""
 
+from collections.abc import Iterable
+from math import prod
+
 from sim.base.errors import InputError, OverBudgetError, VerificationError
 from sim.base.spec import UNKNOWN_KEY
 from sim.base.types import Row
+from sim.cluster.cluster import Cluster
+from sim.collectives.schedule import Schedule
 from sim.engine.graph import collectives_in
 from sim.engine.simulate import simulate
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
-from sim.studies.calibration.range import range_message
 
 _STATUSES = {InputError: "invalid", OverBudgetError: "over_budget", VerificationError: "failed"}
 POINT_FAULTS: tuple[type[Exception], ...] = tuple(_STATUSES)
@@ -21,7 +25,7 @@ def measure(scenario: Scenario) -> Row:
     schedules = [each.schedule for each in collectives_in(lowered.operations)]
     algorithms = dict.fromkeys(schedule.algorithm for schedule in schedules)
     columns = lowered.columns(timeline)
-    messages = (columns.get("message"), range_message(scenario.cluster, schedules))
+    messages = (columns.get("message"), _range_message(scenario.cluster, schedules))
     return {
         "algorithm_used": ", ".join(algorithms),
         "time_us": timeline.time_us,
@@ -72,3 +76,16 @@ def refuse_common_faults(study: Study) -> None:
             return
     if len(messages) == 1:
         raise study.located(fault)
+
+
+def _range_message(cluster: Cluster, schedules: Iterable[Schedule]) -> str:
+    if cluster.calibration is None:
+        return ""
+    collectives = []
+    for schedule in schedules:
+        request, shape = schedule.request, schedule.shape
+        if shape.ranks > 1:
+            in_node = shape.sizes[: cluster.levels_in_node]
+            width = min(shape.ranks, cluster.ranks_per_node) if shape.uneven else prod(in_node)
+            collectives.append((request.op, request.size_bytes, -(-shape.ranks // width), width))
+    return cluster.calibration.range_message(collectives)

@@ -2,9 +2,10 @@ from decimal import Decimal
 
 import pytest
 
+from sim.base.columns import match_columns
 from sim.base.errors import InputError
-from sim.base.tables import match_columns, read_table
-from sim.studies.training.runs import CONFIGURATION_KEYS, configuration_of
+from sim.base.tables import read_table
+from sim.studies.training_accuracy.runs import CONFIGURATION_KEYS, configuration_of
 from sim.workloads.gradients.profile import read_profile
 
 

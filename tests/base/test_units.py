@@ -61,6 +61,6 @@ def test_any_value_is_a_quantity_or_an_input_error(value):
 
 @given(st.integers(0, 2**53), st.floats(1, 1e15), st.floats(1e-6, 1e12))
 def test_what_we_write_reads_back_exactly(size, rate, time):
-    assert SIZE(units.spell_size(size)) == size
-    assert RATE(units.spell_rate(rate)) == rate
-    assert TIME(units.spell_time(time)) == time
+    assert SIZE(units.format_exact_size(size)) == size
+    assert RATE(units.format_exact_rate(rate)) == rate
+    assert TIME(units.format_exact_time(time)) == time

@@ -4,10 +4,10 @@ import pandas as pd
 import pytest
 
 import sim
+from sim.calibration.design import paths_of
+from sim.calibration.measurements.logs import parse_log
+from sim.calibration.predict import load_cluster
 from sim.cluster.cluster import Cluster
-from sim.studies.calibration.fitting.paths import paths_of
-from sim.studies.calibration.measurements.logs import parse_log
-from sim.studies.calibration.validate import load_cluster
 from tests.reference import DATA
 
 MEASURED = pd.read_csv(DATA / "measured/measured.csv")

@@ -16,11 +16,11 @@ import pytest
 import vl_convert
 
 import sim
+from sim.calibration import fit
 from sim.cli import validate_collectives
 from sim.cli.init import EXAMPLES
 from sim.cli.main import app
 from sim.results.report import compose
-from sim.studies.calibration import fit
 from sim.studies.sweep import shares
 from tests.sweeps import fresh_folder, omnipipe, plugin, saved, scenario, with_plugin  # noqa: F401
 

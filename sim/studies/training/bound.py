@@ -3,28 +3,28 @@
 from itertools import accumulate
 
 from sim.workloads.training.iteration import pipeline_message, sends_block
-from sim.workloads.training.job import Job
+from sim.workloads.training.job import TrainingJob
 from sim.workloads.training.passes import Passes
+from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.replicas import closing_messages, segments_of
-from sim.workloads.training.sites import Sites
 from sim.workloads.training.work import Stopwatch, Work, serial
 
 
-def compute_bound_us(job: Job) -> float:
+def compute_bound_us(job: TrainingJob) -> float:
     """With free messages: quicker to find than `bound_us`, and never above it."""
     passes = Passes(job)
     return _pipeline_us(passes, Stopwatch(), [0.0] * job.pp) + passes.update(0).duration_us
 
 
-def bound_us(job: Job, sites: Sites) -> float:
-    """Every message takes as long as it does alone on the first stage. `sites` must have no faults."""
-    passes, watch = Passes(job, sites.windows_apart), Stopwatch(sites.alone_us)
+def bound_us(job: TrainingJob, placer: MessagePlacer) -> float:
+    """Every message takes as long as it does alone on the first stage. `placer` must have no faults."""
+    passes, watch = Passes(job, placer.windows_apart), Stopwatch(placer.alone_us)
     sends_us = [0.0] * job.pp
     if job.pp > 1 and sends_block(job):
         message = pipeline_message(job, ((0, 1),))
-        sends_us[:-1] = [sites.alone_us(message, (stage, stage + 1)) for stage in range(job.pp - 1)]
+        sends_us[:-1] = [placer.alone_us(message, (stage, stage + 1)) for stage in range(job.pp - 1)]
         if job.recipe.virtual_stages > 1:
-            sends_us[-1] = sites.alone_us(message, (0, job.pp - 1))
+            sends_us[-1] = placer.alone_us(message, (0, job.pp - 1))
     reductions, gathers = closing_messages(job, 0)
     ends_us = watch.total_us(serial([*reductions, passes.update(0), *gathers]))
     if segments := segments_of(job, 0):

@@ -11,14 +11,14 @@ from sim.base.types import Row
 from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
+from sim.studies.progress import SILENT, watched
 from sim.studies.run import run_study
 from sim.studies.survey import survey
 from sim.studies.sweep.execute import Execution, Watcher
 from sim.studies.training.bound import bound_us, compute_bound_us
-from sim.studies.training.progress import SILENT, watched
 from sim.studies.training.space import PARALLEL_KEYS, RECIPE_KEYS, Held, Space, likeness
-from sim.workloads.training.job import Job
-from sim.workloads.training.sites import Sites
+from sim.workloads.training.job import TrainingJob
+from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.workload import Training
 
 RANKED = 10
@@ -57,17 +57,17 @@ def _tune(scenario: Scenario, held: Held, execution: Execution) -> Row:
     }
 
 
-def _sizes(job: Job) -> Sizes:
+def _sizes(job: TrainingJob) -> Sizes:
     return job.tp, job.cp, job.pp, job.ep
 
 
 class _Search:
     """Ranks sets of parallel sizes, each with the best values of the other keys."""
 
-    def __init__(self, scenario: Scenario, candidates: list[Job], execution: Execution) -> None:
+    def __init__(self, scenario: Scenario, candidates: list[TrainingJob], execution: Execution) -> None:
         self._scenario, self._candidates, self._execution = scenario, candidates, execution
         self._healthy = scenario.model_copy(update={"faults": None}).setting()
-        self._sites: dict[Parallel, Sites] = {}
+        self._placer: dict[Parallel, MessagePlacer] = {}
         self.best: dict[Sizes, tuple[Parallel, Row]] = {}
         self.simulated = 0
         self.fault = ""
@@ -87,11 +87,11 @@ class _Search:
     def time_us(self, sizes: Sizes) -> float:
         return float(self.best[sizes][1]["time_us"]) if sizes in self.best else inf
 
-    def _next_batch(self, queue: list[tuple[float, int, bool]]) -> list[Job]:
+    def _next_batch(self, queue: list[tuple[float, int, bool]]) -> list[TrainingJob]:
         """The most promising candidate of as many sets of sizes as are ranked."""
         times_us = sorted(map(self.time_us, self.best))
         limit_us = times_us[RANKED - 1] if len(times_us) >= RANKED else inf
-        batch: dict[Sizes, Job] = {}
+        batch: dict[Sizes, TrainingJob] = {}
         later = []
         while queue and queue[0][0] < limit_us and len(batch) < RANKED:
             self._execution.watcher.progress(len(batch), RANKED)
@@ -110,16 +110,16 @@ class _Search:
             heappush(queue, entry)
         return list(batch.values())
 
-    def _bound_us(self, job: Job) -> float:
-        if job.parallel not in self._sites:
-            self._sites[job.parallel] = Sites(job, self._healthy)
+    def _bound_us(self, job: TrainingJob) -> float:
+        if job.parallel not in self._placer:
+            self._placer[job.parallel] = MessagePlacer(job, self._healthy)
         try:
-            return bound_us(job, self._sites[job.parallel])
+            return bound_us(job, self._placer[job.parallel])
         except (InputError, OverBudgetError) as error:
             self.fault = str(error)
             return inf
 
-    def _simulate(self, batch: list[Job]) -> None:
+    def _simulate(self, batch: list[TrainingJob]) -> None:
         together = {
             "parallel": [job.parallel.written() for job in batch],
             **{f"training.{key}": [getattr(job.recipe, key) for job in batch] for key in RECIPE_KEYS},

@@ -12,10 +12,10 @@ from sim.base.units import format_size
 from sim.groups.layouts import MEGATRON, MEGATRON_DP_LAST
 from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
+from sim.studies.progress import watched
 from sim.studies.sweep.execute import Watcher
-from sim.studies.training.progress import watched
 from sim.workloads.training.accelerator import accelerator_of
-from sim.workloads.training.job import Job
+from sim.workloads.training.job import TrainingJob
 from sim.workloads.training.memory import peak_bytes
 from sim.workloads.training.recipe import RECOMPUTES, Recipe
 
@@ -102,25 +102,25 @@ class Space:
                     for ep in divisors(gcd(ranks // (tp * pp), experts)):
                         yield {"tp": tp, "cp": cp, "pp": pp, "dp": ranks // (tp * cp * pp), "ep": ep}
 
-    def _fitting(self, parallel: Parallel) -> Iterator[Job]:
+    def _fitting(self, parallel: Parallel) -> Iterator[TrainingJob]:
         """Each choice with the least recomputation that fits, since more is never faster."""
         for recipes in recipe_choices(self._recipe, parallel, self._held):
             try:
-                leanest = Job(recipes[-1], parallel, self._gpu)
+                leanest = TrainingJob(recipes[-1], parallel, self._gpu)
             except InputError as error:
                 self._fault = self._fault or f"; for one, {error}"
                 continue
             self.valid += 1
             if self._fits(leanest):
-                jobs = (Job(recipe, parallel, self._gpu) for recipe in recipes[:-1])
+                jobs = (TrainingJob(recipe, parallel, self._gpu) for recipe in recipes[:-1])
                 yield next(filter(self._fits, jobs), leanest)
 
-    def _fits(self, job: Job) -> bool:
+    def _fits(self, job: TrainingJob) -> bool:
         if (key := likeness(job)) not in self._needs_bytes:
             self._needs_bytes[key] = peak_bytes(job)
         return self._needs_bytes[key] <= self._gpu.memory_bytes
 
 
-def likeness(job: Job) -> tuple[object, ...]:
+def likeness(job: TrainingJob) -> tuple[object, ...]:
     """Equal for candidates that differ only in layout, and so have the same compute and memory."""
     return job.tp, job.cp, job.pp, job.ep, *(getattr(job.recipe, key) for key in RECIPE_KEYS)

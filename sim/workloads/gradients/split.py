@@ -16,9 +16,13 @@ from sim.workloads.gradients.frameworks import (
     ddp_buckets,
     megatron_buckets,
 )
-from sim.workloads.gradients.hccl import split_gradients
-from sim.workloads.gradients.step import Step
-from sim.workloads.gradients.strategies import DOCUMENTED_SEGMENTS, checked_indices, checked_percentages
+from sim.workloads.gradients.hccl import (
+    DOCUMENTED_SEGMENTS,
+    checked_indices,
+    checked_percentages,
+    split_gradients,
+)
+from sim.workloads.gradients.step import GradientStep
 from sim.workloads.gradients.tuning import tuned_split
 
 KEYS: dict[str, tuple[str, ...]] = {
@@ -74,7 +78,7 @@ class Split(Spec):
             raise InputError(f"{self.name} has no use for this key; remove it, or use {user}", key=key)
         return self
 
-    def buckets(self, step: Step) -> Buckets:
+    def buckets(self, step: GradientStep) -> Buckets:
         """The keys of its errors are whole dotted paths."""
         sizes_bytes = step.profile.sizes_bytes
         if self.name == "tuned":
@@ -82,7 +86,7 @@ class Split(Spec):
         with within("gradients.split"):
             return {"hccl": self._hccl, "ddp": self._ddp, "megatron": self._megatron}[self.name](step)
 
-    def _hccl(self, step: Step) -> Buckets:
+    def _hccl(self, step: GradientStep) -> Buckets:
         ends = split_gradients(
             step.profile.sizes_bytes,
             self.by_index,
@@ -93,7 +97,7 @@ class Split(Spec):
         )
         return buckets_at(step.profile.sizes_bytes, ends)
 
-    def _ddp(self, step: Step) -> Buckets:
+    def _ddp(self, step: GradientStep) -> Buckets:
         # DDP makes the first bucket small only while `bucket_cap_mb` is left at its default.
         cap_bytes, first_bytes = DDP_BUCKET_BYTES, DDP_FIRST_BUCKET_BYTES
         if self.bucket_cap_bytes is not None:
@@ -102,7 +106,7 @@ class Split(Spec):
             first_bytes = self.first_bucket_bytes
         return ddp_buckets(step.profile.sizes_bytes, cap_bytes, first_bytes)
 
-    def _megatron(self, step: Step) -> Buckets:
+    def _megatron(self, step: GradientStep) -> Buckets:
         names, shared = step.profile.names, self.shared_embedding
         if shared is not None and shared not in names:
             raise InputError(unknown("gradient", shared, names), key="shared_embedding")

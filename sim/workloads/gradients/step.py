@@ -27,7 +27,7 @@ class StepGraph(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class GradientStep:
     setting: Setting
     placement: Placement
     profile: Profile

@@ -13,7 +13,7 @@ from sim.engine.simulate import simulate
 from sim.workloads.gradients.frameworks import buckets_at, ddp_buckets
 from sim.workloads.gradients.hccl import split_gradients
 from sim.workloads.gradients.search import TIE, Found, fastest_split
-from sim.workloads.gradients.step import Step
+from sim.workloads.gradients.step import GradientStep
 
 MAX_WHOLE_STEPS = 1024
 """If a bucket's time alone does not settle the matter, up to so many splits are all simulated."""
@@ -24,7 +24,7 @@ _ROUNDING = 1e-10
 class _LoneBuckets:
     """Times buckets one at a time, and notes whether the ranks always started and ended them together."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: GradientStep) -> None:
         self._step = step
         self.in_step = True
 
@@ -41,7 +41,7 @@ class _LoneBuckets:
         return timeline.time_us - (start if isinstance(start, float) else float(start.max()))
 
 
-def tuned_split(step: Step, max_segments: int) -> Found:
+def tuned_split(step: GradientStep, max_segments: int) -> Found:
     """The fastest split found. It is never slower than HCCL's default or DDP's, where those are allowed."""
     sizes_bytes, lone = step.profile.sizes_bytes, _LoneBuckets(step)
     reduce_cost = partial(lone.cost_us, step.op)
@@ -60,12 +60,12 @@ def tuned_split(step: Step, max_segments: int) -> Found:
     if all(splits <= MAX_WHOLE_STEPS for splits in accumulate(comb(last, count) for count in cut_counts)):
         every = ([*cuts, last] for count in cut_counts for cuts in combinations(range(last), count))
         return Found(_fastest(step, every), optimal=True)
-    rivals = [found.ends, [last], split_gradients(sizes_bytes), ddp_buckets(sizes_bytes).ends]
-    allowed = sorted((ends for ends in rivals if len(ends) <= max_segments), key=len)
+    candidates = [found.ends, [last], split_gradients(sizes_bytes), ddp_buckets(sizes_bytes).ends]
+    allowed = sorted((ends for ends in candidates if len(ends) <= max_segments), key=len)
     return Found(_fastest(step, allowed), optimal=False)
 
 
-def _fastest(step: Step, splits: Iterable[list[int]]) -> list[int]:
+def _fastest(step: GradientStep, splits: Iterable[list[int]]) -> list[int]:
     """Of equally fast splits, the first."""
     best_us, best = inf, list[int]()
     for ends in splits:

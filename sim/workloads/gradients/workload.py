@@ -16,10 +16,10 @@ from sim.base.types import Row
 from sim.engine.clocks import latest
 from sim.engine.simulate import Timeline
 from sim.workloads.gradients.frameworks import Buckets
+from sim.workloads.gradients.hccl import SplitStrategies, too_many_segments
 from sim.workloads.gradients.profile import Gradient, Profile, find_profile
 from sim.workloads.gradients.split import Split
-from sim.workloads.gradients.step import Step, StepGraph
-from sim.workloads.gradients.strategies import SplitStrategies, too_many_segments
+from sim.workloads.gradients.step import GradientStep, StepGraph
 from sim.workloads.workload import Lowered, Setting
 
 
@@ -69,14 +69,16 @@ class Gradients(Spec):
             warnings.warn(message, stacklevel=2)
         return {**data, "split": split}
 
-    def step(self, setting: Setting) -> Step:
+    def step(self, setting: Setting) -> GradientStep:
         with within("gradients"):
             placement, ready_us = (
                 setting.groups.placement(self.group),
                 self.profile.times_us(self.backward_us),
             )
         element_bytes = ELEMENT_BYTES[self.dtype]
-        return Step(setting, placement, self.profile, self.forward_us, ready_us, element_bytes, self.op)
+        return GradientStep(
+            setting, placement, self.profile, self.forward_us, ready_us, element_bytes, self.op
+        )
 
     def lower(self, setting: Setting) -> Lowered:
         step = self.step(setting)

@@ -16,7 +16,9 @@ PARTS = {"compute": "compute_us", "bubble": "bubble_us"} | {name: f"exposed_{nam
 def time_by_stage(iteration: Iteration, timeline: Timeline) -> list[dict[str, float]]:
     """For each stage's slowest rank, the `PARTS`, which add up to the iteration time."""
     # Between two stages there are only pipeline messages, so they need no weighing against others.
-    watch = Stopwatch(lambda message: 1.0 if message.dimension == "pp" else iteration.sites.alone_us(message))
+    watch = Stopwatch(
+        lambda message: 1.0 if message.dimension == "pp" else iteration.placer.alone_us(message)
+    )
     ends_us = [latest(timeline.ends[main[-1]]) for main in iteration.main]
     stages = []
     for stage, end_us in enumerate(ends_us):

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from sim.engine.graph import Operation, Program
 from sim.groups.cohort import Cohort
-from sim.workloads.training.job import Job
+from sim.workloads.training.job import TrainingJob
 from sim.workloads.training.passes import Passes
 from sim.workloads.training.pipeline import Pass, Transfer, issue_order
+from sim.workloads.training.placer import MessagePlacer, Stages
 from sim.workloads.training.replicas import Segment, closing_messages, segments_of
-from sim.workloads.training.sites import Sites, Stages
 from sim.workloads.training.work import Message, Work, serial
 
 MAIN, REPLICAS = "main", "dp"
@@ -22,13 +22,13 @@ class _Placed(NamedTuple):
     program: Program
 
 
-def pipeline_message(job: Job, pairs: tuple[tuple[int, int], ...]) -> Message:
+def pipeline_message(job: TrainingJob, pairs: tuple[tuple[int, int], ...]) -> Message:
     is_cut = job.sequence_parallel or job.tp_2d or job.recipe.scatter_gather
     size_bytes = job.activation_bytes // (job.tp if is_cut else 1)
     return Message("pp", "send_recv", size_bytes, "activations and gradients", pairs=pairs)
 
 
-def sends_block(job: Job) -> bool:
+def sends_block(job: TrainingJob) -> bool:
     return job.recipe.virtual_stages == 1 or "pp" not in job.recipe.overlap
 
 
@@ -39,8 +39,8 @@ class Iteration:
     has a stream, and a sender waits for its transfer unless pp overlaps.
     """
 
-    def __init__(self, job: Job, sites: Sites) -> None:
-        self.job, self.sites, self.passes = job, sites, Passes(job, sites.windows_apart)
+    def __init__(self, job: TrainingJob, placer: MessagePlacer) -> None:
+        self.job, self.placer, self.passes = job, placer, Passes(job, placer.windows_apart)
         self.operations: list[Operation] = []
         self.works: dict[Program, Work] = {}
         """What each operation's program was made from."""
@@ -67,9 +67,9 @@ class Iteration:
         self._close()
 
     def _place(self, stages: Stages, work: Work) -> _Placed:
-        program = self.sites.program(stages, work)
+        program = self.placer.program(stages, work)
         self.works[program] = work
-        return _Placed(self.sites.cohort(stages), program)
+        return _Placed(self.placer.cohort(stages), program)
 
     def _add(
         self, name: str, stages: Stages, work: Work, stream: str = MAIN, after: Sequence[Operation] = ()

@@ -26,7 +26,7 @@ class Weights(NamedTuple):
     expert: tuple[int, ...]
 
 
-class Job:
+class TrainingJob:
     """Building one checks it. Chunk c of the model lies on stage c mod pp."""
 
     def __init__(self, recipe: Recipe, parallel: Parallel, gpu: Accelerator) -> None:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sim.engine.graph import Compute
-from sim.workloads.training.job import ELEMENT_BYTES, Job
+from sim.workloads.training.job import ELEMENT_BYTES, TrainingJob
 from sim.workloads.training.work import Both, Work, beside, chain, message
 
 _FP8_CAST_BYTES = 4
@@ -21,7 +21,7 @@ class Product(NamedTuple):
 class Kernels:
     """Builds work under one label, such as `attention`."""
 
-    def __init__(self, job: Job, label: str) -> None:
+    def __init__(self, job: TrainingJob, label: str) -> None:
         self.job, self.label = job, label
 
     def compute(self, forward_us: float, backward_us: float) -> Both:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from sim.base.errors import OverBudgetError
 from sim.base.units import GIB, format_size
-from sim.workloads.training.attention import widths_of
-from sim.workloads.training.job import ELEMENT_BYTES, Chunk, Job
+from sim.workloads.training.job import ELEMENT_BYTES, Chunk, TrainingJob
+from sim.workloads.training.layer import widths_of
 from sim.workloads.training.model import MOE_LAYERS, Unit
 from sim.workloads.training.pipeline import warmup_passes
 
@@ -24,7 +24,7 @@ class Memory(NamedTuple):
     runtime_bytes: int = RUNTIME_BYTES
 
 
-def memory_by_stage(job: Job) -> list[Memory]:
+def memory_by_stage(job: TrainingJob) -> list[Memory]:
     known: dict[Chunk, tuple[tuple[int, int, int], float]] = {}
     saved = {unit: _saved_bytes(job, unit) for unit in set(job.model.layers)}
     kept = saved
@@ -48,15 +48,15 @@ def memory_by_stage(job: Job) -> list[Memory]:
     return stages
 
 
-def peak_bytes(job: Job) -> int:
+def peak_bytes(job: TrainingJob) -> int:
     return max(map(sum, memory_by_stage(job)))
 
 
-def fits(job: Job) -> bool:
+def fits(job: TrainingJob) -> bool:
     return peak_bytes(job) <= job.gpu.memory_bytes
 
 
-def refuse_unless_fits(job: Job) -> None:
+def refuse_unless_fits(job: TrainingJob) -> None:
     stage, memory = max(enumerate(memory_by_stage(job)), key=lambda entry: sum(entry[1]))
     if sum(memory) > job.gpu.memory_bytes:
         parts = [f"{name.removesuffix('_bytes')} {format_size(n)}" for name, n in memory._asdict().items()]
@@ -66,7 +66,7 @@ def refuse_unless_fits(job: Job) -> None:
         )
 
 
-def _state(job: Job, units: Chunk) -> tuple[int, int, int]:
+def _state(job: TrainingJob, units: Chunk) -> tuple[int, int, int]:
     """The bytes of weights, gradients and optimizer state."""
     gradient_bytes, shard = job.recipe.gradient_bytes, job.shard(units)
     held: float = sum(job.parameters(units))
@@ -80,7 +80,7 @@ def _state(job: Job, units: Chunk) -> tuple[int, int, int]:
     )
 
 
-def _saved_bytes(job: Job, unit: Unit) -> float:
+def _saved_bytes(job: TrainingJob, unit: Unit) -> float:
     """What a layer keeps of one micro-batch for its backward pass (Korthikanti et al. 2022, section 4)."""
     model, width = job.model, job.model.hidden_size
     # The inputs of both norms and both blocks, and two masks of a byte each where there is dropout.
@@ -93,7 +93,7 @@ def _saved_bytes(job: Job, unit: Unit) -> float:
     return elements * ELEMENT_BYTES + _scores_bytes(job) * (job.recipe.recompute == "none")
 
 
-def _scores_bytes(job: Job) -> float:
+def _scores_bytes(job: TrainingJob) -> float:
     """The softmax's output, with dropout's mask and output. Flash attention keeps only its sums."""
     rows = job.tokens * job.model.num_attention_heads / job.tp
     return rows * (4 if job.flash else job.recipe.seq_len * (5 if job.model.is_gpt2 else 2))

@@ -1,13 +1,13 @@
 """The keys of a Hugging Face config.json that bear on a language model's size."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sim.base.errors import InputError, quoted
-from sim.base.spec import Count, Index, Spec, one_of
-from sim.workloads.training.keys import known_keys
+from sim.base.errors import InputError, quoted, unknown
+from sim.base.spec import UNKNOWN_KEY, Count, Index, Spec, one_of
 from sim.workloads.training.model_types import MODEL_TYPES, TEXT_TYPES, ModelType
 
 MAX_LAYERS = 10_000
@@ -99,7 +99,7 @@ class ModelConfig(Spec):
         if config["model_type"] == "gpt2" and "max_position_embeddings" in lowered:
             config = {"n_positions": lowered["max_position_embeddings"]} | config  # Only GPT-2 learns them.
         nulls = [key for key in (*_NULL_IS_ZERO, *_NULL_IS_DERIVED) if key in lowered]
-        return dict.fromkeys(nulls) | known_keys(config, cls.keys_by_name())
+        return dict.fromkeys(nulls) | _known_keys(config, cls.keys_by_name())
 
     @model_validator(mode="before")
     @classmethod
@@ -185,3 +185,16 @@ def _language_model(config: Mapping[Any, Any]) -> dict[Any, Any]:
         raise InputError(f"{problem}; the supported types are {', '.join(MODEL_TYPES)}", key="model_type")
     others = {key: value for key, value in config.items() if str(key).strip().lower() != "model_type"}
     return {"model_type": known} | others
+
+
+def _known_keys(record: Mapping[Any, Any], known: Collection[str]) -> dict[str, Any]:
+    """The `known` keys that are not null, in lower case. Others are dropped, unless they look misspelt."""
+    names = {key: str(key).strip().lower() for key in record}
+    missing, picked = {*known} - {*names.values()}, dict[str, Any]()
+    for key, name in names.items():
+        if name not in known:
+            if get_close_matches(name, missing, 1, 0.9):
+                raise InputError(unknown("key", key, known), rule=UNKNOWN_KEY, key=str(key))
+        elif record[key] is not None and picked.setdefault(name, record[key]) != record[key]:
+            raise InputError(f"another key already gives {name} as {picked[name]}; keep one", key=str(key))
+    return picked

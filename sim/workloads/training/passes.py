@@ -3,10 +3,9 @@
 from itertools import groupby
 
 from sim.engine.graph import Compute
-from sim.workloads.training.attention import attention
-from sim.workloads.training.experts import mixture
-from sim.workloads.training.job import ELEMENT_BYTES, Chunk, Job
+from sim.workloads.training.job import ELEMENT_BYTES, Chunk, TrainingJob
 from sim.workloads.training.kernels import Kernels
+from sim.workloads.training.layer import attention, mixture
 from sim.workloads.training.model import MOE_LAYERS, Unit
 from sim.workloads.training.recipe import LayerTimes
 from sim.workloads.training.replicas import unit_messages
@@ -20,7 +19,7 @@ _UPDATE_KERNELS = 50
 class Passes:
     """Equal passes are one object, so that the engine times them once."""
 
-    def __init__(self, job: Job, windows_apart: bool = True) -> None:
+    def __init__(self, job: TrainingJob, windows_apart: bool = True) -> None:
         self.job = job
         self._known: dict[tuple[Chunk, bool, bool], Work] = {}
         layers = {
@@ -69,12 +68,12 @@ class Passes:
         return serial(both.forward), serial(both.backward)
 
 
-def _mlp(job: Job, unit: Unit) -> Both:
+def _mlp(job: TrainingJob, unit: Unit) -> Both:
     kernels = Kernels(job, "mlp")
     return mixture(job) if unit in MOE_LAYERS else kernels.residual(kernels.mlp(job.model.mlp_width))
 
 
-def _embedding(job: Job) -> Both:
+def _embedding(job: TrainingJob) -> Both:
     def sent(op: str) -> list[Work]:
         return message(job, "tp", op, job.activation_bytes, "activations")
 
@@ -84,7 +83,7 @@ def _embedding(job: Job) -> Both:
     return chain(lookup, Both(sent("all_reduce"), []))
 
 
-def _prediction_input(job: Job) -> Both:
+def _prediction_input(job: TrainingJob) -> Both:
     """Multi-token prediction norms a token's state and the next token's embedding, and projects the pair."""
     kernels, width = Kernels(job, "embedding"), job.model.hidden_size
     gathered = message(job, "tp", "all_gather", job.activation_bytes, "activations")
@@ -95,7 +94,7 @@ def _prediction_input(job: Job) -> Both:
     )
 
 
-def _head(job: Job) -> Both:
+def _head(job: TrainingJob) -> Both:
     kernels, width, words = Kernels(job, "head"), job.model.hidden_size, job.model.vocab_size / job.tp
     sums = repeated(message(job, "tp", "all_reduce", 4 * job.tokens, "loss", 4), 3)
     return chain(
@@ -108,7 +107,7 @@ def _head(job: Job) -> Both:
 
 
 def _as_measured(
-    job: Job, times: LayerTimes, layers: dict[Unit, Both], ends: dict[Unit, Both]
+    job: TrainingJob, times: LayerTimes, layers: dict[Unit, Both], ends: dict[Unit, Both]
 ) -> tuple[dict[Unit, Both], dict[Unit, Both]]:
     """Stretch the modelled kernels to the measured times, which are those of the commonest kind of layer."""
     watch = Stopwatch()

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sim.workloads.gradients.frameworks import megatron_buckets
-from sim.workloads.training.job import ELEMENT_BYTES, Chunk, Job
+from sim.workloads.training.job import ELEMENT_BYTES, Chunk, TrainingJob
 from sim.workloads.training.model import Unit
 from sim.workloads.training.work import Work, message
 
@@ -19,7 +19,7 @@ class Segment(NamedTuple):
     reductions: list[Work]
 
 
-def messages_for(job: Job, parameters: tuple[int, int]) -> tuple[list[Work], list[Work]]:
+def messages_for(job: TrainingJob, parameters: tuple[int, int]) -> tuple[list[Work], list[Work]]:
     """The gathers of that many dense and expert weights, and the reductions of their gradients."""
     sharded, element_bytes = job.recipe.dp_mode != "all_reduce", job.recipe.gradient_bytes
     op = "reduce_scatter" if sharded else "all_reduce"
@@ -30,11 +30,11 @@ def messages_for(job: Job, parameters: tuple[int, int]) -> tuple[list[Work], lis
     return gathers, reductions
 
 
-def unit_messages(job: Job, unit: Unit) -> tuple[list[Work], list[Work]]:
+def unit_messages(job: TrainingJob, unit: Unit) -> tuple[list[Work], list[Work]]:
     return messages_for(job, job.parameters((unit,)))
 
 
-def segments_of(job: Job, index: int) -> list[Segment]:
+def segments_of(job: TrainingJob, index: int) -> list[Segment]:
     """A chunk cut where its data-parallel messages fall, in forward order. Empty if none falls within it."""
     units, recipe = job.chunks[index], job.recipe
     if all(job.group_ranks[kind] == 1 for kind in _KINDS):
@@ -50,7 +50,7 @@ def segments_of(job: Job, index: int) -> list[Segment]:
     return _bucketed(job, units)
 
 
-def _bucketed(job: Job, units: Chunk) -> list[Segment]:
+def _bucketed(job: TrainingJob, units: Chunk) -> list[Segment]:
     """Megatron-LM's buckets, each leaving at the end of the layer that fills it."""
     element_bytes, bucket_bytes = job.recipe.gradient_bytes, job.recipe.bucket_bytes
     closing = [Segment((), [], []) for _ in units]
@@ -74,7 +74,7 @@ def _bucketed(job: Job, units: Chunk) -> list[Segment]:
     ]
 
 
-def closing_messages(job: Job, stage: int) -> tuple[list[Work], list[Work]]:
+def closing_messages(job: TrainingJob, stage: int) -> tuple[list[Work], list[Work]]:
     """What a stage sends after its last backward pass: before the optimizer's step, and after it."""
     units, recipe = job.stage_units(stage), job.recipe
     gathers, reductions = list[Work](), list[Work]()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sim.collectives.schedule import Fork, Repeat, Serial
 from sim.engine.graph import Compute
-from sim.workloads.training.job import ELEMENT_BYTES, Job
+from sim.workloads.training.job import ELEMENT_BYTES, TrainingJob
 from sim.workloads.training.recipe import KINDS
 
 _TRACE_US = 1e-9
@@ -55,7 +55,7 @@ def chain(*parts: Both) -> Both:
 
 
 def message(
-    job: Job, kind: str, op: str, size_bytes: float, purpose: str, element_bytes: int = ELEMENT_BYTES
+    job: TrainingJob, kind: str, op: str, size_bytes: float, purpose: str, element_bytes: int = ELEMENT_BYTES
 ) -> list[Work]:
     """The message, or nothing if it has nobody to reach or nothing to carry."""
     if job.group_ranks[kind] == 1 or not size_bytes:

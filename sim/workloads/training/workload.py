@@ -13,11 +13,11 @@ from sim.groups.parallel import Parallel
 from sim.workloads.training.accelerator import accelerator_of
 from sim.workloads.training.breakdown import PARTS, time_by_stage, traffic
 from sim.workloads.training.iteration import Iteration
-from sim.workloads.training.job import Job
+from sim.workloads.training.job import TrainingJob
 from sim.workloads.training.memory import fits, memory_by_stage, peak_bytes, refuse_unless_fits
 from sim.workloads.training.model import LAYERS
+from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import Recipe
-from sim.workloads.training.sites import Sites
 from sim.workloads.workload import Lowered, Setting
 
 
@@ -39,7 +39,7 @@ class Training(Recipe):
     def lower(self, setting: Setting) -> Lowered:
         job = self.job(setting)
         refuse_unless_fits(job)
-        iteration = Iteration(job, Sites(job, setting))
+        iteration = Iteration(job, MessagePlacer(job, setting))
         return Lowered(
             iteration.operations,
             lambda timeline: _columns(iteration, timeline) | {"message": _notes(iteration, setting)},
@@ -50,12 +50,12 @@ class Training(Recipe):
             },
         )
 
-    def job(self, setting: Setting) -> Job:
+    def job(self, setting: Setting) -> TrainingJob:
         """Without `parallel`, the model is cut over as few ranks as the batch and the memory allow."""
         cluster = setting.cluster
         gpu = self.gpu or accelerator_of(cluster)
         if setting.groups.parallel:
-            return Job(self, setting.groups.parallel, gpu)
+            return TrainingJob(self, setting.groups.parallel, gpu)
         valid = []
         for replica in divisors(cluster.ranks):
             for tp in reversed([tp for tp in divisors(replica) if cluster.ranks_per_node % tp == 0]):
@@ -66,10 +66,14 @@ class Training(Recipe):
                         if self.model.num_experts and not self.expert_grid
                         else 1
                     )
-                    valid.append(Job(self, Parallel(tp=tp, pp=replica // tp, dp=dp, ep=ep), gpu))
+                    valid.append(TrainingJob(self, Parallel(tp=tp, pp=replica // tp, dp=dp, ep=ep), gpu))
                     if fits(valid[-1]):
                         return valid[-1]
-        return min(valid, key=peak_bytes) if valid else Job(self, Parallel.filling({}, cluster.ranks), gpu)
+        return (
+            min(valid, key=peak_bytes)
+            if valid
+            else TrainingJob(self, Parallel.filling({}, cluster.ranks), gpu)
+        )
 
 
 def _columns(iteration: Iteration, timeline: Timeline) -> Row:
@@ -86,7 +90,7 @@ def _columns(iteration: Iteration, timeline: Timeline) -> Row:
     }
 
 
-def _totals(job: Job) -> Row:
+def _totals(job: TrainingJob) -> Row:
     return {"parameters": job.model.parameters, "iteration_flops": job.model_flops}
 
 
@@ -110,7 +114,7 @@ def _notes(iteration: Iteration, setting: Setting) -> str:
     if not setting.groups.parallel:
         experts = f", ep {job.ep}" if job.ep > 1 else ""
         notes.append(f"no `parallel` is given, so tp {job.tp}, pp {job.pp}, dp {job.dp}{experts}")
-    if setting.algorithm and iteration.sites.passed_over:
-        others = ", ".join(f"{what} ({name})" for what, name in iteration.sites.passed_over.items())
+    if setting.algorithm and iteration.placer.passed_over:
+        others = ", ".join(f"{what} ({name})" for what, name in iteration.placer.passed_over.items())
         notes.append(f"{setting.algorithm.name} cannot run {others}")
     return "; ".join(notes)

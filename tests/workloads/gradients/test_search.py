@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sim.workloads.gradients import curve
+from sim.workloads.gradients import search
 from sim.workloads.gradients.search import MAX_CUTS, fastest_split
 
 profiles = st.lists(st.tuples(st.integers(0, 1000), st.integers(0, 300)), min_size=1, max_size=8)
@@ -75,7 +75,7 @@ def test_a_few_simulated_sizes_find_what_all_of_them_would(cost, monkeypatch):
     sizes, ready = long_profile(120)
     asked = []
     found = fastest_split(sizes, ready, 8, lambda size: asked.append(size) or cost(size))
-    monkeypatch.setattr(curve, "SIMULATE_ALL_UP_TO", inf)
+    monkeypatch.setattr(search, "SIMULATE_ALL_UP_TO", inf)
     proven = fastest_split(sizes, ready, 8, cost)
     assert proven.optimal and not found.optimal
     assert len(set(asked)) == len(asked) < 400

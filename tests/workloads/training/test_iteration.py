@@ -12,7 +12,7 @@ from sim.engine.simulate import simulate
 from sim.scenario.scenario import Scenario
 from sim.studies.training.bound import bound_us, compute_bound_us
 from sim.workloads.training.breakdown import PARTS
-from sim.workloads.training.sites import Sites
+from sim.workloads.training.placer import MessagePlacer
 from tests.training_cases import (
     FREE,
     GPT_175B,
@@ -85,8 +85,8 @@ def test_the_parts_add_up_and_the_bounds_hold(keys, faulty):
     faults = {"slow_links": [{"ranks": [0], "factor": 0.3}], "late_ranks": [{"ranks": [0], "delay": "1 ms"}]}
     row = row_of(keys | {"faults": faults} if faulty else keys)
     assert sum(row[column] for column in PARTS.values()) == pytest.approx(row["time_us"], rel=1e-9)
-    assert compute_bound_us(job) <= bound_us(job, Sites(job, setting)) * (1 + 1e-9)
-    assert bound_us(job, Sites(job, setting)) <= row["time_us"] * (1 + 1e-9)
+    assert compute_bound_us(job) <= bound_us(job, MessagePlacer(job, setting)) * (1 + 1e-9)
+    assert bound_us(job, MessagePlacer(job, setting)) <= row["time_us"] * (1 + 1e-9)
     for name, ranks in {"tp": job.tp, "cp": job.cp, "ep": job.group_ranks["tp_exp"], "pp": job.pp}.items():
         assert ranks > 1 or row[f"exposed_{name}_us"] < 1e-6
 

@@ -1,0 +1,133 @@
+"""Predicts a table of published iteration times, and gives the error by data set."""
+
+import json
+import re
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sim.base.columns import match_columns
+from sim.base.errors import InputError, quoted
+from sim.base.files import read_text
+from sim.base.types import Row
+from sim.studies.progress import SILENT, watched
+from sim.studies.sweep.execute import Watcher
+from sim.studies.training_accuracy.runs import PublishedRun, configuration_of
+
+Table = pd.DataFrame | str | PathLike[str]
+
+_NEXT_ROW = re.compile(r"[^\s,\[\]].{0,200}")
+
+
+def validate_iterations(table: Table, *, watcher: Watcher = SILENT) -> pd.DataFrame:
+    """The table, or the JSON file's, plus `predicted_s`. Only each row's configuration is read."""
+    frame, runs = read_runs(table)
+    return frame.assign(predicted_s=np.array([run.time_s() for run in watched(runs, watcher)], dtype=float))
+
+
+def read_runs(table: Table) -> tuple[pd.DataFrame, list[PublishedRun]]:
+    """The table, and each of its rows as a run."""
+    lines: list[int] = []
+    if isinstance(table, str | PathLike):
+        rows, lines = _read_rows(Path(table))
+        frame = pd.DataFrame(rows)
+    elif isinstance(table, pd.DataFrame):
+        frame = table
+    else:
+        raise InputError(f"expected a DataFrame or the path of a JSON Lines file, got {quoted(table)}")
+    runs = []
+    for place, cells in zip(lines or frame.index, frame.to_numpy(dtype=object), strict=True):
+        try:
+            runs.append(PublishedRun(_configuration(dict(zip(map(str, frame.columns), cells, strict=True)))))
+        except InputError as error:
+            error.key = error.key and error.key.removeprefix("training.").removeprefix("parallel.")
+            error.file, error.line = (str(table), place) if lines else (f"row {place}", None)
+            raise
+    return frame, runs
+
+
+def _read_rows(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
+    """A file's JSON objects and the line that each starts on. They may be indented, or be in a list."""
+    text, decoder = read_text(path), json.JSONDecoder()
+    rows, lines, line, counted, end = [], [], 1, 0, 0
+    while found := _NEXT_ROW.search(text, end):
+        line, counted = line + text.count("\n", counted, found.start()), found.start()
+        try:
+            row, end = decoder.raw_decode(text, found.start())
+        except (json.JSONDecodeError, RecursionError):
+            row = None
+        if not isinstance(row, dict):
+            message = f"expected one whole JSON object for each run, got {quoted(found.group())}"
+            raise InputError(message, file=str(path), line=line)
+        rows.append(row)
+        lines.append(line)
+    if not rows:
+        raise InputError("the file has no rows", file=str(path))
+    return rows, lines
+
+
+def _configuration(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The model may be spread over columns, as `pandas.json_normalize` leaves it."""
+    cells = _plain(row)
+    spread = {key.partition(".")[2]: cell for key, cell in cells.items() if _is_spread(key)}
+    configuration = configuration_of({key: cell for key, cell in cells.items() if not _is_spread(key)})
+    return {"model": spread} | configuration if spread else configuration
+
+
+def _is_spread(key: str) -> bool:
+    return key.lower().startswith("model.")
+
+
+def _plain(value: Any) -> Any:
+    """Without nulls, and in Python's own types."""
+    if isinstance(value, Mapping):
+        return {key: _plain(v) for key, v in value.items() if not (pd.api.types.is_scalar(v) and pd.isna(v))}
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+HELD_OUT = ("model_left_out", "dataset_left_out")
+
+
+def errors_by_dataset(frame: pd.DataFrame) -> list[Row]:
+    """Of `predicted_s`, relative to the measured time. `peer` is another simulator's mean, if given."""
+    times_s = measured_s(frame)
+    errors = frame["predicted_s"] / times_s - 1
+    peers = frame.get("peer", pd.Series(None, index=frame.index, dtype=object))
+    peers_s = pd.to_numeric(peers.map(lambda p: p.get("time_s") if isinstance(p, dict) else None), "coerce")
+    table = pd.DataFrame({"error": errors, "size": errors.abs(), "peer": (peers_s / times_s - 1).abs()})
+    by_dataset = table.groupby(datasets_of(frame), sort=False).agg(
+        rows=("error", "size"),
+        timed=("error", "count"),
+        mean=("size", "mean"),
+        worst=("size", "max"),
+        bias=("error", "mean"),
+        peer=("peer", "mean"),
+    )
+    return records(by_dataset.reset_index(names="dataset"))
+
+
+def measured_s(frame: pd.DataFrame) -> "pd.Series[float]":
+    """Each row's iteration time; NaN where the source gives none."""
+    names = [name for name in frame.columns if name != "iteration_time_range_s"]
+    column = match_columns([str(name) for name in names], ["iteration_time_s"]).get("iteration_time_s")
+    if column is None:
+        return pd.Series(float("nan"), index=frame.index)
+    given = frame[names[column.place]]
+    times_s = pd.to_numeric(given, errors="coerce").astype(float) * float(column.scale)
+    if len(bad := given[given.notna() & ~times_s.between(0, float("inf"), inclusive="neither")]):
+        raise InputError(f"expected seconds above 0, got {quoted(bad.tolist()[0])}", key="iteration_time_s")
+    return times_s
+
+
+def records(frame: pd.DataFrame) -> list[Row]:
+    """The rows, with None for whatever is missing."""
+    cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    return [dict(zip(frame.columns, row, strict=True)) for row in cells]
+
+
+def datasets_of(frame: pd.DataFrame) -> "pd.Series[str]":
+    return frame.get("dataset", pd.Series("-", index=frame.index)).fillna("-").astype(str)

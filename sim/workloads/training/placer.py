@@ -1,0 +1,154 @@
+"""Messages on their real groups and links, each by its algorithm."""
+
+from functools import cached_property
+
+import numpy as np
+
+from sim.base.errors import InputError
+from sim.base.types import Ints
+from sim.cluster.topologies import TOPOLOGIES
+from sim.collectives.algorithm import Algorithm
+from sim.collectives.build import why_not
+from sim.collectives.request import make_request
+from sim.collectives.schedule import Fork, Repeat, Request, Schedule, Serial
+from sim.engine.graph import Collective, Compute, Program
+from sim.engine.simulate import cost_on
+from sim.groups.cohort import Cohort
+from sim.groups.placement import Placement
+from sim.groups.shape import Shape
+from sim.workloads.training.job import TrainingJob
+from sim.workloads.training.work import Message, Work
+from sim.workloads.workload import Setting
+
+Stages = tuple[int, ...]
+"""Where work runs: on one stage, between two, or with none named on all ranks."""
+
+_OWN_GRID_KINDS = ("exp", "expert_tp", "tp_exp", "dp_modulo_exp_cp")
+
+
+class MessagePlacer:
+    """Serves every job with the same groups and `algorithms`, whatever its batches and recomputation."""
+
+    def __init__(self, job: TrainingJob, setting: Setting) -> None:
+        self._job, self._setting = job, setting
+        self._plain = Setting(setting.network, setting.groups, None)
+        self._ranks = np.ascontiguousarray(job.parallel.groups("pp").T)
+        self._groups: dict[str, Ints] = {}
+        self._cohorts: dict[Stages, Cohort] = {}
+        self._placements: dict[tuple[Stages, str], tuple[Placement, Shape]] = {}
+        self._programs: dict[tuple[Stages, Work], Program] = {}
+        self._schedules: dict[tuple[Request, Shape, Algorithm | None], Schedule] = {}
+        self._times_us: dict[tuple[Stages, Message], float] = {}
+        self.passed_over: dict[str, str] = {}
+        """For the messages that the scenario's algorithm cannot run: which one ran them."""
+
+    def cohort(self, stages: Stages) -> Cohort:
+        if stages not in self._cohorts:
+            cluster = self._setting.cluster
+            if len(stages) == 2:
+                cohort = Cohort.paired(self.cohort(stages[:1]), self.cohort(stages[1:]))
+            else:
+                cohort = Cohort(
+                    cluster.places_of(self._ranks[stages[0]] if stages else np.arange(cluster.ranks))
+                )
+            self._cohorts[stages] = cohort
+        return self._cohorts[stages]
+
+    def program(self, stages: Stages, work: Work) -> Program:
+        if isinstance(work, Compute):
+            return work
+        if (program := self._programs.get((stages, work))) is None:
+            if isinstance(work, Message):
+                program = self.collective(stages, work)
+            elif isinstance(work, Repeat):
+                program = Repeat(self.program(stages, work.body), work.count)
+            else:
+                parts = [self.program(stages, part) for part in work.parts]
+                program = Fork(parts) if isinstance(work, Fork) else Serial(parts)
+            self._programs[stages, work] = program
+        return program
+
+    def collective(self, stages: Stages, message: Message) -> Collective:
+        placement, shape = self._placement(stages, message.kind)
+        request = make_request(
+            message.op, message.size_bytes, message.element_bytes, shape.ranks, pairs=message.pairs
+        )
+        algorithm = self._algorithm(message, request, shape)
+        if (key := (request, shape, algorithm)) not in self._schedules:
+            try:
+                self._schedules[key] = self._plain.collective(request, placement, algorithm).schedule
+            except InputError as error:
+                error.message += f" (for {message.label})"
+                if name := self._named_for(message):
+                    error.key = f"training.algorithms.{name}"
+                raise
+        # A send is one step, whatever the algorithm.
+        if self._setting.algorithm and not (algorithm or message.is_incidental or message.op == "send_recv"):
+            self.passed_over[f"{message.kind} {message.op}"] = self._schedules[key].algorithm
+        return Collective(self._schedules[key], placement, message.label)
+
+    def alone_us(self, message: Message, stages: Stages = (0,)) -> float:
+        """The message by itself, by default on the first stage."""
+        if (key := (stages, message)) not in self._times_us:
+            collective = self.collective(stages, message)
+            self._times_us[key] = cost_on(self._setting.network, collective.placement)(collective.schedule)
+        return self._times_us[key]
+
+    @cached_property
+    def windows_apart(self) -> bool:
+        """Whether the rings within and between the windows of context parallelism share no link."""
+        if self._job.group_ranks["cp_ring_intra"] == 1:
+            return True
+        levels = self._setting.cluster.levels
+        topologies = [TOPOLOGIES[level.topology] for level in levels]
+        for stage in range(self._job.pp):
+            within, between = (self._placement((stage,), f"cp_ring_{k}")[0] for k in ("intra", "inter"))
+            common = {*within.levels} & {*between.levels}
+            if any(topologies[level].switched or topologies[level].relays for level in common):
+                return False
+        return True
+
+    def _algorithm(self, message: Message, request: Request, shape: Shape) -> Algorithm | None:
+        """Its own; else the scenario's, if it can run; else none, for the cluster's default."""
+        own = self._job.recipe.algorithms.get(self._named_for(message))
+        if own and not message.is_incidental:
+            return own
+        choices = (own, self._setting.algorithm)
+        return next((one for one in choices if one and not why_not(one, request, shape)), None)
+
+    def _named_for(self, message: Message) -> str:
+        """The key of `algorithms` that applies, if any."""
+        return next(
+            (name for name in (message.kind, message.dimension) if name in self._job.recipe.algorithms), ""
+        )
+
+    def _placement(self, stages: Stages, kind: str) -> tuple[Placement, Shape]:
+        if (stages, kind) not in self._placements:
+            placement = self._setting.groups.place(self._rows(stages, kind))
+            self._placements[stages, kind] = placement, placement.shape(self._setting.cluster)
+        return self._placements[stages, kind]
+
+    def _rows(self, stages: Stages, kind: str) -> Ints:
+        job = self._job
+        if not stages:
+            return np.arange(self._ranks.size)[None] if kind == "world" else job.parallel.groups(kind)
+        if len(stages) == 2:
+            return self._ranks[list(stages)].T
+        if kind not in self._groups:
+            self._groups[kind] = self._ranks[0].searchsorted(self._on_first_stage(kind))
+        rows: Ints = self._ranks[stages[0]][self._groups[kind]]
+        return rows
+
+    def _on_first_stage(self, kind: str) -> Ints:
+        """The groups of a kind. Every stage arranges its own ranks alike."""
+        job = self._job
+        ranks: Ints = self._ranks[0]
+        if kind == "cp_2d":
+            return ranks.reshape(job.dp, job.context, job.tp_x).transpose(0, 2, 1).reshape(-1, job.context)
+        if kind == "expert_tp" or (job.recipe.expert_grid and kind in _OWN_GRID_KINDS):
+            grid = ranks.reshape(-1, job.ep, job.expert_tp)
+            order = {"exp": (0, 2, 1), "dp_modulo_exp_cp": (1, 2, 0)}.get(kind, (0, 1, 2))
+            return grid.transpose(order).reshape(-1, job.group_ranks[kind])
+        groups = job.parallel.groups(kind)
+        rows: Ints = groups[np.isin(groups[:, 0], ranks)]
+        return rows

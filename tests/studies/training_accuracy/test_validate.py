@@ -1,0 +1,136 @@
+"""On the published runs with short pipelines. tests/benchmarks/test_training.py has them all."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import sim
+from sim.cli.main import app
+from sim.studies.training_accuracy import validate as accuracy
+from sim.studies.training_accuracy.fit import Fitter, Measured
+from sim.studies.training_accuracy.validate import read_runs
+from sim.workloads.training.accelerator import FITTED, UNFITTED, Accelerator
+from tests.reference import vectors
+
+ROWS = list({row["id"]: row for row in vectors("training/published.jsonl")}.values())
+QUICK = [row for row in ROWS if row["pp"] ** 2 * row["global_batch"] // row["dp"] <= 4096]
+FEW = [row for row in QUICK if row["pp"] == 1][::9]
+
+
+def written(tmp_path, rows):
+    (path := tmp_path / "runs.jsonl").write_text("\r\n\r\n".join(map(json.dumps, rows)), "utf-8-sig")
+    return path
+
+
+def test_the_built_in_numbers_meet_the_targets():
+    errors = accuracy.errors_by_dataset(sim.validate_iterations(pd.DataFrame(QUICK)))
+    means = {row["dataset"]: row["mean"] for row in errors}
+    assert means["korthikanti2022"] < 0.05 and means["vtrain"] < 0.10 and means["simumax"] < 0.08
+
+
+def test_only_the_configuration_is_read(tmp_path):
+    expected = sim.validate_iterations(written(tmp_path, FEW))["predicted_s"].tolist()
+    frame = pd.DataFrame(FEW, index=["same"] * len(FEW))
+    kept = frame.loc[:, "model":"overlap"]
+    changed = frame.assign(id="x", dataset="y", iteration_time_s=1.0, peer=None, tflops_per_gpu=1, source="z")
+    for table in (kept, changed, pd.json_normalize(FEW), pd.DataFrame(FEW).convert_dtypes()):
+        result = sim.validate_iterations(table)
+        assert result["predicted_s"].tolist() == expected
+        assert result.drop(columns="predicted_s").equals(table)
+
+
+def predicted_s(row, **change):
+    return sim.validate_iterations(pd.DataFrame([row | change]))["predicted_s"].item()
+
+
+def test_rows_that_a_scenario_would_refuse_are_timed():
+    row = ROWS[0]
+    time_s = predicted_s(row)
+    assert predicted_s(row, gpu={"base": "A100", "memory": "8 GiB"}) == time_s
+    assert predicted_s(row, global_batch=3) == time_s
+    assert predicted_s(row, gpu="V100") > 1.5 * time_s > 1.5 * predicted_s(row, gpu="H200")
+    assert predicted_s(row, gpus_per_node=3, node_network_gbps=100) > time_s
+
+
+def test_what_is_unsaid_is_chosen_well():
+    row = ROWS[0] | {"global_batch": 8, "sequence_parallel": True}
+    chosen_s = predicted_s(row, micro_batch=np.nan, recompute=None)
+    assert chosen_s < min(predicted_s(row, micro_batch=size) for size in (1, 8))
+
+
+def test_early_gpt_runs_recompute_unless_they_say_otherwise():
+    row = next(row for row in QUICK if row["dataset"] == "vtrain" and row["micro_batch"] == 2)
+    unsaid = dict.fromkeys(["recompute", "sequence_parallel", "dp_mode", "overlap"])
+    assert predicted_s(row, **unsaid) == predicted_s(row) > predicted_s(row, recompute="none")
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        json.dumps,
+        lambda rows: json.dumps(rows, indent=2),
+        lambda rows: "\n".join(json.dumps(row, indent=2) for row in rows),
+        lambda rows: "\n".join(json.dumps({key.upper(): cell for key, cell in row.items()}) for row in rows),
+    ],
+)
+def test_a_table_as_saved_gives_the_clean_result(tmp_path, spell):
+    (path := tmp_path / "saved.json").write_text(spell(ROWS[:2]))
+    assert sim.validate_iterations(path)["predicted_s"].tolist() == [predicted_s(row) for row in ROWS[:2]]
+
+
+@pytest.mark.parametrize("stray", ["My runs", '{"gpu": "A100",', "7"])
+def test_what_is_no_run_is_named_by_its_line(tmp_path, stray):
+    (path := tmp_path / "runs.jsonl").write_text(f"{json.dumps(ROWS[0])}\n\n{stray}\n{json.dumps(ROWS[1])}")
+    with pytest.raises(sim.InputError, match=r"runs\.jsonl:3: expected one whole JSON object"):
+        sim.validate_iterations(path)
+
+
+def test_a_misspelt_setting_is_not_taken_as_unsaid():
+    row = {key.replace("micro_batch", "micro_bacth"): cell for key, cell in ROWS[0].items()}
+    with pytest.raises(sim.InputError, match="did you mean 'micro_batch'"):
+        predicted_s(row)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"gpu": "TPU"}, "gpu: unknown gpu"), ({"gpu": None}, "gpu: this key"), ({"gpus": 9}, "has 9")],
+)
+def test_a_bad_row_is_named_by_its_line(tmp_path, change, message):
+    with pytest.raises(sim.InputError, match=rf"runs\.jsonl:3: .*{message}"):
+        sim.validate_iterations(written(tmp_path, [ROWS[0], ROWS[0] | change]))
+
+
+def test_the_fit_finds_the_numbers_that_made_the_times():
+    _, runs = read_runs(pd.DataFrame([row for row in QUICK if row["gpu"] == "B200"][:12]))
+    gpu = Accelerator.parse({"base": "B200", **UNFITTED, "matmul_efficiency": 0.6})
+    rows = [Measured(run, run.time_s(gpu), "made up") for run in runs]
+    assert Fitter(rows).numbers()["B200"]["matmul_efficiency"] == pytest.approx(0.6, abs=0.01)
+    # A row that is left out has no say in its own prediction.
+    spoilt = [rows[0]._replace(time_s=100.0), *rows[1:]]
+    assert Fitter(spoilt).left_out_s(range(12))[0] == Fitter(rows).left_out_s(range(12))[0]
+
+
+def test_the_built_in_b200_is_what_the_fit_gives(tmp_path):
+    table = written(tmp_path, [row for row in ROWS if row["gpu"] == "B200"])
+    found = json.loads(CliRunner().invoke(app, ["validate", str(table), "--refit", "--json"]).stdout)
+    for key in ("matmul_efficiency", "attention_efficiency", "memory_efficiency"):
+        assert found["numbers"]["B200"][key] == pytest.approx(FITTED["B200"][key], rel=0.03)
+    assert found["model_left_out"][0]["mean"] < 0.08
+
+
+def test_the_command_lists_runs_and_data_sets(tmp_path):
+    untimed = ROWS[0] | {"id": "untimed", "dataset": "other", "iteration_time_s": None}
+    result = CliRunner().invoke(app, ["validate", str(written(tmp_path, [ROWS[0], untimed]))])
+    assert result.exit_code == 0
+    lines = [line.split() for line in result.stdout.splitlines()]
+    assert lines[2][:2] == ["korthikanti2022/22b-full", "1.42"] and lines[3][:2] == ["untimed", "-"]
+    assert lines[-1] == ["other", "0", "-", "-", "-", "-"]
+
+
+def test_the_measured_time_may_be_in_another_unit():
+    assert list(accuracy.measured_s(pd.DataFrame({"iteration_time_ms": [1500]}))) == [1.5]
+    with pytest.raises(sim.InputError, match="did you mean 'iteration_time_s'"):
+        accuracy.measured_s(pd.DataFrame({"iteration_time": [1500]}))
