@@ -15,7 +15,6 @@ from sim.budgets.tasks import task_budget
 from sim.budgets.workspace import estimate_workspace
 from sim.cluster.cluster import Cluster
 from sim.engine.graph import Collective
-from sim.groups.named import places_per_server
 
 _MODULE_DEVICES = 8
 _DTYPES = {1: "int8", 2: "fp16", 4: "fp32", 8: "int64"}
@@ -48,7 +47,7 @@ def reservation(collective: Collective, cluster: Cluster, options: HcclOptions) 
     """If the placement's groups lie differently on the servers, the most that any of them reserves."""
     placement = collective.placement
     places = np.sort(placement.places.reshape(-1, placement.group_ranks))
-    width = places_per_server(cluster)
+    width = cluster.ranks_per_node
     servers, devices = np.divmod(places, width)
     modules = servers * width + devices // _MODULE_DEVICES if hccl_device(cluster) == "a2" else servers
     (server_counts, _), (module_counts, uneven) = _units(servers), _units(modules)

@@ -9,18 +9,16 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, GetJsonSchemaHandler, model_validator
 
-from sim.base.errors import InputError, unknown
+from sim.base.errors import InputError, refuse_past_limit, unknown
 from sim.base.spec import Count, Index, Spec
 from sim.base.types import Ints
 from sim.cluster.calibration import Calibration, refuse_newer_format
 from sim.cluster.defaults import Rules
 from sim.cluster.device import Device
-from sim.cluster.grid import MAX_RANKS, refuse_too_many_ranks, resize
+from sim.cluster.grid import refuse_too_many_ranks, resize
 from sim.cluster.level import Level
 from sim.cluster.presets import PRESETS
 from sim.cluster.sources import SOURCE_KEYS, count_node_levels, expand
-
-__all__ = ["MAX_LEVELS", "MAX_RANKS", "Cluster"]
 
 MAX_LEVELS = 20
 
@@ -73,8 +71,7 @@ class Cluster(Spec):
     def _check(self) -> Self:
         names = [level.name for level in self.levels]
         places = prod(self.sizes)
-        if len(names) > MAX_LEVELS:
-            raise InputError(f"{len(names)} levels is past the limit of {MAX_LEVELS}", key="levels")
+        refuse_past_limit(len(names), MAX_LEVELS, "levels", key="levels")
         for index, name in enumerate(names):
             if name in names[:index]:
                 raise InputError(f"two levels are named {name!r}; rename one", key=f"levels.{index}.name")

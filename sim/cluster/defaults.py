@@ -32,9 +32,9 @@ def _as_rules(value: object) -> object:
     return value if isinstance(value, list | tuple) else [{"use": value}] if value else []
 
 
-def _spell_rules(rules: tuple[Rule, ...]) -> Any:
+def _format_rules(rules: tuple[Rule, ...]) -> Any:
     written = [rule.written() for rule in rules]
     return written[0]["use"] if [list(keys) for keys in written] == [["use"]] else written
 
 
-Rules = Annotated[tuple[Rule, ...], BeforeValidator(_as_rules), PlainSerializer(_spell_rules)]
+Rules = Annotated[tuple[Rule, ...], BeforeValidator(_as_rules), PlainSerializer(_format_rules)]

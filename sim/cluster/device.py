@@ -1,4 +1,4 @@
-"""What a device adds to the wires: costs and limits."""
+"""A device's own costs and limits, which come on top of those of the links."""
 
 import re
 from collections.abc import Mapping
@@ -83,7 +83,7 @@ class Device(Spec):
     """The chip, if the device was named by it. Training takes that chip's data sheet."""
     launch_us: Time = Field(0.0, alias="launch")
     floor_us: Time = Field(0.0, alias="floor")
-    """The least that a collective takes, its launch included."""
+    """The least time that a collective takes, its launch included."""
     launch_by_op: TimeByOp = ()
     floor_by_op: TimeByOp = ()
     task_us: Time = Field(0.0, alias="task")

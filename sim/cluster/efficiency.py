@@ -70,8 +70,8 @@ def _parse_curves(value: object, greatest: float, rule: str) -> Curves:
     return tuple(curves)
 
 
-def _spell_curves(curves: Curves, spell_point: Callable[[int], object]) -> dict[str, Any]:
-    return {op: {spell_point(at): factor for at, factor in curve} for op, curve in curves}
+def _format_curves(curves: Curves, format_point: Callable[[int], object]) -> dict[str, Any]:
+    return {op: {format_point(at): factor for at, factor in curve} for op, curve in curves}
 
 
 _SCHEMA = WithJsonSchema({"type": ["number", "string", "object"]})
@@ -81,12 +81,12 @@ _SCALING_RULE = "a factor is above 0 and at most 1000; write it by number of mem
 Efficiency = Annotated[
     Curves,
     PlainValidator(lambda value: _parse_curves(value, 1, _EFFICIENCY_RULE)),
-    PlainSerializer(lambda curves: _spell_curves(curves, format_exact_size)),
+    PlainSerializer(lambda curves: _format_curves(curves, format_exact_size)),
     _SCHEMA,
 ]
 Scaling = Annotated[
     Curves,
     PlainValidator(lambda value: _parse_curves(value, 1000, _SCALING_RULE)),
-    PlainSerializer(lambda curves: _spell_curves(curves, int)),
+    PlainSerializer(lambda curves: _format_curves(curves, int)),
     _SCHEMA,
 ]

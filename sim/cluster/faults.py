@@ -49,7 +49,7 @@ class Faults(Spec):
         return [None if factor is None else 1 / factor for factor in factors]
 
     def delays_us(self, cluster: Cluster) -> Floats | None:
-        """When each place starts. Delays on one rank add up."""
+        """The time, in µs, at which each place starts. Delays on one rank add up."""
         if not self.late_ranks:
             return None
         delays_us = np.zeros(prod(cluster.sizes))

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from sim.base.errors import InputError
+from sim.base.errors import InputError, refuse_past_limit
 from sim.base.types import Ints
 from sim.cluster.level import Level
 
@@ -13,8 +13,7 @@ MAX_RANKS = 1_000_000
 
 
 def refuse_too_many_ranks(ranks: int, key: str) -> None:
-    if ranks > MAX_RANKS:
-        raise InputError(f"{ranks:,} ranks is past the limit of {MAX_RANKS:,}", key=key)
+    refuse_past_limit(ranks, MAX_RANKS, "ranks", key=key)
 
 
 def resize(

@@ -24,7 +24,7 @@ class Hops(NamedTuple):
 
 
 class Topology(ABC):
-    """It must look the same from every member: the engine lets one member's transfers stand for all."""
+    """A level's wiring. It must look the same from every member, since one's transfers stand for all."""
 
     switched = False
     """Whether it reaches any rank of another unit directly, and can be oversubscribed."""

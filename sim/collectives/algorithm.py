@@ -7,11 +7,11 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from sim.base.documents import as_text
-from sim.base.errors import InputError, quoted
+from sim.base.errors import InputError, quoted, refuse_past_limit
 from sim.base.operations import SHARDED_OPS
 from sim.base.spec import Count, Size, Spec, one_of, pick
 from sim.collectives.hccl_algo import bare_setting, parse_hccl_algo
-from sim.collectives.templates import TEMPLATES
+from sim.collectives.templates import TEMPLATES, LevelNames
 
 MAX_CHUNKS = 1024
 
@@ -20,30 +20,29 @@ class Kind(NamedTuple):
     """An algorithm's registration."""
 
     module: str
-    """Has `build`, and `why_not` if there are further requests that it refuses. It is loaded on first use."""
+    """The module with `build`, and with `why_not` if it refuses further requests. It loads on first use."""
     keys: tuple[str, ...] = ()
     ops: tuple[str, ...] | None = None
     """The operations that it performs, if not all."""
     needs_grid: bool = False
 
 
+_HOME = "sim.collectives.algorithms"
 _SLICING_KEYS = ("slicing", "max_steps", "alignment", "planning_bandwidth", "outer_overlap")
 
 ALGORITHMS = {
-    "omnipipe": Kind("sim.collectives.omnipipe", ("levels", *_SLICING_KEYS), SHARDED_OPS, needs_grid=True),
-    "hierarchical": Kind("sim.collectives.algorithms.hierarchical", ("levels", "chunks"), needs_grid=True),
-    "pipeline": Kind("sim.collectives.algorithms.pipeline", ops=SHARDED_OPS, needs_grid=True),
-    "flat": Kind("sim.collectives.algorithms.flat", ("levels",)),
-    "hccl": Kind("sim.collectives.algorithms.hccl", ("hccl_algo",)),
-    "best": Kind("sim.collectives.algorithms.best"),
+    "omnipipe": Kind(f"{_HOME}.omnipipe", ("levels", *_SLICING_KEYS), SHARDED_OPS, needs_grid=True),
+    "hierarchical": Kind(f"{_HOME}.hierarchical", ("levels", "chunks"), needs_grid=True),
+    "pipeline": Kind(f"{_HOME}.pipeline", ops=SHARDED_OPS, needs_grid=True),
+    "flat": Kind(f"{_HOME}.hierarchical", ("levels",)),
+    "hccl": Kind(f"{_HOME}.hccl", ("hccl_algo",)),
+    "best": Kind(f"{_HOME}.best"),
 }
 
 _TEMPLATE_ALIASES = {"H-D_R": "rhd", "halving_doubling": "rhd", "fullmesh": "mesh"}
 
-Levels = str | tuple[str, ...] | tuple[tuple[str, str], ...] | None
 
-
-def _parse_levels(value: object) -> Levels:
+def _parse_levels(value: object) -> LevelNames:
     def template(name: object) -> str:
         return pick("level algorithm", name, TEMPLATES, _TEMPLATE_ALIASES)
 
@@ -56,7 +55,7 @@ def _parse_levels(value: object) -> Levels:
     return None if value is None else template(value)
 
 
-def _spell_levels(levels: Any) -> Any:
+def _format_levels(levels: Any) -> Any:
     if isinstance(levels, tuple):
         return list(levels) if isinstance(levels[0], str) else dict(levels)
     return levels
@@ -85,11 +84,10 @@ class Algorithm(Spec):
 
     name: Annotated[str, one_of("algorithm", ALGORITHMS)]
     levels: Annotated[
-        Levels,
+        LevelNames,
         PlainValidator(_parse_levels, json_schema_input_type=str | list[str] | dict[str, str] | None),
-        PlainSerializer(_spell_levels),
+        PlainSerializer(_format_levels),
     ] = None
-    """One name for all levels, a name for each in order, or (level, name) pairs."""
     chunks: Count = 1
     slicing: str = "hccl"
     max_steps: Count | None = None
@@ -124,8 +122,7 @@ class Algorithm(Spec):
             if key != "name" and key not in own_keys and getattr(self, field) != info.default:
                 users = " or ".join(name for name, kind in ALGORITHMS.items() if key in kind.keys)
                 raise InputError(f"{self.name} has no use for this key; remove it, or use {users}", key=key)
-        if self.chunks > MAX_CHUNKS:
-            raise InputError(f"{self.chunks:,} chunks is past the limit of {MAX_CHUNKS:,}", key="chunks")
+        refuse_past_limit(self.chunks, MAX_CHUNKS, "chunks", key="chunks")
         if self.alignment_bytes < 1:
             raise InputError("an alignment is at least 1 B, got 0", key="alignment")
         levels = self.levels
@@ -135,10 +132,10 @@ class Algorithm(Spec):
 
     @property
     def templates(self) -> list[str]:
-        """Those that `levels` names, however it is spelt."""
+        """The names of the templates in `levels`, in whichever form it is written."""
         entries = [self.levels] if isinstance(self.levels, str) else self.levels or ()
         return [entry if isinstance(entry, str) else entry[1] for entry in entries]
 
     def __str__(self) -> str:
-        """As it would be written on one line of a scenario."""
+        """The algorithm as one line of a scenario."""
         return self.name if len(self.written()) == 1 else as_text(self)

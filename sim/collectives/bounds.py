@@ -14,7 +14,7 @@ from sim.slicing.bound import least_time_per_byte
 
 
 def bound_us(request: Request, shape: Shape) -> float:
-    """No schedule of the request is faster than this. Latency and the device's costs are left out."""
+    """A lower bound, in µs, on any schedule of the request. Latency and the device's costs are left out."""
     if request.pairs or request.peer_bytes:
         return _listed_bound_us(request, shape)
     return request.size_bytes * _us_per_byte(request.op, shape)
@@ -61,7 +61,7 @@ def _units(shape: Shape) -> list[tuple[int, float]]:
 
 
 def peak_bytes_per_s(axis: Axis, ranks: int, sharing: int) -> float:
-    """The most that `ranks` can receive on a level whose units have `sharing` ranks, if the rest are idle."""
+    """The greatest rate, in B/s, into `ranks` on a level whose units have `sharing` ranks, the rest idle."""
     return _inbound_bytes_per_s(axis) * (sharing if TOPOLOGIES[axis.topology].switched else ranks)
 
 

@@ -1,4 +1,4 @@
-"""From an algorithm's name to its schedule."""
+"""Build the schedule of an algorithm, or say why the algorithm cannot run."""
 
 from collections.abc import Hashable
 from functools import cache, lru_cache

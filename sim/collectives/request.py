@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sim.base.errors import InputError, quoted
+from sim.base.errors import InputError, quoted, refuse_past_limit
 from sim.base.integers import round_up
 from sim.base.operations import ROOTED_OPS, VECTOR_OPS
 from sim.base.types import Ints
@@ -59,7 +59,7 @@ def largest_block_bytes(request: Request, ranks: int) -> int:
 
 
 def true_block_bytes(request: Request, ranks: int) -> Ints:
-    """The size of every block.
+    """The size of every block, in bytes.
 
     In `send_recv` a block is the data of one pair. In `all_to_all` block s·N + t goes from rank s to rank t.
     Otherwise block b belongs to rank b, and those of a vector are equal until the elements run out.
@@ -102,10 +102,7 @@ def _checked_pairs(pairs: Sequence[Sequence[int]], ranks: int) -> tuple[tuple[in
 def _checked_rows(
     rows: Sequence[Sequence[int]], element_bytes: int, ranks: int
 ) -> tuple[tuple[int, ...], ...]:
-    if ranks > MAX_UNEVEN_RANKS:
-        raise InputError(
-            f"{ranks:,} ranks is past the limit of {MAX_UNEVEN_RANKS:,} for sizes per peer", key="peer_bytes"
-        )
+    refuse_past_limit(ranks, MAX_UNEVEN_RANKS, "ranks with sizes per peer", key="peer_bytes")
     if len(rows) not in (1, ranks) or any(len(row) != ranks for row in rows):
         raise InputError(
             f"expected a size for each of the group's {ranks} ranks: one row, or a row for each sender",

@@ -11,10 +11,7 @@ from dataclasses import dataclass, field
 from operator import mul
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from sim.base.types import Ints
+from sim.base.types import Floats, Ints
 from sim.collectives.patterns import Pattern
 from sim.groups.shape import Shape
 
@@ -106,7 +103,7 @@ class Exchange:
     axes: range
     """Consecutive axes of the shape, taken as one line with the first varying fastest."""
     pattern: Pattern
-    size_bytes: float | NDArray[np.float64]
+    size_bytes: float | Floats
     """Of each transfer: one number, or one per transfer in the pattern's order."""
     writes: int
     """Non-empty pieces in a transfer, each a task; the most, if transfers differ."""

@@ -1,4 +1,4 @@
-"""From the name in `group:` to a placement."""
+"""Find the ranks and the placement of the group that `group:` names."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -56,7 +56,7 @@ class Directory:
         return self._by_name[name]
 
     def place(self, ranks: Ints) -> Placement:
-        """Any disjoint groups of one size, a row of ranks each."""
+        """The placement of any disjoint groups of one size, given as a row of ranks each."""
         places = np.ascontiguousarray(self.cluster.places_of(ranks), dtype=np.int64)
         key = (self.cluster.sizes, places.shape, places.tobytes())
         return _PLACEMENTS.get(key) or _PLACEMENTS.keep(key, Placement.of(key[0], places), 5 * places.nbytes)

@@ -1,11 +1,11 @@
 """The five layouts: for each kind of group, its grid and the axes along which its members differ."""
 
-from __future__ import annotations
+from typing import Annotated, NamedTuple
 
-from typing import TYPE_CHECKING, NamedTuple
+from pydantic import BeforeValidator, Field
 
-if TYPE_CHECKING:
-    from sim.groups.parallel import Parallel
+from sim.base.errors import InputError, unknown
+from sim.base.spec import Spec, refuse_boolean
 
 MEGATRON = "megatron-tp-cp-ep-dp-pp"
 MEGATRON_DP_LAST = "megatron-tp-cp-pp-ep-dp"
@@ -32,6 +32,66 @@ CP_ALGORITHMS = ("ulysses_cp_algo", RING_CP, HYBRID_CP, HYBRID_ADAPTIVE_CP, "ada
 Grid = dict[str, int]
 """Sizes by axis, the fastest-varying first."""
 
+# Ranges are checked by the rules, whose order decides which fault is reported.
+_Whole = Annotated[int, BeforeValidator(refuse_boolean)]
+
+
+def _short_layout(name: object) -> object:
+    if not isinstance(name, str) or MINDSTUDIO_NAMES.get(name, name) not in BASE_ORDER:
+        raise InputError(unknown("layout", name, BASE_ORDER), rule="layout")
+    return MINDSTUDIO_NAMES.get(name, name)
+
+
+def _corrected_cp_algo(name: object) -> object:
+    """MindStudio writes `hybird` where MindSpeed writes `hybrid`."""
+    if name in ("hybird_cp_algo", "hybird_adaptive_cp_algo"):
+        return str(name).replace("hybird", "hybrid")
+    return "" if name is None else name
+
+
+class ParallelKeys(Spec):
+    """The keys of a parallel configuration. `Parallel` adds the rules that they must keep."""
+
+    layout: Annotated[str, BeforeValidator(_short_layout)] = Field(MEGATRON, examples=list(BASE_ORDER))
+    tp: _Whole = 1
+    cp: _Whole = 1
+    dp: _Whole = 1
+    pp: _Whole = 1
+    ep: _Whole = 1
+    moe_tp: _Whole = 1
+    cp_algo: Annotated[str, BeforeValidator(_corrected_cp_algo)] = Field("", examples=list(CP_ALGORITHMS))
+    ulysses_degree: _Whole = 1
+    window_size: _Whole = 1
+    tp_2d: bool = False
+    nd1_dim1: _Whole = 1
+    nd2_dim1: _Whole = 1
+
+    @property
+    def uses_tp_2d(self) -> bool:
+        return self.layout == MINDSPEED and self.tp_2d
+
+    @property
+    def uses_ulysses_degree(self) -> bool:
+        hybrids = (HYBRID_CP, HYBRID_ADAPTIVE_CP)
+        return self.layout == MINDSPEED and self.cp_algo in hybrids
+
+    @property
+    def uses_window_size(self) -> bool:
+        rings = (RING_CP, HYBRID_CP)
+        return self.layout == MINDSPEED and self.cp_algo in rings and not self.tp_2d
+
+    @property
+    def unused_keys(self) -> list[str]:
+        """The keys that are set, but that this layout and algorithm have no use for."""
+        used = {
+            "moe_tp": self.layout == MINDIE,
+            **dict.fromkeys(["cp_algo", "tp_2d"], self.layout == MINDSPEED),
+            "ulysses_degree": self.uses_ulysses_degree,
+            "window_size": self.uses_window_size,
+            **dict.fromkeys(["nd1_dim1", "nd2_dim1"], self.uses_tp_2d),
+        }
+        return [key for key in self.written() if not used.get(key, True)]
+
 
 class Kind(NamedTuple):
     grid: Grid
@@ -40,7 +100,7 @@ class Kind(NamedTuple):
     """Which members of each group take part, if not all."""
 
 
-def kinds_of(config: Parallel) -> dict[str, Kind]:
+def kinds_of(config: ParallelKeys) -> dict[str, Kind]:
     """Every kind of group that a valid configuration has."""
     base = {axis: getattr(config, axis) for axis in BASE_ORDER[config.layout]}
     kinds = {axis: Kind(base, (axis,)) for axis in base}
@@ -55,7 +115,7 @@ def kinds_of(config: Parallel) -> dict[str, Kind]:
     return kinds | _training_kinds(config, base) | _mindspeed_kinds(config, base)
 
 
-def _training_kinds(config: Parallel, base: Grid) -> dict[str, Kind]:
+def _training_kinds(config: ParallelKeys, base: Grid) -> dict[str, Kind]:
     if config.layout == MINDSPEED:
         # Experts are spread over cp and dp together, so their grid has no cp of its own.
         edp = config.cp * config.dp // config.ep
@@ -75,7 +135,7 @@ def _training_kinds(config: Parallel, base: Grid) -> dict[str, Kind]:
     }
 
 
-def _mindspeed_kinds(config: Parallel, base: Grid) -> dict[str, Kind]:
+def _mindspeed_kinds(config: ParallelKeys, base: Grid) -> dict[str, Kind]:
     kinds: dict[str, Kind] = {}
 
     def add_pair(grid: Grid, axis: str, size: int, inner: str, outer: str) -> Grid:

@@ -1,7 +1,6 @@
 """Groups that users name and list, under HCCL's rules (CANN hcomm 8958adbf03)."""
 
 from collections.abc import Iterable, Mapping
-from math import prod
 from numbers import Integral
 
 import numpy as np
@@ -17,11 +16,6 @@ MAX_GROUP_RANKS = 32_768
 """HCCL's documented maximum. The ideal device has none."""
 
 _INVALID = "invalid_parameter"
-
-
-def places_per_server(cluster: Cluster) -> int:
-    """What HCCL calls a server is a node of the cluster."""
-    return prod(cluster.sizes[: cluster.levels_in_node])
 
 
 def check_name(name: str, rule: str) -> None:
@@ -102,7 +96,7 @@ class NamedGroups:
         return len(np.unique(self._servers_and_devices(self.members(group))[0]))
 
     def _servers_and_devices(self, ranks: Ints) -> tuple[Ints, Ints]:
-        return np.divmod(self._cluster.places_of(ranks), places_per_server(self._cluster))
+        return np.divmod(self._cluster.places_of(ranks), self._cluster.ranks_per_node)
 
     def _checked_ranks(self, ranks: Iterable[int]) -> Ints:
         is_list = isinstance(ranks, Iterable) and not isinstance(ranks, str | Mapping)

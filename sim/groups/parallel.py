@@ -1,13 +1,13 @@
 """A parallel configuration: its rules, and the rank groups that it forms."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, ValidationError, model_validator
+from pydantic import ModelWrapValidatorHandler, ValidationError, model_validator
 
 from sim.base.errors import InputError, quoted, unknown
 from sim.base.integers import divisors
-from sim.base.spec import Spec, input_error, refuse_boolean
+from sim.base.spec import input_error
 from sim.base.types import Ints
 from sim.cluster.grid import MAX_RANKS
 from sim.groups import layouts
@@ -18,24 +18,8 @@ MAX_PARALLEL_SIZE = 10_000
 KIND_ALIASES = {"ep": "exp", "tp_ep_mp": "tp_exp", "tp_ep_pp": "mp_exp", "ep_dp": "dp_modulo_exp"}
 """Current Megatron-LM's names for the expert kinds."""
 
-# Ranges are checked by the rules, whose order decides which fault is reported.
-_Whole = Annotated[int, BeforeValidator(refuse_boolean)]
 
-
-def _short_layout(name: object) -> object:
-    if not isinstance(name, str) or layouts.MINDSTUDIO_NAMES.get(name, name) not in layouts.BASE_ORDER:
-        raise InputError(unknown("layout", name, layouts.BASE_ORDER), rule="layout")
-    return layouts.MINDSTUDIO_NAMES.get(name, name)
-
-
-def _respell_cp_algo(name: object) -> object:
-    """MindStudio writes `hybird` where MindSpeed writes `hybrid`."""
-    if name in ("hybird_cp_algo", "hybird_adaptive_cp_algo"):
-        return str(name).replace("hybird", "hybrid")
-    return "" if name is None else name
-
-
-class Parallel(Spec):
+class Parallel(layouts.ParallelKeys):
     """Parallel sizes in one of five layouts. The world has tp · cp · dp · pp ranks.
 
     Building one validates it: the first rule broken raises an `InputError` with the rule's name.
@@ -43,24 +27,6 @@ class Parallel(Spec):
 
     TESTED: ClassVar[tuple[str, ...]] = ("cp_algo", "ulysses_degree", "window_size")
     """The keys that choose an algorithm, which `check` lets differ from a baseline's."""
-
-    layout: Annotated[str, BeforeValidator(_short_layout)] = Field(
-        layouts.MEGATRON, examples=list(layouts.BASE_ORDER)
-    )
-    tp: _Whole = 1
-    cp: _Whole = 1
-    dp: _Whole = 1
-    pp: _Whole = 1
-    ep: _Whole = 1
-    moe_tp: _Whole = 1
-    cp_algo: Annotated[str, BeforeValidator(_respell_cp_algo)] = Field(
-        "", examples=list(layouts.CP_ALGORITHMS)
-    )
-    ulysses_degree: _Whole = 1
-    window_size: _Whole = 1
-    tp_2d: bool = False
-    nd1_dim1: _Whole = 1
-    nd2_dim1: _Whole = 1
 
     def __init__(self, /, **config: Any) -> None:
         try:
@@ -84,7 +50,7 @@ class Parallel(Spec):
         parallel = cls.parse(config)
         if parallel.world_size != ranks:
             raise InputError(
-                f"{parallel._spell_world()} ranks, but the cluster has {ranks:,}; "
+                f"{parallel._format_world()} ranks, but the cluster has {ranks:,}; "
                 "make them agree, or leave dp out so that it fills the cluster",
                 rule="cluster_size",
             )
@@ -107,32 +73,6 @@ class Parallel(Spec):
             raise InputError(unknown("kind of group", kind, kinds), rule="unknown_kind")
         groups = orthogonal_groups(list(found.grid), found.grid.values(), found.token)
         return groups if found.columns is None else groups.take(found.columns, axis=1)
-
-    @property
-    def uses_tp_2d(self) -> bool:
-        return self.layout == layouts.MINDSPEED and self.tp_2d
-
-    @property
-    def uses_ulysses_degree(self) -> bool:
-        hybrids = (layouts.HYBRID_CP, layouts.HYBRID_ADAPTIVE_CP)
-        return self.layout == layouts.MINDSPEED and self.cp_algo in hybrids
-
-    @property
-    def uses_window_size(self) -> bool:
-        rings = (layouts.RING_CP, layouts.HYBRID_CP)
-        return self.layout == layouts.MINDSPEED and self.cp_algo in rings and not self.tp_2d
-
-    @property
-    def unused_keys(self) -> list[str]:
-        """The keys that are set, but that this layout and algorithm have no use for."""
-        used = {
-            "moe_tp": self.layout == layouts.MINDIE,
-            **dict.fromkeys(["cp_algo", "tp_2d"], self.layout == layouts.MINDSPEED),
-            "ulysses_degree": self.uses_ulysses_degree,
-            "window_size": self.uses_window_size,
-            **dict.fromkeys(["nd1_dim1", "nd2_dim1"], self.uses_tp_2d),
-        }
-        return [key for key in self.written() if not used.get(key, True)]
 
     @model_validator(mode="wrap")
     @classmethod
@@ -157,7 +97,7 @@ class Parallel(Spec):
             message = f"{self.layout} has no context parallelism, got cp = {self.cp}; set cp to 1"
             raise InputError(message, rule="cp_unsupported", key="cp")
         if self.world_size > MAX_RANKS:
-            message = f"{self._spell_world()} ranks; lower a size so that there are at most {MAX_RANKS:,}"
+            message = f"{self._format_world()} ranks; lower a size so that there are at most {MAX_RANKS:,}"
             raise InputError(message, rule="world_size")
 
     def _check_experts(self) -> None:
@@ -216,5 +156,5 @@ class Parallel(Spec):
                 key=key,
             )
 
-    def _spell_world(self) -> str:
+    def _format_world(self) -> str:
         return f"tp × cp × dp × pp = {self.tp} × {self.cp} × {self.dp} × {self.pp} = {self.world_size:,}"

@@ -12,7 +12,7 @@ class Axis:
     size: int
     topology: str
     link_bytes_per_s: float
-    """One link in one direction; on a switch, a port over its oversubscription."""
+    """The rate of one link in one direction; on a switch, that of a port over its oversubscription."""
     links_in: int
     """How many such links can bring data to a member."""
     latency_us: float

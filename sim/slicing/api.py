@@ -13,10 +13,10 @@ from sim.base.errors import InputError, quoted, within
 from sim.base.operations import parse_op
 from sim.base.spec import pick
 from sim.base.units import MAX_SIZE_BYTES, format_size
-from sim.cluster.cluster import MAX_RANKS
+from sim.cluster.grid import refuse_too_many_ranks
 from sim.slicing.loops import scatter_loop_bytes, scratch_bytes
 from sim.slicing.nested import MAX_LEVELS, hccl
-from sim.slicing.plan import ALIGNMENT_BYTES, MAX_STEPS, Job, Step, clip, list_bytes, steps_of
+from sim.slicing.plan import ALIGNMENT_BYTES, MAX_STEPS, Job, PlanStep, clip, list_bytes, steps_of
 
 Lists = list[list[list[int]]]
 """One step of one level: for each member of the level's group, [address, size] pairs."""
@@ -59,7 +59,7 @@ class OmniPipePlan:
                 by_level[level].append(lists)
         return by_level
 
-    def _steps(self, block_bytes: int) -> list[Step]:
+    def _steps(self, block_bytes: int) -> list[PlanStep]:
         """All-gather splits every block on its own size; reduce-scatter clips the largest one's pieces."""
         if self._job.op == "all_gather":
             return list(steps_of(hccl(self._job._replace(block_bytes=block_bytes))))
@@ -164,8 +164,7 @@ def _job(op: str, sizes: object, bandwidths: object, max_steps: object, alignmen
     counts = tuple(_whole("sizes", size, 1) for size in _listed("sizes", sizes))
     if not 1 <= len(counts) <= MAX_LEVELS:
         raise InputError(f"expected 1 to {MAX_LEVELS} levels, got {len(counts)}", key="sizes")
-    if math.prod(counts) > MAX_RANKS:
-        raise InputError(f"{math.prod(counts):,} ranks is past the limit of {MAX_RANKS:,}", key="sizes")
+    refuse_too_many_ranks(math.prod(counts), "sizes")
     rates = tuple(_bandwidth(value) for value in _listed("bandwidths", bandwidths, len(counts), "level"))
     cap, alignment_bytes = _whole("max_steps", max_steps, 2), _whole("alignment", alignment, 1)
     return Job(op, 0, counts, rates, (0.0,) * len(counts), cap, alignment_bytes)

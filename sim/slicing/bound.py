@@ -6,7 +6,7 @@ import numpy as np
 
 
 def least_time_per_byte(sizes: Sequence[int], inbound_rates: Sequence[float]) -> float:
-    """Per byte of the output, given a rank's total inbound rate on each level larger than 1.
+    """The least time per byte of output, given a rank's total inbound rate on each level larger than 1.
 
     The ranks that some of the levels span must take in all other ranks' blocks over the remaining levels.
     """

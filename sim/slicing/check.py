@@ -9,7 +9,7 @@ from operator import index
 from typing import Any, NamedTuple
 
 from sim.base.errors import VerificationError, quoted
-from sim.slicing.plan import Job, Overlap, Piece, Plan, Step
+from sim.slicing.plan import Job, Overlap, Piece, Plan, PlanStep
 
 MAX_PIECES = 100_000
 
@@ -48,7 +48,7 @@ def checked(plan: object, job: Job) -> Plan:
     return copy
 
 
-def _timeline(plan: Plan) -> Iterator[tuple[Step, str, int, int]]:
+def _timeline(plan: Plan) -> Iterator[tuple[PlanStep, str, int, int]]:
     tick = 0
     for number, stage in enumerate(plan):
         outer, inner = stage if isinstance(stage, Overlap) else (stage, ())
@@ -120,7 +120,7 @@ class _Reader:
         self._entries = 0
 
     def plan(self, stages: object) -> Plan:
-        copy: list[Step | Overlap] = []
+        copy: list[PlanStep | Overlap] = []
         for number, stage in enumerate(self._each(stages, "a plan is a list of steps")):
             name = f"step {number}"
             if not isinstance(stage, Overlap):
@@ -144,7 +144,7 @@ class _Reader:
                 raise VerificationError(f"the plan is past the limit of {MAX_PIECES:,} steps and pieces")
             yield entry
 
-    def _step(self, step: object, name: str) -> Step:
+    def _step(self, step: object, name: str) -> PlanStep:
         return [self._piece(piece, name) for piece in self._each(step, f"{name}: a step is a list of pieces")]
 
     def _piece(self, fields: Any, name: str) -> Piece:

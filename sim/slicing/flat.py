@@ -48,7 +48,7 @@ class FlatPolicy:
 class Balance(NamedTuple):
     policy: FlatPolicy
     wire_time: float
-    """For a block of size 1, without latency, in the inverse unit of the bandwidths."""
+    """The time for a block of size 1, without latency, in the inverse unit of the bandwidths."""
 
 
 class _Duty(NamedTuple):
@@ -167,7 +167,7 @@ def _solve(
 
 
 def _lay_out(moves: list[_Move], flows: list[float], sizes: tuple[int, ...], steps: int) -> FlatPolicy:
-    """Follow the flow with real ranges of the block, dealing out those of each duty among its moves."""
+    """Follow the flow with real ranges of the block, sharing out those of each duty among its moves."""
     ways: dict[_Duty, list[tuple[_Move, float]]] = defaultdict(list)
     for move, flow in zip(moves, flows, strict=True):
         ways[move.duty].append((move, flow))
@@ -178,8 +178,8 @@ def _lay_out(moves: list[_Move], flows: list[float], sizes: tuple[int, ...], ste
             continue
         # If rounding left a sliver where nothing flows, any move will do for it.
         taken = [way for way in ways[duty] if way[1] > _NEGLIGIBLE] or [(ways[duty][-1][0], 1.0)]
-        hands = _deal(_merged(held[duty]), [flow for _, flow in taken], class_sizes(sizes))
-        for (move, _), spans in zip(taken, hands, strict=True):
+        portions = _share_out(_merged(held[duty]), [flow for _, flow in taken], class_sizes(sizes))
+        for (move, _), spans in zip(taken, portions, strict=True):
             held[move.kept] += spans
             if move.level is not None:
                 arriving = [(differs | 1 << move.level, low, high) for differs, low, high in spans]
@@ -199,19 +199,19 @@ def _merged(spans: list[Span]) -> list[Span]:
     return merged
 
 
-def _deal(spans: list[Span], shares: list[float], blocks_in_class: tuple[int, ...]) -> list[list[Span]]:
-    """Cut the spans into hands whose volumes are in proportion to the shares."""
+def _share_out(spans: list[Span], shares: list[float], blocks_in_class: tuple[int, ...]) -> list[list[Span]]:
+    """Cut the spans into portions whose volumes are in proportion to the shares."""
     scale = sum(blocks_in_class[differs] * (high - low) for differs, low, high in spans) / sum(shares)
-    left, hands = spans[::-1], []
+    left, portions = spans[::-1], []
     for share in shares[:-1]:
-        hand, wanted = [], share * scale
+        portion, wanted = [], share * scale
         while left and wanted > _NEGLIGIBLE * blocks_in_class[left[-1][0]]:
             differs, low, high = left.pop()
             cut = low + wanted / blocks_in_class[differs]
             if cut < high - _NEGLIGIBLE:
                 left.append((differs, cut, high))
                 high = cut
-            hand.append((differs, low, high))
+            portion.append((differs, low, high))
             wanted -= blocks_in_class[differs] * (high - low)
-        hands.append(hand)
-    return [*hands, left]
+        portions.append(portion)
+    return [*portions, left]

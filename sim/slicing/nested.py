@@ -4,6 +4,9 @@ Levels 0 and 1 together are one axis, the plane. The block is split between the 
 of the plane's pieces is split again between levels 0 and 1.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from sim.slicing.plan import MAX_STEPS, Job, Overlap, Piece
 from sim.slicing.split import (
     Parts,
@@ -53,3 +56,26 @@ def hccl(job: Job, parts: Parts | None = None) -> list[Overlap]:
 def equal(job: Job) -> list[Overlap]:
     """HCCL's steps with even parts: a baseline that shows what balancing them gains."""
     return hccl(job, even_gather_parts if job.op == "all_gather" else even_scatter_parts)
+
+
+class BandwidthTable(NamedTuple):
+    """The constants that HCCL plans with, in GB/s: a link of level 0, then a port of levels 1 and 2."""
+
+    all_gather: tuple[float, float, float]
+    reduce_scatter: tuple[float, float, float]
+
+    def per_peer(self, op: str, sizes: Sequence[int]) -> tuple[float, ...]:
+        """Each level's GB/s per peer. A port is shared among the peers, whatever the level really runs."""
+        link, *ports = self.all_gather if op == "all_gather" else self.reduce_scatter
+        return link, *(port / max(size - 1, 1) for port, size in zip(ports, sizes[1:], strict=False))
+
+
+# hicann/hccl: the first three at commit 7ff55631, the others at 09300b70.
+TABLES = {
+    "hccl": BandwidthTable((50.0, 50.0, 50.0), (50.0, 50.0, 50.0)),
+    "pcie-8": BandwidthTable((50.0, 20.0, 50.0), (50.0, 29.0, 50.0)),
+    "pcie-16": BandwidthTable((50.0, 35.0, 50.0), (50.0, 35.0, 50.0)),
+    "ubx": BandwidthTable((50.0, 191.0, 25.0), (50.0, 225.0, 25.0)),
+    "ccu": BandwidthTable((47.0, 180.0, 25.0), (25.0, 200.0, 25.0)),
+    "ccu-ms": BandwidthTable((47.0, 180.0, 25.0), (47.0, 170.0, 25.0)),
+}

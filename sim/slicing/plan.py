@@ -29,18 +29,18 @@ class Piece(NamedTuple):
     size_bytes: int
 
 
-Step = Sequence[Piece]
+PlanStep = Sequence[Piece]
 """The levels that have a piece in a step, even an empty one, exchange side by side."""
 
 
 class Overlap(NamedTuple):
     """One long step beside a run of short ones on other levels."""
 
-    outer: Step
-    inner: Sequence[Step]
+    outer: PlanStep
+    inner: Sequence[PlanStep]
 
 
-Plan = Sequence[Step | Overlap]
+Plan = Sequence[PlanStep | Overlap]
 """Stages in turn. Each sees only what finished before it began."""
 
 
@@ -52,11 +52,11 @@ class Job(NamedTuple):
     block_bytes: int
     sizes: tuple[int, ...]
     bandwidths: tuple[float, ...]
-    """Per peer, in GB/s: exchanging v bytes with each peer of a level takes v over this."""
+    """The bandwidths per peer, in GB/s: exchanging v bytes with each peer of a level takes v over this."""
     latencies_us: tuple[float, ...]
-    """Of one exchange on each level."""
+    """The latency, in µs, of one exchange on each level."""
     max_steps: int | None = None
-    """The scenario's, if it gives one."""
+    """The scenario's step cap, if it gives one."""
     alignment_bytes: int = ALIGNMENT_BYTES
     """A multiple of `element_bytes`."""
     element_bytes: int = 1
@@ -87,7 +87,7 @@ def class_sizes(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(counts)
 
 
-def steps_of(plan: Plan) -> Iterator[Step]:
+def steps_of(plan: Plan) -> Iterator[PlanStep]:
     """Every step of a plan, in the order in which they start."""
     for stage in plan:
         if isinstance(stage, Overlap):
@@ -97,7 +97,7 @@ def steps_of(plan: Plan) -> Iterator[Step]:
             yield stage
 
 
-def level_loads(step: Step, sizes: tuple[int, ...]) -> dict[int, tuple[int, int]]:
+def level_loads(step: PlanStep, sizes: tuple[int, ...]) -> dict[int, tuple[int, int]]:
     """For each level in a step, what a rank exchanges with one peer: bytes, and non-empty pieces."""
     counts = class_sizes(sizes)
     loads: dict[int, tuple[int, int]] = {}
@@ -127,10 +127,10 @@ def clip(piece: Piece, block_bytes: int) -> Piece:
 def without_empties(plan: Plan) -> Plan:
     """The plan without the pieces, and hence the exchanges, that move nothing."""
 
-    def filled(steps: Sequence[Step]) -> list[Step]:
+    def filled(steps: Sequence[PlanStep]) -> list[PlanStep]:
         return [kept for step in steps if (kept := [piece for piece in step if piece.size_bytes])]
 
-    stages: list[Step | Overlap] = []
+    stages: list[PlanStep | Overlap] = []
     for stage in plan:
         outer, inner = stage if isinstance(stage, Overlap) else ((), [stage])
         long, short = filled([outer]), filled(inner)

@@ -69,9 +69,9 @@ def register_policy(policy: AnyPolicy, name: str | None = None) -> AnyPolicy:
         raise InputError(f"expected a named function, or a callable and its name, got {quoted(policy)}")
     if name.lower() in BUILT_IN:
         raise InputError(f"{name!r} is a built-in slicing policy; choose another name")
-    file, rival = _loading[-1] if _loading else None, _registered.get(name)
-    if file and rival and rival.file and rival.file.path != file.path and rival.file.source != file.source:
-        raise InputError(f"{rival.file.path} already has a slicing policy named {name!r}; rename one")
+    file, known = _loading[-1] if _loading else None, _registered.get(name)
+    if file and known and known.file and known.file.path != file.path and known.file.source != file.source:
+        raise InputError(f"{known.file.path} already has a slicing policy named {name!r}; rename one")
     _registered[name] = Plugin(name, policy, file)
     return policy
 
@@ -133,7 +133,8 @@ def find_policy(name: str) -> str | Plugin:
     try:
         name = pick("slicing policy", name, names)
     except InputError:
-        message = f"{unknown('slicing policy', name, names)}, or load your own with --plugin FILE"
+        remedy = "or load your own with --plugin FILE or sim.load_plugin"
+        message = f"{unknown('slicing policy', name, names)}, {remedy}"
         raise InputError(message, key="algorithm.slicing") from None
     return _installed(name) if name not in (*BUILT_IN, *_registered) else find_policy(name)
 

@@ -28,7 +28,7 @@ class Axes(NamedTuple):
     fast_bandwidth: float
     ratio: float
     steps: int
-    """Of an all-gather. A reduce-scatter takes one more."""
+    """The number of steps of an all-gather. A reduce-scatter takes one more."""
     stretch: float
     """By how much the slow parts grow so as to fit the step cap."""
 

@@ -19,7 +19,7 @@ _STEP_COUNTS = {
     6: (6, 8),
     7: (7,),
 }
-"""Those tried, by the number of levels. Each row's linear programs take about as long in all."""
+"""The step counts to try, by the number of levels. Each row's linear programs take about as long in all."""
 _MANY_STEPS = 16
 _OTHER_CAPS = (2, 3, 4, 8)
 _CLOSE_ENOUGH = 1.0005
@@ -36,14 +36,14 @@ def choose(job: Job, alone: int | None, time_us: Callable[[Policy], float]) -> P
     if len(job.sizes) == 1:
         return in_turn((0,))
     time_us = cache(time_us)
-    ladder = _ladder(job, alone)
+    by_steps = _flat_policies(job, alone)
     # The estimate leaves out the device's costs, and they favour fewer steps.
-    while len(ladder) > 1 and time_us(ladder[-2]) <= time_us(ladder[-1]):
-        ladder.pop()
+    while len(by_steps) > 1 and time_us(by_steps[-2]) <= time_us(by_steps[-1]):
+        by_steps.pop()
     levels = range(len(job.sizes))
     # In turn, each level multiplies what the later ones carry, so the one that takes in least goes first.
     order = sorted(levels, key=lambda level: job.bandwidths[level] * (job.sizes[level] - 1))
-    candidates: list[Policy] = [in_turn(tuple(order)), in_turn(tuple(reversed(levels))), *ladder[-1:]]
+    candidates: list[Policy] = [in_turn(tuple(order)), in_turn(tuple(reversed(levels))), *by_steps[-1:]]
     if len(levels) <= nested.MAX_LEVELS:
         # Nested plans can still win where the outer level has the longest latency: it takes fewer steps.
         variants: list[Policy] = [pruned_hccl, partial(pruned_hccl, clamp=False)]
@@ -63,21 +63,21 @@ def pruned_hccl(job: Job, clamp: bool = True, max_steps: int | None = None) -> P
     return without_empties(nested.hccl(job._replace(max_steps=max_steps or job.max_steps), parts))
 
 
-def _ladder(job: Job, alone: int | None) -> list[Policy]:
+def _flat_policies(job: Job, alone: int | None) -> list[Policy]:
     """Flat plans of more and more steps, for as long as a step saves more than its latency."""
     levels, scale_us = len(job.sizes), job.block_bytes / _BYTES_PER_US
     most = max(job.max_steps or STEP_LIMIT, levels)
     counts = sorted({min(count, most) for count in _STEP_COUNTS.get(levels, ())})
     inbound = [rate * (size - 1) for size, rate in zip(job.sizes, job.bandwidths, strict=True)]
-    floor_us = least_time_per_byte(job.sizes, inbound) * prod(job.sizes) * scale_us * _CLOSE_ENOUGH
+    lower_bound_us = least_time_per_byte(job.sizes, inbound) * prod(job.sizes) * scale_us * _CLOSE_ENOUGH
     is_costly = levels > 3
-    ladder: list[Policy] = []
+    by_steps: list[Policy] = []
     best_us, far_off = inf, inf
     for steps in counts:
         latency_us = steps * max(job.latencies_us)
-        if floor_us + latency_us >= best_us:
+        if lower_bound_us + latency_us >= best_us:
             break
-        if steps < counts[-1] and best_us - floor_us > far_off * latency_us:
+        if steps < counts[-1] and best_us - lower_bound_us > far_off * latency_us:
             far_off *= _FARTHER_OFF if is_costly else inf
             continue
         # The largest programs serve both halves of an all-reduce: any reduce-scatter can be run backwards.
@@ -86,5 +86,5 @@ def _ladder(job: Job, alone: int | None) -> list[Policy]:
         if found is None or found.wire_time * scale_us + latency_us >= best_us:
             break
         best_us, far_off = found.wire_time * scale_us + latency_us, _FAR_OFF if steps > levels else inf
-        ladder.append(found.policy)
-    return ladder
+        by_steps.append(found.policy)
+    return by_steps

@@ -7,13 +7,13 @@ import numpy as np
 
 from sim.base.errors import InputError
 from sim.base.operations import VECTOR_OPS
-from sim.collectives.omnipipe_levels import Levels
-from sim.collectives.omnipipe_run import SlicedSchedule
+from sim.collectives.algorithms.omnipipe.builder import SlicedSchedule
+from sim.collectives.algorithms.omnipipe.levels import Levels
 from sim.collectives.request import true_block_bytes
 from sim.collectives.schedule import Exchange, Fork, Node, Repeat, Schedule, Serial
 from sim.engine.graph import collectives_in
 from sim.scenario.study import Study
-from sim.slicing.plan import Overlap, Plan, Step, level_loads
+from sim.slicing.plan import Overlap, Plan, PlanStep, level_loads
 from sim.studies.point import POINT_FAULTS, outcome
 
 MAX_POINTS = 200
@@ -85,7 +85,7 @@ def describe(schedule: Schedule) -> Entry:
 def _sliced_steps(op: str, plan: Plan, levels: Levels) -> Iterator[Entry]:
     """What each level has for one peer in each step, before its template routes it."""
 
-    def entries(name: str, step: Step) -> Iterator[Entry]:
+    def entries(name: str, step: PlanStep) -> Iterator[Entry]:
         for level, (list_bytes, count) in sorted(level_loads(step, levels.sizes).items()):
             pieces = [piece for piece in step if piece.level == level]
             modes = {"direct" if piece.differs == 1 << level else "relaying" for piece in pieces}

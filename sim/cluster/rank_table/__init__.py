@@ -4,9 +4,8 @@ from pathlib import Path
 
 from sim.base.errors import quoted
 from sim.cluster.rank_table.entries import read_json
-from sim.cluster.rank_table.groups import read_instance_groups, read_server_groups
 from sim.cluster.rank_table.layers import read_layers
-from sim.cluster.rank_table.servers import members_of, read_servers
+from sim.cluster.rank_table.servers import members_of, read_instance_groups, read_server_groups, read_servers
 from sim.cluster.rank_table.table import RankTable
 
 __all__ = ["RankTable", "read_rank_table"]

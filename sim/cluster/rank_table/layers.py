@@ -37,7 +37,7 @@ def read_layers(root: Entry, topology_file: Entry | None) -> RankTable:
         by_unique(node_ranks, "local_id")
     within_node = [Tier("server", sizes[0], None)]
     if topology_file:
-        within_node = _Wires(topology_file).tiers(list(nodes.values())) or within_node
+        within_node = _TopologyFile(topology_file).tiers(list(nodes.values())) or within_node
     names = [*(f"layer{layer}" for layer in layers[1:-2]), "superpod", "network"]
     outer_sizes = sizes[1:] or [1]
     between_nodes = [
@@ -58,7 +58,7 @@ def _instances(rank: Entry) -> dict[int, str]:
     return instances
 
 
-class _Wires:
+class _TopologyFile:
     """The links of layer 0 in a topology file, by local id."""
 
     def __init__(self, root: Entry) -> None:

@@ -1,4 +1,4 @@
-"""What every version of the rank table comes down to: units of ranks, nested in one another."""
+"""The result of reading a rank table of any version: units of ranks, nested in one another."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.base.errors import quoted
+from sim.base.errors import quoted, refuse_past_limit
 from sim.base.types import Ints
 from sim.cluster.grid import MAX_RANKS, absent_places
 from sim.cluster.rank_table.entries import Entry
@@ -20,7 +20,7 @@ class Tier(NamedTuple):
     name: str
     size: int
     topology: str | None
-    """`None` where the table does not say."""
+    """The topology's name, or `None` where the table does not say."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +55,7 @@ def nest(ranks: Sequence[Entry], groupings: Sequence[Units]) -> tuple[list[int],
         coordinates[tier] = inner_unit - np.maximum.accumulate(np.where(starts, inner_unit, 0))
         starts_inner = starts
     sizes = (coordinates.max(axis=1) + 1).tolist()
-    if prod(sizes) > MAX_RANKS:
-        raise ranks[0].error(
-            f"the enclosing grid has {prod(sizes):,} places, past the limit of {MAX_RANKS:,}"
-        )
+    refuse_past_limit(prod(sizes), MAX_RANKS, "places in the enclosing grid", file=ranks[0].file)
     return sizes, np.cumprod([1, *sizes[:-1]]) @ coordinates
 
 

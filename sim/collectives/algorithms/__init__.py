@@ -1,1 +1,1 @@
-"""The algorithms over a whole group, a file each. `sim.collectives.build` lists them."""
+"""The algorithms over a whole group, which `ALGORITHMS` in `sim.collectives.algorithm` registers."""

@@ -1,6 +1,7 @@
 """`best`: the fastest of the algorithms, and of a search over their settings, by simulated time."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from math import inf, prod
 from typing import NamedTuple
 
@@ -9,12 +10,13 @@ from sim.base.operations import ROOTED_OPS, SHARDED_OPS
 from sim.cluster.device import Device
 from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.algorithms import flat, hccl
-from sim.collectives.algorithms.floors import chain_floor_us, floor_us
-from sim.collectives.bounds import bound_us
+from sim.collectives.algorithms import hccl
+from sim.collectives.algorithms.hierarchical import lines_of
+from sim.collectives.bounds import bound_us, peak_bytes_per_s
 from sim.collectives.build import build_schedule, named
-from sim.collectives.schedule import Cost, Request, Schedule
-from sim.collectives.templates import TEMPLATES, default_template, level_templates
+from sim.collectives.patterns import Pairs
+from sim.collectives.schedule import Cost, Exchange, Request, Schedule, Step, fold
+from sim.collectives.templates import TEMPLATES, default_template
 from sim.groups.shape import Axis, Shape
 
 _CHUNKS = (2, 4, 8, 16, 32, 64)
@@ -84,31 +86,29 @@ class _Search:
             least_us = time_us
 
     def time_us(self, algorithm: Algorithm) -> float:
-        """Try a candidate. One that cannot run, or cannot win, takes for ever."""
+        """Try a candidate, and return its time in µs: infinity if it cannot run, or cannot win."""
         if algorithm not in self._times_us:
             self._times_us[algorithm] = inf
             try:
-                self._times_us[algorithm] = self._race(algorithm)
+                self._times_us[algorithm] = self._evaluate(algorithm)
             except (InputError, OverBudgetError) as refusal:
                 self.refusals.append(refusal)
         return self._times_us[algorithm]
 
     def is_chain(self, algorithm: Algorithm) -> bool:
-        request, shape = self.request, self.shape
-        if request.op not in ROOTED_OPS:
+        """Whether the candidate passes the whole vector from rank to rank."""
+        if self.request.op not in ROOTED_OPS or algorithm.name not in ("flat", "hierarchical"):
             return False
-        if algorithm.name == "hierarchical" and shape.ranks in shape.sizes:
-            return level_templates(algorithm, shape)[shape.sizes.index(shape.ranks)].name == "ring"
-        return algorithm.name == "flat" and flat.template_of(algorithm, request, shape).name == "ring"
+        return [line.template.name for line in lines_of(algorithm, self.request, self.shape)] == ["ring"]
 
-    def _race(self, algorithm: Algorithm) -> float:
+    def _evaluate(self, algorithm: Algorithm) -> float:
         to_beat_us = self.best.time_us * (1 - MARGIN) if self.best else inf
         if self._bound_us >= to_beat_us:
             return inf
-        if self.is_chain(algorithm) and chain_floor_us(self.request, self.shape) >= to_beat_us:
+        if self.is_chain(algorithm) and chain_lower_bound_us(self.request, self.shape) >= to_beat_us:
             return inf
         schedule = build_schedule(algorithm, self.request, self.shape, self.device, self.cost)
-        if floor_us(schedule) >= to_beat_us:
+        if lower_bound_us(schedule) >= to_beat_us:
             return inf
         time_us = self.cost(schedule)
         if self.best is None or time_us < to_beat_us:
@@ -117,7 +117,7 @@ class _Search:
 
 
 def _templates_for(op: str, axes: Sequence[Axis]) -> Iterator[str]:
-    """Those worth trying on the line along these axes."""
+    """The templates that are worth trying on the line along these axes."""
     n = prod(axis.size for axis in axes)
     if op == "send_recv" or n == 1:
         return
@@ -130,3 +130,39 @@ def _templates_for(op: str, axes: Sequence[Axis]) -> Iterator[str]:
     if widest_ring > _SHORT_RING:
         longest["mesh"] = longest["rhd"] = _SHORT_LINE
     yield from (name for name in TEMPLATES if n <= longest.get(name, n))
+
+
+def lower_bound_us(schedule: Schedule) -> float:
+    """A quick lower bound, in µs, on a schedule's time, so that what cannot win is never simulated.
+
+    It sums the first rank's symmetric steps, in each of which that rank crosses the line's outermost level.
+    """
+    if schedule.shape.uneven:
+        return 0.0
+    crossings = _crossings(schedule.shape)
+
+    def step_us(step: Step) -> float:
+        if not isinstance(step, Exchange) or isinstance(step.pattern, Pairs):
+            return 0.0
+        latency_us, us_per_byte = crossings[max(axis for axis in step.axes if axis in crossings)]
+        return latency_us + (step.size_bytes if isinstance(step.size_bytes, int | float) else 0) * us_per_byte
+
+    return float(fold(schedule.tree, step_us, fork=partial(max, default=0.0)))
+
+
+def chain_lower_bound_us(request: Request, shape: Shape) -> float:
+    """A lower bound, in µs, on the time of a chain broadcast: every hop is over the quickest level."""
+    hops_us = [latency_us + request.size_bytes * cost for latency_us, cost in _crossings(shape).values()]
+    if shape.uneven:  # Its latency is the outermost level's, which not every hop crosses.
+        hops_us = [request.size_bytes * cost for _, cost in _crossings(shape).values()]
+    return (shape.ranks - 1) * min(hops_us, default=0.0)
+
+
+@lru_cache(maxsize=64)
+def _crossings(shape: Shape) -> dict[int, tuple[float, float]]:
+    """The least latency and time per byte, both in µs, of a transfer on each axis larger than 1."""
+    return {
+        index: (axis.latency_us, 1e6 / peak_bytes_per_s(axis, 1, prod(shape.sizes[:index])))
+        for index, axis in enumerate(shape.axes)
+        if axis.size > 1
+    }

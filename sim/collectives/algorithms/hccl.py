@@ -42,7 +42,7 @@ def choose(algorithm: Algorithm, request: Request, shape: Shape, device: Device)
     if 1 not in asked and _pipelines(request, shape, device):
         return named("pipeline")
     levels = [
-        templates.get(min(level, 3)) or _own_choice(level, axis, request.op, device)
+        templates.get(min(level, 3)) or _default_choice(level, axis, request.op, device)
         for level, axis in enumerate(shape.axes)
     ]
     return named("hierarchical", levels=tuple(levels))
@@ -82,7 +82,7 @@ def _pipelines(request: Request, shape: Shape, device: Device) -> bool:
     )
 
 
-def _own_choice(level: int, axis: Axis, op: str, device: Device) -> str:
+def _default_choice(level: int, axis: Axis, op: str, device: Device) -> str:
     if op == "all_to_all":
         return "mesh" if level == 0 else "pairwise"
     if level == 0:

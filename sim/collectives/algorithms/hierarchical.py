@@ -1,29 +1,135 @@
-"""`hierarchical`: the levels in turn, reduce-scatter outwards and all-gather inwards."""
+"""`hierarchical` and `flat`: a collective that is performed line by line.
 
-from sim.base.operations import SHARDED_OPS
+`hierarchical` has a line for each level, and goes outwards by reduce-scatter and inwards by all-gather.
+`flat` has one line, the whole group in rank order.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+
+from sim.base.operations import ROOTED_OPS, SHARDED_OPS
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.algorithms.levelled import levelled
-from sim.collectives.algorithms.line import Line
-from sim.collectives.algorithms.personal import why_not_sent
-from sim.collectives.schedule import Cost, Request, Schedule
-from sim.collectives.templates import level_templates
+from sim.collectives.algorithms.all_to_all import all_to_all, send_recv, send_recv_peers, why_not_sent
+from sim.collectives.algorithms.loops import looped
+from sim.collectives.payload import Part, Payload
+from sim.collectives.request import largest_block_bytes
+from sim.collectives.schedule import Cost, Fork, Node, Request, Schedule, Serial
+from sim.collectives.templates import TEMPLATES, default_template, level_templates
+from sim.collectives.templates.rounds import check_steps
+from sim.collectives.templates.template import Line, rooted_rounds, rounds_of
 from sim.groups.shape import Shape
+
+_OUTWARDS_AND_INWARDS = {
+    "all_gather": (None, "all_gather"),
+    "reduce_scatter": ("reduce_scatter", None),
+    "all_reduce": ("reduce_scatter", "all_gather"),
+    "broadcast": ("scatter", "all_gather"),
+    "reduce": ("reduce_scatter", "gather"),
+}
+"""What the inner lines do before and after the outermost one has performed the operation itself."""
+
+Phase = tuple[str, Line]
 
 
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     if algorithm.chunks > 1 and request.op not in SHARDED_OPS:
         return f"`chunks` is for {', '.join(SHARDED_OPS)}; remove it"
-    if request.peer_bytes and sum(size > 1 for size in shape.sizes) > 1:
+    if request.peer_bytes and algorithm.name != "flat" and sum(size > 1 for size in shape.sizes) > 1:
         return "sizes per peer go straight from rank to rank; use flat"
     return why_not_sent(algorithm, request)
 
 
-def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
-    templates = level_templates(algorithm, shape, request)
-    lines = [
+def lines_of(algorithm: Algorithm, request: Request, shape: Shape) -> list[Line]:
+    """The algorithm's lines, innermost first. `flat` defaults to the outermost spanned level's template."""
+    if algorithm.name == "flat":
+        outermost = next((axis for axis in reversed(shape.axes) if axis.size > 1), shape.axes[0])
+        (name,) = algorithm.templates or [default_template(outermost, request)]
+        return [Line(TEMPLATES[name], range(len(shape.axes)), shape.ranks, "flat")]
+    templates = level_templates(algorithm.levels, shape, request)
+    return [
         Line(templates[index], range(index, index + 1), axis.size, axis.name)
         for index, axis in enumerate(shape.axes)
         if axis.size > 1
     ]
-    return levelled("hierarchical", request, shape, device, lines, algorithm.chunks)
+
+
+def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
+    name, lines = algorithm.name, lines_of(algorithm, request, shape)
+    if request.op == "send_recv":
+        notifies = 2 * send_recv_peers(request, shape.ranks)
+        return looped(name, request, shape, device, partial(send_recv, request, shape), 0, notifies)
+    body = partial(_body, request, shape, lines, algorithm.chunks)
+    if request.op == "all_to_all":
+        body = partial(all_to_all, request, shape, lines)
+    streams = sum([line.template.streams(line.n) for line in lines])
+    notifies = sum([line.template.notifies(line.n) for line in lines])
+    return looped(name, request, shape, device, body, streams, notifies)
+
+
+def _body(
+    request: Request, shape: Shape, lines: Sequence[Line], chunks: int, start_bytes: int, block_bytes: int
+) -> Node:
+    outwards, inwards = _OUTWARDS_AND_INWARDS[request.op]
+    phases = [(request.op, lines[-1])]
+    for line in reversed(lines[:-1]):
+        phases = [(outwards, line), *phases] if outwards else phases
+        phases = [*phases, (inwards, line)] if inwards else phases
+    elements = block_bytes // request.element_bytes
+    chunks = min(chunks, elements)
+    steps = sum(len(rounds_of(line.template, op, line.n)) for op, line in phases)
+    check_steps(chunks * steps, request.op if chunks == 1 else f"{request.op} in {chunks} chunks")
+    sizes = shape.sizes
+    if chunks == 1:
+        # A rooted operation sends the vector as it is, so the rounding of its blocks is not timed.
+        largest_bytes = largest_block_bytes(request, shape.ranks)
+        is_last = request.op in ROOTED_OPS and start_bytes + block_bytes == largest_bytes
+        padding_bytes = largest_bytes - request.size_bytes / shape.ranks if is_last else 0
+        return Serial([_phase(phase, request, sizes, 0, block_bytes, padding_bytes) for phase in phases])
+    cuts = [elements * chunk // chunks * request.element_bytes for chunk in range(chunks + 1)]
+    stages: list[Node] = []
+    for stage in range(chunks + len(phases) - 1):
+        by_line: dict[range, list[Node]] = {}
+        for chunk in range(max(stage - len(phases) + 1, 0), min(stage + 1, chunks)):
+            phase = phases[stage - chunk]
+            node = _phase(phase, request, sizes, cuts[chunk], cuts[chunk + 1])
+            by_line.setdefault(phase[1].axes, []).append(node)
+        branches: list[Node] = [Serial(nodes) for nodes in by_line.values()]
+        stages.append(Fork(branches) if len(branches) > 1 else branches[0])
+    return Serial(stages)
+
+
+def _phase(
+    phase: Phase,
+    request: Request,
+    sizes: tuple[int, ...],
+    low_bytes: int,
+    high_bytes: int,
+    padding_bytes: float = 0,
+) -> Node:
+    """One line's steps on a stretch of every block. The blocks of a set differ only further out."""
+    op, (template, axes, n, name) = phase
+    label = f"{name} {op} ({template.name})"
+    blocks = prod(sizes[axes.stop :])
+    set_bytes = (high_bytes - low_bytes - padding_bytes) * blocks
+    parts = partial(_parts, sizes, axes.stop, low_bytes, high_bytes)
+    payload = Payload(set_bytes, blocks, parts, True, padding_bytes > 0)
+    if op not in (*ROOTED_OPS, "scatter", "gather"):
+        return template.steps(rounds_of(template, op, n), axes, payload, label)
+    # Only the lines inside the root's unit have anything to scatter or gather.
+    root = request.root // prod(sizes[: axes.start])
+    own = partial(_parts, sizes, len(sizes), low_bytes, high_bytes)
+    rounds = rooted_rounds(template, op, n, root, blocks)
+    return template.steps(rounds, range(axes.start, len(sizes)), payload._replace(parts=own), label)
+
+
+def _parts(
+    sizes: tuple[int, ...], first: int, low_bytes: int, high_bytes: int, true_bytes: int
+) -> list[Part]:
+    classes = [0]
+    for axis in range(first, len(sizes)):
+        if sizes[axis] > 1:
+            classes += [differs | 1 << axis for differs in classes]
+    low_bytes, high_bytes = min(low_bytes, true_bytes), min(high_bytes, true_bytes)
+    return [Part(differs, low_bytes, high_bytes - low_bytes) for differs in classes]

@@ -21,13 +21,7 @@ Body = Callable[[int, int], Node]
 
 
 def looped(
-    name: str,
-    request: Request,
-    shape: Shape,
-    device: Device,
-    body: Body,
-    streams: int,
-    notifies: int,
+    name: str, request: Request, shape: Shape, device: Device, body: Body, streams: int, notifies: int
 ) -> Schedule:
     """The schedule that runs `body` on every stretch. `streams` does not count the caller's."""
     ranks = shape.ranks
@@ -41,7 +35,7 @@ def looped(
     for start_bytes, count in alike_loops(largest_bytes, stretch_bytes, sizes):
         block_bytes = min(stretch_bytes, largest_bytes - start_bytes)
         steps = body(start_bytes, block_bytes)
-        if device.buffer_bytes is not None or device.copy_bytes_per_s is not None:
+        if is_staged(device):
             steps = _staged(
                 steps, request, ranks, block_bytes, sizes if sizes is None else sizes - start_bytes
             )
@@ -49,15 +43,25 @@ def looped(
     return Schedule(request, shape, name, loops, 1 + streams, notifies)
 
 
+def is_staged(device: Device) -> bool:
+    """Whether data is copied through the communication buffer."""
+    return device.buffer_bytes is not None or device.copy_bytes_per_s is not None
+
+
+def buffer_too_small(what: str, need_bytes: int, buffer_bytes: int) -> OverBudgetError:
+    need, buffer = format_size(need_bytes), format_size(buffer_bytes)
+    return OverBudgetError(f"{what} needs a buffer of at least {need}, and the device's is {buffer}")
+
+
 def alike_loops(largest_bytes: int, stretch_bytes: int, sizes: Ints | None) -> list[tuple[int, int]]:
-    """(start, count) of each run of loops in which no block of these sizes changes its share."""
+    """(start_bytes, count) of each run of loops in which no block of these sizes changes its share."""
     ends = {largest_bytes} if sizes is None else np.unique(sizes).tolist()
     breaks = sorted({0, *(end // stretch_bytes for end in ends), *(-(-end // stretch_bytes) for end in ends)})
     return [(first * stretch_bytes, after - first) for first, after in pairwise(breaks)]
 
 
 def _buffered_blocks(request: Request, ranks: int) -> int:
-    """The data, and as much again where arrivals need a place of their own."""
+    """The number of blocks in the buffer: the data, and as much again where arrivals need their own place."""
     if request.op == "send_recv":
         return sum(_busiest(request))
     return ranks * (2 if request.op in (*REDUCING_OPS, "all_to_all") else 1)
@@ -74,17 +78,14 @@ def _fitting_bytes(request: Request, blocks: int, device: Device) -> int | None:
         return None
     room_bytes = device.buffer_bytes // blocks
     if room_bytes < request.element_bytes:
-        raise OverBudgetError(
-            f"{request.op} needs a buffer of at least {format_size(blocks * request.element_bytes)}, "
-            f"and the device's is {format_size(device.buffer_bytes)}"
-        )
+        raise buffer_too_small(request.op, blocks * request.element_bytes, device.buffer_bytes)
     if request.size_bytes <= room_bytes or room_bytes < _ALIGNMENT_BYTES:
         return room_bytes - room_bytes % request.element_bytes
     return room_bytes - room_bytes % _ALIGNMENT_BYTES
 
 
 def _staged(steps: Node, request: Request, ranks: int, block_bytes: int, left_bytes: Ints | None) -> Node:
-    """Copy in, the steps, copy out. Blocks are copied one by one, but a stretch of a vector in one go."""
+    """The steps between a copy in and a copy out. Each block is a copy, but a vector's stretch is one."""
     blocks_in, blocks_out = {
         "all_gather": (1, ranks),
         "reduce_scatter": (ranks, 1),

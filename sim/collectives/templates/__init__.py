@@ -1,25 +1,17 @@
-"""Algorithms for one level. A new one is a file with a `Template`, and an entry in `TEMPLATES`."""
-
-from typing import TYPE_CHECKING
+"""Algorithms for one level. A new one is a subclass of `Template`, and an entry in `TEMPLATES`."""
 
 from sim.base.errors import InputError, unknown
 from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.schedule import Request
-from sim.collectives.templates.double_ring import DoubleRing
-from sim.collectives.templates.mesh import Mesh
-from sim.collectives.templates.nb import Nb
-from sim.collectives.templates.nhr import Nhr
-from sim.collectives.templates.pairwise import Pairwise
+from sim.collectives.templates.direct import Mesh, Pairwise
+from sim.collectives.templates.logarithmic import Nb, Nhr, Tree
 from sim.collectives.templates.rhd import Rhd
-from sim.collectives.templates.ring import Ring
+from sim.collectives.templates.ring import DoubleRing, Ring
 from sim.collectives.templates.template import Template
-from sim.collectives.templates.tree import Tree
 from sim.groups.shape import Axis, Shape
 
-if TYPE_CHECKING:
-    from sim.collectives.algorithm import Algorithm
-
-__all__ = ["TEMPLATES", "Template", "default_template", "level_templates"]
+LevelNames = str | tuple[str, ...] | tuple[tuple[str, str], ...] | None
+"""Template names: one for all levels, one for each level in order, or (level, name) pairs."""
 
 TEMPLATES: dict[str, Template] = {
     template.name: template
@@ -28,7 +20,7 @@ TEMPLATES: dict[str, Template] = {
 
 
 def default_template(axis: Axis, request: Request | None = None) -> str:
-    """What a level runs unless told otherwise. An all-to-all goes straight to its peers where it can."""
+    """The name of a level's default template. An all-to-all goes straight to its peers where it can."""
     topology = TOPOLOGIES[axis.topology]
     if (
         request
@@ -39,11 +31,9 @@ def default_template(axis: Axis, request: Request | None = None) -> str:
     return topology.default_algorithm
 
 
-def level_templates(
-    algorithm: "Algorithm", shape: Shape, request: Request | None = None
-) -> tuple[Template, ...]:
+def level_templates(levels: LevelNames, shape: Shape, request: Request | None = None) -> tuple[Template, ...]:
     """The template of each axis."""
-    levels, names = algorithm.levels, [axis.name for axis in shape.axes]
+    names = [axis.name for axis in shape.axes]
     if isinstance(levels, str):
         return (TEMPLATES[levels],) * len(names)
     if levels and isinstance(levels[0], str) and len(levels) != len(names):

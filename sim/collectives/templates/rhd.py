@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from sim.base.types import Ints
-from sim.collectives.load import Cargo
 from sim.collectives.patterns import Pairs
+from sim.collectives.payload import PayloadRoutes
+from sim.collectives.templates.logarithmic import Tree
 from sim.collectives.templates.rounds import Mode, Round, Rounds, backwards, listed, per_transfer, runs
 from sim.collectives.templates.template import Template, doubling, rounds_of
-from sim.collectives.templates.tree import Tree
 
 
 class Rhd(Template):
@@ -25,16 +25,16 @@ class Rhd(Template):
         _, odd = _core(n)
         if not len(odd):
             return _doubling(n)
-        # The whole result is timed, as HCCL sends it, though an odd member has its own list already.
-        result = listed(odd - 1, odd, odd + 1, n - 1, n, Mode.COPY)._replace(lists=n)
-        return [listed(odd, odd - 1, odd, 1, n, Mode.COPY), *_doubling_whole_lists(n), result]
+        # The whole result is timed, as HCCL sends it, though an odd member has its own block set already.
+        result = listed(odd - 1, odd, odd + 1, n - 1, n, Mode.COPY)._replace(block_sets=n)
+        return [listed(odd, odd - 1, odd, 1, n, Mode.COPY), *_doubling_whole_sets(n), result]
 
     def reduce_scatter_rounds(self, n: int) -> Rounds:
         _, odd = _core(n)
         if not len(odd):
             return backwards(_doubling(n))
         shares = listed(odd - 1, odd, odd, 1, n, Mode.HAND_OVER)
-        return [*backwards([*_doubling_whole_lists(n), *_to_the_odd(n)]), shares]
+        return [*backwards([*_doubling_whole_sets(n), *_to_the_odd(n)]), shares]
 
     def all_reduce_rounds(self, n: int) -> Rounds:
         outwards = [*_doubling(n), *_to_the_odd(n)]
@@ -74,20 +74,20 @@ def _slices(n: int, member: Ints, distance: int) -> Round:
     size = len(core)
     source, target = core[member], core[member ^ distance]
 
-    def cargo(_: int) -> Cargo:
-        # On a scale where a list is `size` long, a slice is n long.
+    def routes(_: int) -> PayloadRoutes:
+        # On a scale where a block set is `size` long, a slice is n long.
         start = member // distance * distance * n
         end = start + distance * n
         counts = -(-end // size) - start // size
         whole = runs(source, target, start // size, counts, n)
-        low, high = (np.clip(np.repeat(at, counts) - whole.lists * size, 0, size) for at in (start, end))
+        low, high = (np.clip(np.repeat(at, counts) - whole.block_sets * size, 0, size) for at in (start, end))
         return whole._replace(stretch=(low, high, size)) if len(odd) else whole
 
-    return Round(Pairs(source, target), distance * n / size, cargo, fractional=len(odd) > 0)
+    return Round(Pairs(source, target), distance * n / size, routes, fractional=len(odd) > 0)
 
 
-def _doubling_whole_lists(n: int) -> Rounds:
-    """Far partners come first: that spreads the members with two lists evenly over the transfers."""
+def _doubling_whole_sets(n: int) -> Rounds:
+    """Far partners come first: that spreads the members with two block sets evenly over the transfers."""
     core, _ = _core(n)
     member = np.arange(len(core))
     return [
@@ -100,10 +100,10 @@ def _doubling_whole_lists(n: int) -> Rounds:
     ]
 
 
-def _interleaved(n: int, distance: int, _: int) -> Cargo:
-    """Each member sends the lists of every member that equals it modulo twice the distance."""
+def _interleaved(n: int, distance: int, _: int) -> PayloadRoutes:
+    """Each member sends the block sets of every member that equals it modulo twice the distance."""
     core, odd = _core(n)
     member = np.arange(len(core))
     owner = np.concatenate((member, np.arange(len(odd))))
     sender, held = np.nonzero((member[:, None] - owner) % (2 * distance) == 0)
-    return Cargo(core[sender], core[sender ^ distance], np.concatenate((core, odd))[held])
+    return PayloadRoutes(core[sender], core[sender ^ distance], np.concatenate((core, odd))[held])

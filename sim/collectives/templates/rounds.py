@@ -1,4 +1,4 @@
-"""The steps of a template on one line, counted in lists, before any size is known."""
+"""The steps of a template on one line, counted in block sets, before any size is known."""
 
 from collections.abc import Callable, Sequence
 from enum import Enum
@@ -6,16 +6,14 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sim.base.errors import InputError
-from sim.base.types import Ints
-from sim.collectives.load import Cargo
+from sim.base.errors import refuse_past_limit
+from sim.base.types import Floats, Ints
 from sim.collectives.patterns import Pairs, Pattern, Shift
+from sim.collectives.payload import PayloadRoutes
 
 MAX_STEPS = 100_000
-"""Of one schedule, counting the rounds of a repeat once."""
-MAX_LISTED_TRANSFERS = 1 << 22
+"""The most steps in one schedule, counting the rounds of a repeat once."""
 
 
 class Mode(Enum):
@@ -28,16 +26,16 @@ class Round(NamedTuple):
     """One step, or `repeats` steps that cost the same."""
 
     pattern: Pattern
-    lists: float | NDArray[np.float64]
-    """In each transfer: one number, or one per transfer."""
-    cargo: Callable[[int], Cargo]
-    """What travels in each of the `repeats` steps."""
+    block_sets: float | Floats
+    """How many block sets a transfer carries: one number, or one per transfer."""
+    routes: Callable[[int], PayloadRoutes]
+    """Which block sets travel where, in each of the `repeats` steps."""
     mode: Mode = Mode.COPY
     repeats: int = 1
     sources: int = 1
     """How many transfers reach one member."""
     fractional: bool = False
-    """Whether lists are cut."""
+    """Whether block sets are cut."""
     in_turn: bool = False
     """Whether the steps share out the pattern's transfers: step k has every `repeats`-th from the k-th."""
 
@@ -47,51 +45,51 @@ Rounds = Sequence[Round]
 
 def check_steps(steps: int, what: str) -> None:
     """Refuse a schedule that is too long, before it is built."""
-    if steps > MAX_STEPS:
-        raise InputError(
-            f"{what} takes {steps:,} different steps, past the limit of {MAX_STEPS:,}; "
-            "choose an algorithm with fewer steps, such as nhr",
-            key="algorithm",
-        )
+    remedy = "choose an algorithm with fewer steps, such as nhr"
+    refuse_past_limit(steps, MAX_STEPS, f"different steps for {what}", remedy, key="algorithm")
 
 
-def runs(source: Ints, target: Ints, first: Ints, lists: Ints | int, n: int, stride: int = 1) -> Cargo:
-    """Each transfer carries the lists `first`, `first + stride`, and so on, modulo n."""
-    counts = np.broadcast_to(lists, source.shape)
+def runs(
+    source: Ints, target: Ints, first: Ints, block_sets: Ints | int, n: int, stride: int = 1
+) -> PayloadRoutes:
+    """Each transfer carries the block sets `first`, `first + stride`, and so on, modulo n."""
+    counts = np.broadcast_to(block_sets, source.shape)
     transfer = np.repeat(np.arange(len(source)), counts)
     index = np.arange(len(transfer)) - (np.cumsum(counts) - counts)[transfer]
-    return Cargo(source[transfer], target[transfer], (first[transfer] + stride * index) % n)
+    return PayloadRoutes(source[transfer], target[transfer], (first[transfer] + stride * index) % n)
 
 
-def shifted(n: int, distance: int, lists: int = 1, stride: int = 1, repeats: int = 1) -> Round:
-    """Every p sends its own list, and those `stride` apart from it, to p + distance, which passes them on."""
-    return Round(Shift((distance,)), lists, partial(_shifted, n, distance, lists, stride), Mode.COPY, repeats)
+def shifted(n: int, distance: int, block_sets: int = 1, stride: int = 1, repeats: int = 1) -> Round:
+    """A round in which every p sends its own block set, and those `stride` apart, to p + distance."""
+    return Round(
+        Shift((distance,)), block_sets, partial(_shifted, n, distance, block_sets, stride), Mode.COPY, repeats
+    )
 
 
-def _shifted(n: int, distance: int, lists: int, stride: int, step: int) -> Cargo:
+def _shifted(n: int, distance: int, block_sets: int, stride: int, step: int) -> PayloadRoutes:
     source = np.arange(n)
-    return runs(source, (source + distance) % n, source - step * distance, lists, n, stride)
+    return runs(source, (source + distance) % n, source - step * distance, block_sets, n, stride)
 
 
-def listed(source: Ints, target: Ints, first: Ints, lists: Ints | int, n: int, mode: Mode) -> Round:
-    """The given transfers, each with a run of lists."""
-    sizes = lists if isinstance(lists, int) else per_transfer(lists)
-    return Round(Pairs(source, target), sizes, lambda _: runs(source, target, first, lists, n), mode)
+def listed(source: Ints, target: Ints, first: Ints, block_sets: Ints | int, n: int, mode: Mode) -> Round:
+    """The given transfers, each with a run of block sets."""
+    sizes = block_sets if isinstance(block_sets, int) else per_transfer(block_sets)
+    return Round(Pairs(source, target), sizes, lambda _: runs(source, target, first, block_sets, n), mode)
 
 
-def one_by_one(source: Ints, target: Ints, first: Ints, lists: int, n: int, mode: Mode) -> Round:
+def one_by_one(source: Ints, target: Ints, first: Ints, block_sets: int, n: int, mode: Mode) -> Round:
     """As `listed`, but each transfer is a step of its own."""
 
-    def cargo(step: int) -> Cargo:
-        return runs(source[[step]], target[[step]], first[[step]], lists, n)
+    def routes(step: int) -> PayloadRoutes:
+        return runs(source[[step]], target[[step]], first[[step]], block_sets, n)
 
     check_steps(len(source), f"visiting {n:,} ranks one by one")
-    return Round(Pairs(source, target), lists, cargo, mode, len(source), in_turn=True)
+    return Round(Pairs(source, target), block_sets, routes, mode, len(source), in_turn=True)
 
 
-def per_transfer(lists: Ints) -> float | NDArray[np.float64]:
+def per_transfer(block_sets: Ints) -> float | Floats:
     """One number if all transfers are alike, which is cheaper to time."""
-    return float(lists[0]) if (lists == lists[0]).all() else lists.astype(np.float64)
+    return float(block_sets[0]) if (block_sets == block_sets[0]).all() else block_sets.astype(np.float64)
 
 
 def backwards(rounds: Rounds) -> Rounds:
@@ -99,7 +97,7 @@ def backwards(rounds: Rounds) -> Rounds:
     return [
         Round(
             _opposite(one),
-            one.lists,
+            one.block_sets,
             partial(_returning, one),
             Mode.ADD if one.mode is Mode.COPY else one.mode,
             *one[4:],
@@ -117,15 +115,15 @@ def _opposite(one: Round) -> Pattern:
     )
 
 
-def _returning(one: Round, step: int) -> Cargo:
-    cargo = one.cargo(one.repeats - 1 - step)
-    return cargo._replace(source=cargo.target, target=cargo.source)
+def _returning(one: Round, step: int) -> PayloadRoutes:
+    routes = one.routes(one.repeats - 1 - step)
+    return routes._replace(source=routes.target, target=routes.source)
 
 
 def rooted_at(rounds: Rounds, n: int, root: int, units: int) -> Rounds:
     """Rounds written for root 0 of n members, moved to the root's unit in a line of `units` such units.
 
-    A list then stands for the lists at its place in every unit.
+    A block set then stands for the block sets at its place in every unit.
     """
 
     def place(positions: Ints) -> Ints:
@@ -134,15 +132,15 @@ def rooted_at(rounds: Rounds, n: int, root: int, units: int) -> Rounds:
     def each_unit(entries: Ints) -> Ints:
         return np.repeat(entries, units)
 
-    def cargo(one: Round, step: int) -> Cargo:
-        source, target, lists, stretch = one.cargo(step)
-        lists = ((lists[:, None] + root) % n + n * np.arange(units)).ravel()
+    def routes(one: Round, step: int) -> PayloadRoutes:
+        source, target, block_sets, stretch = one.routes(step)
+        block_sets = ((block_sets[:, None] + root) % n + n * np.arange(units)).ravel()
         stretch = stretch and (each_unit(stretch[0]), each_unit(stretch[1]), stretch[2])
-        return Cargo(each_unit(place(source)), each_unit(place(target)), lists, stretch)
+        return PayloadRoutes(each_unit(place(source)), each_unit(place(target)), block_sets, stretch)
 
     def pattern(old: Pattern) -> Pattern:
         return Pairs(place(old.sources), place(old.targets)) if root and isinstance(old, Pairs) else old
 
     if not root and units == 1:
         return rounds
-    return [Round(pattern(one.pattern), one.lists, partial(cargo, one), *one[3:]) for one in rounds]
+    return [Round(pattern(one.pattern), one.block_sets, partial(routes, one), *one[3:]) for one in rounds]

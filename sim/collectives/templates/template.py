@@ -1,16 +1,16 @@
-"""What all templates share: a template lists its rounds, and this turns them into steps of a schedule."""
+"""The base of all templates: a subclass gives its rounds, and the base turns them into schedule steps."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from math import ceil
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from sim.collectives.load import Load, moves_of
 from sim.collectives.patterns import Pairs
+from sim.collectives.payload import Payload, moves_of
 from sim.collectives.schedule import Chain, Exchange, Local, Moves, Node, Repeat, Replay, Serial
 from sim.collectives.templates.rounds import Mode, Round, Rounds, backwards, listed, rooted_at
 
@@ -30,14 +30,14 @@ class Template(ABC):
 
     @abstractmethod
     def peers(self, n: int) -> int:
-        """How many others a member exchanges with; the most, if members differ."""
+        """The number of others that a member exchanges with; the greatest, if members differ."""
 
     def streams(self, n: int) -> int:
-        """Its own, without the caller's."""
+        """The number of streams that a member uses, without the caller's."""
         return min(n - 1, 1)
 
     def notifies(self, n: int) -> int:
-        """Two to fork and join each of its streams, and two for the channel to each peer."""
+        """A member's notifies: two to fork and join each stream, and two for the channel to each peer."""
         return 2 * (self.streams(n) + self.peers(n))
 
     def reduce_scatter_rounds(self, n: int) -> Rounds:
@@ -47,12 +47,12 @@ class Template(ABC):
         return [*rounds_of(self, "reduce_scatter", n), *rounds_of(self, "all_gather", n)]
 
     def gather_rounds(self, n: int) -> Rounds:
-        """Up a binomial tree."""
+        """The block sets go up a binomial tree."""
         rounds = []
         for distance in doubling(n):
             source = np.arange(distance, n, 2 * distance)
-            lists = np.minimum(distance, n - source)
-            rounds.append(listed(source, source - distance, source, lists, n, Mode.HAND_OVER))
+            block_sets = np.minimum(distance, n - source)
+            rounds.append(listed(source, source - distance, source, block_sets, n, Mode.HAND_OVER))
         return rounds
 
     def scatter_rounds(self, n: int) -> Rounds:
@@ -64,29 +64,34 @@ class Template(ABC):
     def reduce_rounds(self, n: int) -> Rounds:
         return backwards(rounds_of(self, "broadcast", n))
 
-    def steps(self, rounds: Rounds, axes: range, load: Load, label: str, in_link: bool = False) -> Node:
+    def steps(self, rounds: Rounds, axes: range, payload: Payload, label: str, in_link: bool = False) -> Node:
         """The rounds with their sizes, in every line along `axes`.
 
         With `in_link`, writes add as they land where they can.
         """
-        list_bytes, pieces, _, packed, fractional = load
+        set_bytes, pieces, _, packed, fractional = payload
         reduces_afterwards = self.needs_scratch or not in_link
         nodes: list[Node] = []
         for one in rounds:
-            pattern, lists, _, mode, repeats, sources, cut, in_turn = one
-            most = float(lists.max()) if isinstance(lists, np.ndarray) else lists
+            pattern, block_sets, _, mode, repeats, sources, cut, in_turn = one
+            most = float(block_sets.max()) if isinstance(block_sets, np.ndarray) else block_sets
             ranges = pieces * ceil(most)
             writes = 1 if packed else ranges
             adds, hands_over = mode is Mode.ADD, mode is Mode.HAND_OVER
-            moves, inexact = partial(_moves, one, load, axes, None if repeats > 1 else 0), fractional or cut
+            moves, inexact = (
+                partial(_moves, one, payload, axes, None if repeats > 1 else 0),
+                fractional or cut,
+            )
             exchange = Exchange(
-                axes, pattern, lists * list_bytes, writes, adds, moves, label, hands_over, inexact, ranges
+                axes, pattern, block_sets * set_bytes, writes, adds, moves, label, hands_over, inexact, ranges
             )
             sums: list[Node] = []
             if adds and reduces_afterwards and pieces:
-                sums.append(Local(sources * most * list_bytes, sources * writes, True, label))
+                sums.append(Local(sources * most * set_bytes, sources * writes, True, label))
             if in_turn:
-                nodes.append(Chain([part for turn in _turns(exchange, one, load) for part in (turn, *sums)]))
+                nodes.append(
+                    Chain([part for turn in _turns(exchange, one, payload) for part in (turn, *sums)])
+                )
             elif repeats == 1:
                 nodes += exchange, *sums
             else:
@@ -112,14 +117,23 @@ def doubling(n: int) -> list[int]:
     return [1 << k for k in range((n - 1).bit_length())]
 
 
-def _turns(whole: Exchange, one: Round, load: Load) -> Iterator[Exchange]:
+def _turns(whole: Exchange, one: Round, payload: Payload) -> Iterator[Exchange]:
     """The steps of a round that is taken in turn."""
     every = cast(Pairs, one.pattern)
     sources, targets = (ends.reshape(-1, one.repeats).T for ends in (every.sources, every.targets))
     for turn, pairs in enumerate(map(Pairs, sources, targets)):
-        yield replace(whole, pattern=pairs, moves=partial(_moves, one, load, whole.axes, turn))
+        yield replace(whole, pattern=pairs, moves=partial(_moves, one, payload, whole.axes, turn))
 
 
-def _moves(one: Round, load: Load, axes: range, step: int | None, replay: Replay) -> Moves:
+def _moves(one: Round, payload: Payload, axes: range, step: int | None, replay: Replay) -> Moves:
     """With no `step`, that of the `Repeat` around the exchange."""
-    return moves_of(one.cargo(replay.round if step is None else step), load, axes, replay)
+    return moves_of(one.routes(replay.round if step is None else step), payload, axes, replay)
+
+
+class Line(NamedTuple):
+    """Consecutive axes taken as one line of n ranks, and the template that runs there."""
+
+    template: Template
+    axes: range
+    n: int
+    name: str

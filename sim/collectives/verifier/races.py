@@ -18,20 +18,22 @@ def check_races(branches: Sequence[Sequence[Record]], layout: Layout) -> None:
     changer = np.zeros(layout.ranks * len(layout.block_bytes), dtype=np.int32)
     for one, other in permutations(map(_touches, branches), 2):
         for (whole, start, end, access), ours in one.items():
-            rivals = [
+            conflicts = [
                 (max(start, low), min(end, high), record, cells)
                 for (size, low, high, kind), theirs in other.items()
                 if size == whole and low < end and start < high and (access == _WRITE or kind != access)
                 for record, cells in theirs
             ]
-            if access == _READ or not rivals:
+            if access == _READ or not conflicts:
                 continue
             for number, (_, cells) in enumerate(ours, 1):
                 changer[cells] = number
-            for low, high, record, cells in rivals:
+            for low, high, record, cells in conflicts:
                 if (at := first_true(changer[cells] > 0)) is not None:
-                    story = f"touches {{}}, which change beside it in {ours[changer[cells[at]] - 1][0].where}"
-                    raise layout.fault(record.where, cells[at], low, high, story)
+                    message_template = (
+                        f"touches {{}}, which change beside it in {ours[changer[cells[at]] - 1][0].where}"
+                    )
+                    raise layout.fault(record.where, cells[at], low, high, message_template)
             for _, cells in ours:
                 changer[cells] = 0
 

@@ -44,11 +44,13 @@ class Layout:
     block_bytes: Ints
     start_bytes: int
 
-    def fault(self, where: str, cell: int, start_bytes: int, end_bytes: int, story: str) -> VerificationError:
-        """An error about a cell; `{}` in the story stands for the bytes."""
+    def fault(
+        self, where: str, cell: int, start_bytes: int, end_bytes: int, message_template: str
+    ) -> VerificationError:
+        """An error about a cell; `{}` in the message_template stands for the bytes."""
         rank, block = divmod(int(cell), len(self.block_bytes))
         piece = f"bytes {self.start_bytes + start_bytes} to {self.start_bytes + end_bytes} of block {block}"
-        return VerificationError(f"{where}: rank {rank} {story.replace('{}', piece, 1)}")
+        return VerificationError(f"{where}: rank {rank} {message_template.replace('{}', piece, 1)}")
 
     def batches(self, moves: Moves) -> Iterator[Batch]:
         if not len(moves.block):

@@ -1,12 +1,12 @@
 """`hccl`, `best` and the default chain."""
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import assume, given, settings
+from hypothesis import assume, strategies as st
 
 import sim
 from sim.base.operations import OPS
-from sim.collectives.algorithms.floors import chain_floor_us, floor_us
+from sim.collectives.algorithms.best import chain_lower_bound_us, lower_bound_us
 from tests.algorithm_cases import SIZES, built, cluster, flat, level, levels, row, scenario
 
 KIB, MIB = 2**10, 2**20
@@ -152,10 +152,11 @@ def test_best_is_no_slower_than_any_named_algorithm(shape, op, size, device):
     st.sampled_from(["hierarchical", *map(flat, ["ring", "mesh", "nhr"])]),
 )
 def test_best_prunes_only_by_true_limits(shape, op, size, algorithm):
+    assume(op != "send_recv" or algorithm != flat("nhr"))  # That is refused.
     case = built(cluster(*shape), algorithm, op, size)
-    limits = [floor_us(case.schedule)]
+    limits = [lower_bound_us(case.schedule)]
     if algorithm == flat("ring") and op in ("broadcast", "reduce") and size:
-        limits.append(chain_floor_us(case.schedule.request, case.schedule.shape))
+        limits.append(chain_lower_bound_us(case.schedule.request, case.schedule.shape))
     assert max(limits) <= case.time_us * (1 + 1e-9)
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import sim
 from sim.base.operations import OPS
-from sim.collectives.algorithms.personal import ALL_TO_ALL, DIRECT
+from sim.collectives.algorithms.all_to_all import ALL_TO_ALL, DIRECT
 from sim.collectives.templates import TEMPLATES
 from tests.algorithm_cases import SIZES, cluster, flat, levels, scenario
 

@@ -1,8 +1,9 @@
 import pytest
 
 from sim import InputError
+from sim.collectives import verifier
 from sim.collectives.templates import TEMPLATES
-from sim.collectives.verifier import limits, verify, verify_schedule
+from sim.collectives.verifier import limits, verify_schedule
 from tests.algorithm_cases import built, cluster, flat, level
 
 LARGEST = cluster(level(8, "mesh", 50), level(8, "mesh", 20), level(16, "mesh", 5))
@@ -17,10 +18,10 @@ LARGEST = cluster(level(8, "mesh", 50), level(8, "mesh", 20), level(16, "mesh", 
     ],
 )
 def test_a_schedule_past_a_limit_is_refused_before_any_step_is_replayed(monkeypatch, algorithm, op, what):
-    monkeypatch.setattr(verify, "checked_moves", None)
+    monkeypatch.setattr(verifier, "checked_moves", None)
     if what == "segments":
         monkeypatch.setattr(limits, "MAX_SEGMENTS", 1 << 22)
-    with pytest.raises(InputError, match=f"{what}, past the verifier's limit"):
+    with pytest.raises(InputError, match=f"{what} .*to verify.* past the limit"):
         verify_schedule(built(LARGEST, algorithm, op, 2**36).schedule, None)
 
 
@@ -30,14 +31,14 @@ def test_a_schedule_past_a_limit_is_refused_before_any_step_is_replayed(monkeypa
 )
 def test_the_pieces_counted_beforehand_are_about_those_replayed(monkeypatch, algorithm, op):
     schedule = built(cluster(level(3, "mesh"), level(2), level(5)), algorithm, op, 30 << 20).schedule
-    replayed, checked_moves = [], verify.checked_moves
+    replayed, checked_moves = [], verifier.checked_moves
 
     def counted(*arguments):
         moves = checked_moves(*arguments)
         replayed.append(len(moves.block))
         return moves
 
-    monkeypatch.setattr(verify, "checked_moves", counted)
+    monkeypatch.setattr(verifier, "checked_moves", counted)
     verify_schedule(schedule, None)
     monkeypatch.setattr(limits, "MAX_PIECES", int(1.5 * sum(replayed)))
     limits.check_limits(schedule)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.base.errors import VerificationError
-from sim.base.types import Ints
+from sim.base.types import Floats, Ints
 from sim.collectives.schedule import Exchange, Moves, Replay
 from sim.collectives.verifier.record import Layout, first_true
 
@@ -23,12 +23,12 @@ def checked_moves(exchange: Exchange, replay: Replay, layout: Layout, where: str
     source, target, block, offset_bytes, size_bytes = moves
     blocks = len(layout.block_bytes)
 
-    def refuse(flags: NDArray[np.bool_], story: str) -> None:
+    def refuse(flags: NDArray[np.bool_], message_template: str) -> None:
         if (at := first_true(flags)) is not None:
             start = layout.start_bytes + offset_bytes[at]
             raise VerificationError(
                 f"{where}: rank {source[at]} sends bytes {start} to {start + size_bytes[at]} of block "
-                f"{block[at]} to rank {target[at]}, {story}"
+                f"{block[at]} to rank {target[at]}, {message_template}"
             )
 
     for column, limit in ((source, layout.ranks), (target, layout.ranks), (block, blocks)):
@@ -45,16 +45,16 @@ def checked_moves(exchange: Exchange, replay: Replay, layout: Layout, where: str
     slack_bytes = _ROUNDINGS * replay.element_bytes if exchange.fractional else 0
     sent_bytes = np.bincount(transfer, size_bytes - slack_bytes, len(timed_bytes))
     if (at := first_true(sent_bytes > timed_bytes * (1 + 1e-12))) is not None:
-        story = (
+        message_template = (
             f"in a transfer of {size_bytes[transfer == at].sum()} bytes that is timed as {timed_bytes[at]:g}"
         )
-        refuse(transfer == at, story)
+        refuse(transfer == at, message_template)
     return moves
 
 
 def _transfers(
     exchange: Exchange, sizes: tuple[int, ...], source: Ints, target: Ints, where: str
-) -> tuple[Ints, NDArray[np.float64]]:
+) -> tuple[Ints, Floats]:
     """Each piece's transfer (−1 if it has none), and the timed bytes of all the step's transfers."""
     axes, ranks = exchange.axes, prod(sizes)
     if axes.step != 1 or not 0 <= axes.start < axes.stop <= len(sizes):
@@ -76,6 +76,5 @@ def _transfers(
     pairs, number = np.unique(np.append(links, ranks * ranks), return_inverse=True)
     wanted = source * ranks + target
     found = np.searchsorted(pairs, wanted)
-    return np.where(pairs[found] == wanted, found, -1), np.bincount(number[:-1], timed_bytes).astype(
-        np.float64
-    )
+    pair_bytes = np.bincount(number[:-1], timed_bytes).astype(np.float64)
+    return np.where(pairs[found] == wanted, found, -1), pair_bytes

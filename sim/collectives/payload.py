@@ -1,4 +1,4 @@
-"""What the members of a line exchange: the lists that a level's template moves."""
+"""What the members of a line exchange: the block sets that a level's template moves."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -13,8 +13,8 @@ from sim.collectives.schedule import Moves, Replay
 class Part(NamedTuple):
     """The same byte range of every block in one class.
 
-    A rank's list j holds blocks whose owners have position j on the line. `differs` has a bit for each axis
-    outside the line: clear, the owner's coordinate is the rank's own; set, it is any other.
+    A rank's block set j holds blocks whose owners have position j on the line. `differs` has a bit for each
+    axis outside the line: clear, the owner's coordinate is the rank's own; set, it is any other.
     """
 
     differs: int
@@ -22,52 +22,52 @@ class Part(NamedTuple):
     size_bytes: int
 
 
-class Load(NamedTuple):
-    """One list. In all-gather member j sends list j to the others; in reduce-scatter they send it to j."""
+class Payload(NamedTuple):
+    """One block set. In all-gather member j sends set j to the others; in reduce-scatter they send to j."""
 
     size_bytes: float
-    """The total, with every block as large as the largest."""
+    """The size of the set, with every block as large as the largest."""
     pieces: int
     """How many non-empty pieces it has."""
     parts: Callable[[int], Sequence[Part]]
-    """Its parts in a block of the given true size: always as many, of the same classes, in the same order."""
+    """The parts in a block of the given true size: always as many, of the same classes, in one order."""
     packed: bool = False
-    """Whether the buffer is laid out so that all the lists of a transfer travel as one write."""
+    """Whether the buffer is laid out so that all the block sets of a transfer travel as one write."""
     fractional: bool = False
     """Whether `size_bytes` counts the mean block, where blocks differ by their rounding to elements."""
 
 
-class Cargo(NamedTuple):
-    """Which lists travel between which positions of a line, an entry per list and transfer."""
+class PayloadRoutes(NamedTuple):
+    """Which block sets travel between which positions of a line, an entry per block set and transfer."""
 
     source: Ints
     target: Ints
-    lists: Ints
+    block_sets: Ints
     stretch: tuple[Ints, Ints, int] | None = None
     """(from, to, out of): the fraction of every piece that travels, if not all of it."""
 
 
-def moves_of(cargo: Cargo, load: Load, axes: range, replay: Replay) -> Moves:
-    """The byte ranges of a cargo, in every line of the group along `axes`."""
+def moves_of(routes: PayloadRoutes, payload: Payload, axes: range, replay: Replay) -> Moves:
+    """The byte ranges that travel on the routes, in every line of the group along `axes`."""
     stride = prod(replay.sizes[: axes.start])
     true_bytes, size_class = np.unique(replay.block_bytes, return_inverse=True)
     found = [Moves(*np.empty((5, 0), dtype=np.int64))]
-    for variants in zip(*(load.parts(int(size)) for size in true_bytes), strict=True):
+    for variants in zip(*(payload.parts(int(size)) for size in true_bytes), strict=True):
         differs, offsets, sizes = np.array(variants, dtype=np.int64).T
         if not sizes.any():
             continue
         lines, owners = _owner_lines(replay.sizes, axes, int(differs[0]))
-        block = owners + stride * cargo.lists[:, None]
+        block = owners + stride * routes.block_sets[:, None]
         offset_bytes, size_bytes = offsets[size_class][block], sizes[size_class][block]
-        if cargo.stretch:
-            *ends, whole = cargo.stretch
+        if routes.stretch:
+            *ends, whole = routes.stretch
             each, spare = np.divmod(-(-size_bytes // replay.element_bytes), whole)
             low, high = (
                 np.minimum((each * end + spare * end // whole) * replay.element_bytes, size_bytes)
                 for end in (ends[0][:, None], ends[1][:, None])
             )
             offset_bytes, size_bytes = offset_bytes + low, high - low
-        source, target = lines + stride * cargo.source[:, None], lines + stride * cargo.target[:, None]
+        source, target = lines + stride * routes.source[:, None], lines + stride * routes.target[:, None]
         found.append(Moves(*(a.ravel() for a in (source, target, block, offset_bytes, size_bytes))))
     return Moves(*map(np.concatenate, zip(*found, strict=True)))
 

@@ -1,4 +1,4 @@
-"""A shape as OmniPipe sees it: the levels larger than 1, and what the slicing believes of them."""
+"""The levels that OmniPipe works on, those larger than 1, and the bandwidths that it plans with."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -10,12 +10,11 @@ from sim.base.spec import pick
 from sim.base.units import format_size
 from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.templates import Template, level_templates
-from sim.collectives.templates.template import rounds_of
+from sim.collectives.templates import level_templates
+from sim.collectives.templates.template import Template, rounds_of
 from sim.groups.shape import Axis, Shape
-from sim.slicing.bandwidths import TABLES
 from sim.slicing.loops import MAX_TRANSFER_BYTES, scratch_bytes
-from sim.slicing.nested import MAX_LEVELS
+from sim.slicing.nested import MAX_LEVELS, TABLES
 from sim.slicing.plan import Job, Plan
 from sim.slicing.split import STEP_LIMIT
 
@@ -23,21 +22,21 @@ HALVES = ("reduce_scatter", "all_gather")
 
 
 class Levels(NamedTuple):
-    """Each tuple has an entry for every axis larger than 1."""
+    """The levels of a group. Each tuple has an entry for every axis larger than 1."""
 
     axes: tuple[int, ...]
     names: tuple[str, ...]
     sizes: tuple[int, ...]
     templates: tuple[Template, ...]
     outer: int | None
-    """Which of them is HCCL's level 2, if any is."""
+    """The index of HCCL's level 2, if the group spans it."""
     alone: int | None
     """`outer`, if it must not overlap the others."""
     jobs: dict[str, Job]
-    """For each half of an all-reduce, with an empty block."""
+    """The job of each half of an all-reduce, with an empty block."""
 
     def scratch_bytes(self, plans: Mapping[str, Plan]) -> list[int]:
-        """What each level needs for a loop with these halves."""
+        """The scratch, in bytes, that each level needs for a loop with these plans."""
         needed = [template.needs_scratch for template in self.templates]
         return scratch_bytes(plans.get("reduce_scatter", ()), self.sizes, needed)
 
@@ -50,7 +49,7 @@ def levels_of(algorithm: Algorithm, shape: Shape, element_bytes: int) -> Levels:
     # HCCL's levels 0 to 2. Those of size 1 keep their places while there is room.
     places = sorted([*busy, *idle[: max(MAX_LEVELS - len(busy), 0)]])
     outer = len(busy) - 1 if len(places) >= MAX_LEVELS and places[-1] in busy else None
-    by_axis = level_templates(algorithm, shape)
+    by_axis = level_templates(algorithm.levels, shape)
     axes, templates = [shape.axes[index] for index in busy], tuple(by_axis[index] for index in busy)
     sizes = tuple(axis.size for axis in axes)
     latencies_us = tuple(
@@ -61,8 +60,8 @@ def levels_of(algorithm: Algorithm, shape: Shape, element_bytes: int) -> Levels:
     alignment_bytes = lcm(algorithm.alignment_bytes, element_bytes)
     jobs = {}
     for op in HALVES:
-        believed = _believed(algorithm.planning_bandwidth, op, shape, by_axis, places)
-        bandwidths = tuple(believed[index] for index in busy)
+        by_index = _planning_bandwidths(algorithm.planning_bandwidth, op, shape, by_axis, places)
+        bandwidths = tuple(by_index[index] for index in busy)
         jobs[op] = Job(
             op, 0, sizes, bandwidths, latencies_us, algorithm.max_steps, alignment_bytes, element_bytes
         )
@@ -82,7 +81,7 @@ def _check_settings(algorithm: Algorithm, shape: Shape) -> None:
         raise InputError(message, key="algorithm.outer_overlap")
 
 
-def _believed(
+def _planning_bandwidths(
     source: str | tuple[float, ...], op: str, shape: Shape, templates: tuple[Template, ...], places: list[int]
 ) -> dict[int, float]:
     """Per-peer bandwidths in GB/s, by axis."""
@@ -104,7 +103,7 @@ def _believed(
 
 
 def _per_peer(axis: Axis, template: Template) -> float:
-    """The peers share as many links as the template keeps busy, which is one for each of its streams."""
+    """The bandwidth per peer, in GB/s. The peers share one link for each of the template's streams."""
     link, peers = axis.link_bytes_per_s / 1e9, max(axis.size - 1, 1)
     links = min(template.streams(axis.size), axis.links_in) or 1
     if TOPOLOGIES[axis.topology].relays and template.name == "mesh":

@@ -9,8 +9,8 @@ from sim.base.errors import InputError, OverBudgetError
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms import hierarchical
-from sim.collectives.omnipipe_levels import HALVES, Levels, levels_of
-from sim.collectives.omnipipe_run import Run
+from sim.collectives.algorithms.omnipipe.builder import ScheduleBuilder
+from sim.collectives.algorithms.omnipipe.levels import HALVES, Levels, levels_of
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.groups.shape import Shape
 from sim.slicing import nested, tuned
@@ -40,19 +40,19 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     levels = levels_of(algorithm, shape, request.element_bytes)
     if not levels.sizes or not request.size_bytes:
         return Schedule(request, shape, "omnipipe", (), 1, 0)
-    run = Run(request, shape, device, levels, lean=slicing == "tuned")
+    builder = ScheduleBuilder(request, shape, device, levels, borrows_streams=slicing == "tuned")
     halves = _HALVES_OF[request.op]
     if not isinstance(slicing, str):
-        return _replayed(run.schedule(dict.fromkeys(halves, slicing)), device)
+        return _replayed(builder.schedule(dict.fromkeys(halves, slicing)), device)
     if slicing in _NESTED:
-        return run.schedule(dict.fromkeys(halves, _NESTED[slicing]))
-    policies, time_us = _tuned(run, levels, halves, device, cost)
+        return builder.schedule(dict.fromkeys(halves, _NESTED[slicing]))
+    policies, time_us = _tuned(builder, levels, halves, device, cost)
     # With the levels in turn, `hierarchical` lays the buffer out so that each transfer is one write.
     with suppress(OverBudgetError):
         packed = hierarchical.build(algorithm, request, shape, device, cost)
         if cost(packed) < time_us * (1 - _ROUNDING):
             return replace(packed, algorithm="omnipipe (levels in turn)")
-    return run.schedule(policies)
+    return builder.schedule(policies)
 
 
 def _replayed(schedule: Schedule, device: Device) -> Schedule:
@@ -65,20 +65,20 @@ def _replayed(schedule: Schedule, device: Device) -> Schedule:
 
 
 def _tuned(
-    run: Run, levels: Levels, halves: tuple[str, ...], device: Device, cost: Cost
+    builder: ScheduleBuilder, levels: Levels, halves: tuple[str, ...], device: Device, cost: Cost
 ) -> tuple[dict[str, Policy], float]:
-    """Choose each half's policy in turn, by the time of the schedule so far. Returns the time too."""
+    """Choose each half's policy in turn, by the time of the schedule so far. Also return that time, in µs."""
 
     @cache
     def time_us(*policies: Policy) -> float:
         try:
-            return cost(run.schedule(dict(zip(halves, policies, strict=False))))
+            return cost(builder.schedule(dict(zip(halves, policies, strict=False))))
         except (OverBudgetError, InputError):  # If no candidate can be built, the last try says why.
             return inf
 
     chosen: tuple[Policy, ...] = ()
     for op in halves:
-        job = levels.jobs[op]._replace(block_bytes=run.most_loop_bytes)
+        job = levels.jobs[op]._replace(block_bytes=builder.most_loop_bytes)
         if op == "reduce_scatter" and device.reduce_bytes_per_s:
             job = job._replace(bandwidths=_with_reduces(job, levels, device.reduce_bytes_per_s / 1e9))
         chosen += (tuned.choose(job, levels.alone, partial(time_us, *chosen)),)
@@ -89,7 +89,7 @@ def _tuned(
 
 
 def _with_reduces(job: Job, levels: Levels, reduce_gb_per_s: float) -> tuple[float, ...]:
-    """The per-peer rates, counting the time that a mesh's links idle while it reduces from scratch."""
+    """The rates per peer, in GB/s, counting the time that a mesh's links idle while it reduces."""
     return tuple(
         1 / (1 / rate + (size - 1) / reduce_gb_per_s) if template.needs_scratch else rate
         for size, rate, template in zip(job.sizes, job.bandwidths, levels.templates, strict=True)

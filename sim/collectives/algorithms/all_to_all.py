@@ -10,23 +10,22 @@ import numpy as np
 from sim.base.errors import InputError
 from sim.base.types import Ints
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.algorithms.line import Line
 from sim.collectives.patterns import AllPairs, Pairs, Pattern, Shift
 from sim.collectives.request import block_ends, true_block_bytes
 from sim.collectives.schedule import Exchange, Moves, Node, Replay, Request, Serial
 from sim.collectives.templates.rounds import check_steps
-from sim.collectives.templates.template import doubling
+from sim.collectives.templates.template import Line, doubling
 from sim.groups.shape import Shape
 
 
 class Hop(NamedTuple):
-    """One step of an all-to-all on a line. A *way* is how far a block's receiver is ahead of its sender."""
+    """One all-to-all step on a line. A block's offset is how far its receiver is ahead of its sender."""
 
     pattern: Pattern
-    lists: int
-    """How many ways a transfer carries."""
-    ways: Callable[[], tuple[Ints, Ints | int, Ints | int]]
-    """The ways that move, how far each has come, and how far it goes now."""
+    offset_count: int
+    """How many offsets a transfer carries."""
+    offsets: Callable[[], tuple[Ints, Ints | int, Ints | int]]
+    """The offsets that move, how far each has come, and how far it goes now."""
 
 
 def _at_once(n: int) -> list[Hop]:
@@ -34,30 +33,30 @@ def _at_once(n: int) -> list[Hop]:
 
 
 def _in_turn(n: int) -> list[Hop]:
-    def ways(distance: int) -> tuple[Ints, int, int]:
+    def offsets(distance: int) -> tuple[Ints, int, int]:
         return np.array([distance]), 0, distance
 
     check_steps(n - 1, f"pairwise on {n:,} ranks")
-    return [Hop(Shift((distance,)), 1, partial(ways, distance)) for distance in range(1, n)]
+    return [Hop(Shift((distance,)), 1, partial(offsets, distance)) for distance in range(1, n)]
 
 
 def _round_the_ring(n: int) -> list[Hop]:
-    def ways(step: int) -> tuple[Ints, int, int]:
+    def offsets(step: int) -> tuple[Ints, int, int]:
         return np.arange(step + 1, n), step, 1
 
     check_steps(n - 1, f"all_to_all round a ring of {n:,}")
-    return [Hop(Shift((1,)), n - 1 - step, partial(ways, step)) for step in range(n - 1)]
+    return [Hop(Shift((1,)), n - 1 - step, partial(offsets, step)) for step in range(n - 1)]
 
 
 def _bit_by_bit(n: int) -> list[Hop]:
-    """Bruck's algorithm: a block takes the steps whose distances add up to its way."""
+    """Bruck's algorithm: a block takes the steps whose distances add up to its offset."""
 
-    def ways(distance: int) -> tuple[Ints, Ints, int]:
+    def offsets(distance: int) -> tuple[Ints, Ints, int]:
         moving = np.flatnonzero(np.arange(n) & distance)
         return moving, moving % distance, distance
 
     return [
-        Hop(Shift((d,)), n // (2 * d) * d + max(n % (2 * d) - d, 0), partial(ways, d)) for d in doubling(n)
+        Hop(Shift((d,)), n // (2 * d) * d + max(n % (2 * d) - d, 0), partial(offsets, d)) for d in doubling(n)
     ]
 
 
@@ -74,7 +73,7 @@ DIRECT = ("mesh", "pairwise")
 def all_to_all(
     request: Request, shape: Shape, lines: Sequence[Line], start_bytes: int, block_bytes: int
 ) -> Node:
-    """Line by line from the innermost: each brings every block to its receiver's place on that line."""
+    """The steps of one loop. Each line, innermost first, brings every block to its receiver's position."""
     ranks = shape.ranks
     choices = DIRECT if request.peer_bytes else ALL_TO_ALL
     table = None
@@ -90,7 +89,7 @@ def all_to_all(
             )
         label = f"{name} all_to_all ({template.name})"
         for hop in ALL_TO_ALL[template.name](n):
-            blocks = hop.lists * (ranks // n)
+            blocks = hop.offset_count * (ranks // n)
             size = blocks * block_bytes if table is None else table[hop.pattern.transfers(n, n)]
             moves = partial(_moves, hop, axes)
             steps.append(Exchange(axes, hop.pattern, size, 1, False, moves, label, True, pieces=blocks))
@@ -103,14 +102,14 @@ def _moves(hop: Hop, axes: range, replay: Replay) -> Moves:
         prod(replay.sizes[axes.start : axes.stop]),
         prod(replay.sizes),
     )
-    ways, come, going = np.broadcast_arrays(*hop.ways())
-    way, place, from_inner, to_inner, from_outer, to_outer = np.ix_(
-        range(len(ways)), range(n), range(inner), range(inner), *[range(0, ranks, inner * n)] * 2
+    offsets, come, going = np.broadcast_arrays(*hop.offsets())
+    offset, place, from_inner, to_inner, from_outer, to_outer = np.ix_(
+        range(len(offsets)), range(n), range(inner), range(inner), *[range(0, ranks, inner * n)] * 2
     )
     sender = from_inner + inner * place + from_outer
-    receiver = to_inner + inner * ((place + ways[way]) % n) + to_outer
+    receiver = to_inner + inner * ((place + offsets[offset]) % n) + to_outer
     source, target = (
-        to_inner + inner * ((place + far[way]) % n) + from_outer for far in (come, come + going)
+        to_inner + inner * ((place + far[offset]) % n) + from_outer for far in (come, come + going)
     )
     source, target, block = (
         a.ravel() for a in np.broadcast_arrays(source, target, sender * ranks + receiver)
@@ -130,7 +129,7 @@ def why_not_sent(algorithm: Algorithm, request: Request) -> str | None:
 
 
 def send_recv(request: Request, shape: Shape, start_bytes: int, block_bytes: int) -> Node:
-    """One step, straight from each sender to its receiver."""
+    """The one step of a loop, straight from each sender to its receiver."""
 
     def moves(replay: Replay) -> Moves:
         block = np.arange(len(replay.block_bytes))
@@ -141,7 +140,7 @@ def send_recv(request: Request, shape: Shape, start_bytes: int, block_bytes: int
 
 
 def send_recv_peers(request: Request, ranks: int) -> int:
-    """The most that one rank talks to."""
+    """The greatest number of peers that one rank has."""
     if not request.pairs:
         return min(ranks - 1, 2)
     return int(np.bincount(np.unique(np.sort(request.pairs), axis=0).ravel()).max())

@@ -1,9 +1,4 @@
-"""Replay of the operations in which blocks are shared or summed.
-
-Blocks are cut into segments wherever any piece starts or ends. For each rank and segment we keep how many
-ranks' contributions it holds, N meaning the finished value. A partial sum that is sent leaves its source, so
-no contribution is ever in two places, and a count of N proves that each was added exactly once.
-"""
+"""Replay the steps of one loop, and check that every rank ends with the data that it must have."""
 
 from collections.abc import Sequence
 
@@ -11,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.base.operations import REDUCING_OPS
-from sim.collectives.schedule import Request
+from sim.collectives.request import block_ends
+from sim.collectives.schedule import Moves, Request
 from sim.collectives.verifier.limits import check_segments
 from sim.collectives.verifier.record import Batch, Cells, Layout, Record, first_true
 
@@ -19,21 +15,27 @@ Counts = NDArray[np.int16]
 
 
 def replay_sums(request: Request, layout: Layout, records: Sequence[Record], end: str) -> None:
-    """Raise a `VerificationError` unless the records perform the request. `end` names the loop's end."""
-    holdings = _Holdings(layout, records)
+    """Raise a `VerificationError` unless the records perform the request. `end` names the loop's end.
+
+    This is for operations in which blocks are shared or summed. Blocks are cut into segments wherever any
+    piece starts or ends. For each rank and segment we count the ranks whose contributions it holds, N meaning
+    the finished value. A partial sum that is sent leaves its source, so no contribution is ever in two
+    places, and a count of N proves that each was added exactly once.
+    """
+    terms = _TermCounts(layout, records)
     ranks = layout.ranks
     everywhere, owners = slice(None), slice(None, None, ranks + 1)
     at_root = slice(request.root * ranks, (request.root + 1) * ranks)
     if request.op in REDUCING_OPS:
-        holdings.counts[:] = 1
+        terms.counts[:] = 1
     else:
-        holdings.counts[owners if request.op == "all_gather" else at_root] = ranks
+        terms.counts[owners if request.op == "all_gather" else at_root] = ranks
     for record in records:
-        holdings.apply(record)
-    holdings.require({"reduce_scatter": owners, "reduce": at_root}.get(request.op, everywhere), end)
+        terms.apply(record)
+    terms.require({"reduce_scatter": owners, "reduce": at_root}.get(request.op, everywhere), end)
 
 
-class _Holdings:
+class _TermCounts:
     def __init__(self, layout: Layout, records: Sequence[Record]) -> None:
         self.layout, self.ranks = layout, layout.ranks
         cuts = {size: {0, size} for size in layout.block_bytes.tolist()}
@@ -70,8 +72,12 @@ class _Holdings:
                 if (at := first_true(held != self.ranks)) is not None:
                     row, segment = divmod(at, held.shape[1])
                     count = held[row, segment]
-                    story = f"has only {count} of the {self.ranks} terms of {{}}" if count else "lacks {}"
-                    raise self.layout.fault(where, some[row], cuts[segment], cuts[segment + 1], story)
+                    message_template = (
+                        f"has only {count} of the {self.ranks} terms of {{}}" if count else "lacks {}"
+                    )
+                    raise self.layout.fault(
+                        where, some[row], cuts[segment], cuts[segment + 1], message_template
+                    )
 
     def _require_free(self, record: Record, batch: Batch) -> None:
         held = self.counts[batch.targets, self._span(batch)]
@@ -110,15 +116,52 @@ class _Holdings:
         self._stamps[cells] = numbers
         return first_true(self._stamps[cells] != numbers)
 
-    def _once(self, record: Record, batch: Batch, cells: Cells, story: str) -> None:
+    def _once(self, record: Record, batch: Batch, cells: Cells, message_template: str) -> None:
         if (at := self._repeated(cells)) is not None:
-            raise self.layout.fault(record.where, cells[at], batch.start_bytes, batch.end_bytes, story)
+            raise self.layout.fault(
+                record.where, cells[at], batch.start_bytes, batch.end_bytes, message_template
+            )
 
     def _refuse(
-        self, flags: NDArray[np.bool_], record: Record, batch: Batch, cells: Cells, story: str
+        self, flags: NDArray[np.bool_], record: Record, batch: Batch, cells: Cells, message_template: str
     ) -> None:
         if (at := first_true(flags)) is not None:
             row, column = divmod(at, flags.shape[1])
             segment = self._span(batch).start + column
             start, end = self.cuts[batch.block_bytes][segment : segment + 2]
-            raise self.layout.fault(record.where, cells[row], start, end, story)
+            raise self.layout.fault(record.where, cells[row], start, end, message_template)
+
+
+class BlockHolders:
+    """The rank that holds each block of an all-to-all or a send/receive, where blocks travel whole."""
+
+    def __init__(self, request: Request, layout: Layout) -> None:
+        self.layout = layout
+        senders, self.receivers = block_ends(request, layout.ranks)
+        self.holders = senders.copy()
+
+    def apply(self, moves: Moves, adds: bool, where: str) -> None:
+        source, target, block, offset_bytes, size_bytes = moves
+        holders = self.holders[block]
+        self.holders[block] = numbers = np.arange(len(block))
+        faults = {
+            "has {} added to other data": np.full(len(block), adds),
+            "sends only {}, a part of it": size_bytes != self.layout.block_bytes[block],
+            "sends {}, which it does not hold": holders != source,
+            "gives {} away twice": self.holders[block] != numbers,
+            "sends on {}, which had arrived": holders == self.receivers[block],
+        }
+        for message_template, flags in faults.items():
+            if (at := first_true(flags)) is not None:
+                cell = source[at] * len(self.holders) + block[at]
+                raise self.layout.fault(
+                    where, cell, offset_bytes[at], offset_bytes[at] + size_bytes[at], message_template
+                )
+        self.holders[block] = target
+
+    def require(self, where: str) -> None:
+        sizes = self.layout.block_bytes
+        if (block := first_true((self.holders != self.receivers) & (sizes > 0))) is not None:
+            raise self.layout.fault(
+                where, self.receivers[block] * len(sizes) + block, 0, sizes[block], "lacks {}"
+            )

@@ -1,0 +1,209 @@
+"""Turn the plans of any slicing policy into a schedule: its loops, copies, forks and streams."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+
+from sim.cluster.device import Device
+from sim.collectives.algorithms.loops import buffer_too_small, is_staged
+from sim.collectives.algorithms.omnipipe.levels import Levels
+from sim.collectives.payload import Part, Payload, PayloadRoutes
+from sim.collectives.request import largest_block_bytes
+from sim.collectives.schedule import Fork, Local, Loop, Node, Request, Schedule, Serial
+from sim.collectives.templates.rounds import Mode, Rounds, check_steps
+from sim.collectives.templates.template import Template, rounds_of
+from sim.groups.shape import Shape
+from sim.slicing.loops import GATHER_ALIGNMENT_BYTES, gather_loop_bytes, loop_runs, scatter_loop_bytes
+from sim.slicing.plan import Overlap, Plan, PlanStep, Policy, clip, level_loads
+
+_INNER_RUN = -1
+
+
+@dataclass(slots=True, eq=False)
+class SlicedSchedule(Schedule):
+    """A schedule with the levels and plans that it was built from."""
+
+    levels: Levels
+    plans: Sequence[Mapping[str, Plan]]
+    """For each loop, the plan of each half."""
+
+
+class ScheduleBuilder:
+    """The schedules of one request, for any policies. Plans are kept, since a search asks for them again.
+
+    With `borrows_streams` a level holds streams only while it works. In HCCL each half's levels own theirs.
+    """
+
+    def __init__(
+        self, request: Request, shape: Shape, device: Device, levels: Levels, borrows_streams: bool
+    ) -> None:
+        self._request, self._shape, self._device = request, shape, device
+        self._levels, self._borrows_streams = levels, borrows_streams
+        self._ranks = shape.ranks
+        self._plans: dict[tuple[Policy, str, int], Plan] = {}
+        self._block_bytes = largest_block_bytes(request, self._ranks)
+
+    @property
+    def most_loop_bytes(self) -> int:
+        """The bytes of a block that a loop could take if it needed no scratch."""
+        buffer_bytes = self._device.buffer_bytes
+        return (
+            self._block_bytes if buffer_bytes is None else min(self._block_bytes, buffer_bytes // self._ranks)
+        )
+
+    def schedule(self, policies: Mapping[str, Policy]) -> Schedule:
+        """The schedule that performs each half in `policies`, in order, by its policy."""
+        scatter = policies.get("reduce_scatter")
+        loops, plans = [], []
+        for size_bytes, count in loop_runs(self._block_bytes, self._loop_bytes(scatter)):
+            plans.append({op: self._plan(policy, op, size_bytes) for op, policy in policies.items()})
+            steps = [node for op, plan in plans[-1].items() for node in _nodes_of(plan, op, self._levels)]
+            body = self._staged(steps, size_bytes)
+            loops.append(Loop(body, count, size_bytes, self._need_bytes(scatter, size_bytes)))
+        levels = list(zip(self._levels.templates, self._levels.sizes, strict=True))
+        own = [template.streams(n) for template, n in levels]
+        streams = self._most_at_once(plans, own) if self._borrows_streams else len(policies) * sum(own)
+        notifies = 2 * (streams + sum(template.peers(n) for template, n in levels))
+        return SlicedSchedule(
+            self._request, self._shape, "omnipipe", loops, 1 + streams, notifies, self._levels, plans
+        )
+
+    def _plan(self, policy: Policy, op: str, block_bytes: int) -> Plan:
+        key = policy, op, block_bytes
+        if key not in self._plans:
+            self._plans[key] = policy(self._levels.jobs[op]._replace(block_bytes=block_bytes))
+        return self._plans[key]
+
+    def _need_bytes(self, scatter: Policy | None, block_bytes: int) -> int:
+        """The buffer, in bytes, that a loop needs: its staging area, and a reduce-scatter's scratch."""
+        plans = {"reduce_scatter": self._plan(scatter, "reduce_scatter", block_bytes)} if scatter else {}
+        return self._ranks * block_bytes + sum(self._levels.scratch_bytes(plans))
+
+    def _loop_bytes(self, scatter: Policy | None) -> int:
+        buffer_bytes = self._device.buffer_bytes
+        if buffer_bytes is None:
+            return self._block_bytes
+        unit_bytes = (
+            self._levels.jobs["reduce_scatter"].alignment_bytes if scatter else GATHER_ALIGNMENT_BYTES
+        )
+        if scatter:
+            need_bytes = partial(self._need_bytes, scatter)
+            loop_bytes = scatter_loop_bytes(need_bytes, self._block_bytes, buffer_bytes, unit_bytes)
+        else:
+            loop_bytes = gather_loop_bytes(self._ranks, self._block_bytes, buffer_bytes)
+        if not loop_bytes:
+            least_bytes = self._need_bytes(scatter, min(unit_bytes, self._block_bytes))
+            raise buffer_too_small(f"{self._request.op} by omnipipe", least_bytes, buffer_bytes)
+        return loop_bytes
+
+    def _staged(self, steps: list[Node], block_bytes: int) -> Node:
+        """The steps between a copy in and a copy out, which go block by block and overlap nothing."""
+        if not is_staged(self._device):
+            return Serial(steps)
+        op, levels = self._request.op, self._levels
+        inner_levels = len(levels.sizes) - (levels.outer is not None)
+
+        def copy(blocks: int, label: str) -> Node:
+            copies = Local(blocks * block_bytes, blocks, False, label)
+            if op == "all_gather" or self._borrows_streams or not inner_levels:
+                return copies
+            branches: list[Node] = [copies, Serial(())]  # HCCL forks both inner levels around them.
+            return Fork(branches[:inner_levels])
+
+        blocks_in, blocks_out = (1 if op == own else self._ranks for own in ("all_gather", "reduce_scatter"))
+        return Serial([copy(blocks_in, "copy in"), *steps, copy(blocks_out, "copy out")])
+
+    def _most_at_once(self, loops: Iterable[Mapping[str, Plan]], streams: list[int]) -> int:
+        most = 0
+        for stage in (stage for plans in loops for plan in plans.values() for stage in plan):
+            outer, inner = stage if isinstance(stage, Overlap) else (stage, ())
+            for step in inner or [()]:
+                running = {piece.level for piece in (*outer, *step)}
+                apart = running & {self._levels.alone}
+                most = max(
+                    most, *(sum(streams[level] for level in part) for part in (apart, running - apart))
+                )
+        return most
+
+
+def _nodes_of(plan: Plan, op: str, levels: Levels) -> list[Node]:
+    """A node for each stage. One-peer steps add in the link, and a mesh reduces from scratch afterwards."""
+    lines = [
+        (template, _rounds(template, op, n), range(axis, axis + 1), f"{name} {op} ({template.name})")
+        for axis, name, n, template in zip(
+            levels.axes, levels.names, levels.sizes, levels.templates, strict=True
+        )
+    ]
+    exchanges = 0
+
+    def by_level(step: PlanStep) -> dict[int, Node]:
+        nonlocal exchanges
+        branches = {}
+        for level, (set_bytes, pieces) in level_loads(step, levels.sizes).items():
+            template, rounds, axes, label = lines[level]
+            exchanges += len(rounds)
+            payload = Payload(set_bytes, pieces, partial(_parts, step, level, levels.axes))
+            branches[level] = template.steps(rounds, axes, payload, label, in_link=True)
+        check_steps(exchanges, op)
+        return branches
+
+    def stage_node(stage: PlanStep | Overlap) -> Node:
+        if not isinstance(stage, Overlap):
+            return _together(by_level(stage), levels.alone)
+        outer, inner = by_level(stage.outer), [by_level(step) for step in stage.inner if step]
+        run: Node = Serial([_together(step, levels.alone) for step in inner])
+        if not outer:
+            return run
+        if any(levels.alone in step for step in inner):
+            return Serial([_together(outer, None), run])
+        return _together(outer | {_INNER_RUN: run} if inner else outer, levels.alone)
+
+    return [stage_node(stage) for stage in plan]
+
+
+def _together(branches: dict[int, Node], alone: int | None) -> Node:
+    """The levels' steps side by side, except that the level `alone` goes first."""
+    if alone in branches and len(branches) > 1:
+        others = {level: node for level, node in branches.items() if level != alone}
+        return Serial([branches[alone], _together(others, None)])
+    nodes = [branches[level] for level in sorted(branches)]
+    return nodes[0] if len(nodes) == 1 else Fork(nodes)
+
+
+def _parts(step: PlanStep, level: int, axes: tuple[int, ...], true_bytes: int) -> list[Part]:
+    """A level's pieces, clipped to a block's true size, with their classes in the shape's own axes."""
+    others = [(bit, axis) for bit, axis in enumerate(axes) if bit != level]
+    return [
+        Part(sum(1 << axis for bit, axis in others if differs >> bit & 1), offset_bytes, size_bytes)
+        for on, differs, offset_bytes, size_bytes in (clip(piece, true_bytes) for piece in step)
+        if on == level
+    ]
+
+
+@lru_cache(maxsize=256)
+def _rounds(template: Template, op: str, n: int) -> Rounds:
+    """The template's rounds, such that an all-gather never writes over what another level may be reading.
+
+    A tree, and RHD with odd members, send the whole result back to members that hold some of it. Here they
+    take as long, but a member keeps what it has.
+    """
+    rounds = rounds_of(template, op, n)
+    if op != "all_gather" or all(one.mode is Mode.COPY for one in rounds):
+        return rounds
+    return [
+        one._replace(mode=Mode.COPY, routes=partial(_new_block_sets, rounds[: index + 1], n))
+        for index, one in enumerate(rounds)
+    ]
+
+
+def _new_block_sets(rounds: Rounds, n: int, step: int) -> PayloadRoutes:
+    """The last round's routes, without the block sets that their targets already hold."""
+    held = np.eye(n, dtype=bool)
+    for one in rounds:
+        for repeat in range(step + 1 if one is rounds[-1] else one.repeats):
+            source, target, block_sets, _ = one.routes(repeat)
+            is_new = ~held[target, block_sets]
+            held[target, block_sets] = True
+    return PayloadRoutes(source[is_new], target[is_new], block_sets[is_new])
