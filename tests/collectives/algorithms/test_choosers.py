@@ -2,7 +2,7 @@
 
 import pytest
 from hypothesis import assume, given, settings
-from hypothesis import assume, strategies as st
+from hypothesis import strategies as st
 
 import sim
 from sim.base.operations import OPS
