@@ -27,7 +27,7 @@ _HOMES: dict[str, str] = {
     "plan_omnipipe": "sim.slicing.api",
     "read_measurements": "sim.calibration.measurements.readings",
     "register_policy": "sim.slicing.plugins",
-    "report": "sim.results.report.compose",
+    "report": "sim.studies.report.compose",
     "run": "sim.studies.run",
     "split_gradients": "sim.workloads.gradients.hccl",
     "validate_collectives": "sim.calibration.predict",
@@ -46,11 +46,11 @@ if TYPE_CHECKING:
     from sim.groups.orthogonal import orthogonal_groups
     from sim.groups.parallel import Parallel
     from sim.results.compare import compare
-    from sim.results.report.compose import report
     from sim.slicing.api import plan_loops, plan_omnipipe
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import load_plugin, register_policy
     from sim.studies.check import check
+    from sim.studies.report.compose import report
     from sim.studies.run import run
     from sim.studies.training_accuracy.validate import validate_iterations
     from sim.studies.verify import verify

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from hypothesis import strategies as st
 
-from sim.results.details import record_details
 from sim.results.details_files import ResultFile
-from sim.results.details_rerun import Rerun
 from sim.results.store import digest_of, read_results
 from sim.scenario.study import Study
-from sim.studies.details import write_details
+from sim.studies.details.rerun import Rerun
+from sim.studies.details.tables import record_details
+from sim.studies.details.write import write_details
 
 MIB = 1 << 20
 HOSTILE = ["<script>alert(1)</script>", "</script><!--", "=1+1", 'a.b[0]"\\', "constructor", "bell\x07"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import sim
-from sim.results.places import BASELINES_FOLDER, file_stem
+from sim.results.paths import BASELINES_FOLDER, file_stem
 from sim.scenario.study import Study
 
 ROOT = Path(__file__).parents[1]

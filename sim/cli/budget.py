@@ -4,11 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
-from sim.base.errors import InputError
 from sim.base.units import format_size
-from sim.cli.groups import spell_ranks
-from sim.cli.options import AsJson, Plugins, ScenarioFile, Settings, open_study
-from sim.cli.output import print_table, say
+from sim.cli.groups import format_ranks
+from sim.cli.options import AsJson, Plugins, ScenarioFile, Settings, naming_options, open_study
+from sim.cli.output import print_out, print_table
 
 _FIGURES = ("streams", "events", "notifies", "tasks", "sync_tasks", "workspace_bytes", "buffer_bytes")
 
@@ -32,22 +31,23 @@ def budget(
 ) -> None:
     """Show what HCCL reserves, what the simulated schedules use, and the device's limits."""
     from sim.budgets.reservation import HcclOptions
-    from sim.cli.answers import print_answers
+    from sim.cli.rows import print_answers
     from sim.studies import budget as budgets
 
-    try:
-        options = HcclOptions.parse(
-            {"deterministic": deterministic, "aiv": aiv, "pipeline": pipeline, "offline": offline}
-        )
-    except InputError as error:
-        raise InputError(error.message, file=f"--{error.key}") from None
+    written = {"deterministic": deterministic, "aiv": aiv, "pipeline": pipeline, "offline": offline}
+    with naming_options(*written):
+        options = HcclOptions.parse(written)
     study = open_study(scenario, settings, plugins)
-    print_answers(study, budgets.budget(study, options, rank), _show, as_json)
+    with naming_options("rank", *written):
+        answers = budgets.budget(study, options, rank)
+    print_answers(study, answers, _show, as_json)
 
 
 def _show(answer: dict[str, Any]) -> None:
     if answer["device"] != answer["hccl_device"]:
-        say(f"The device is {answer['device']}, so HCCL's figures are those for an {answer['hccl_device']}.")
+        print_out(
+            f"The device is {answer['device']}, so HCCL's figures are those for an {answer['hccl_device']}."
+        )
     rows: list[list[Any]] = []
     for entry in answer["operations"]:
         first, *others = entry["names"]
@@ -60,7 +60,7 @@ def _show(answer: dict[str, Any]) -> None:
         )
     for entry in answer["ranks"]:
         groups = ", ".join(entry["groups"]) or "no group"
-        rows += _rows(f"each of ranks {spell_ranks(entry['ranks'].tolist())}", f"in {groups}", entry)
+        rows += _rows(f"each of ranks {format_ranks(entry['ranks'].tolist())}", f"in {groups}", entry)
     limits = answer["limits"] | {"tasks": answer["limits"]["queue_depth"]}
     rows.append([f"device {answer['device']}", "limit", *_figures(limits)])
     print_table(["for", "what", *(name.removesuffix("_bytes").replace("_", " ") for name in _FIGURES)], rows)

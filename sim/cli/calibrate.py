@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sim.cli.options import Force
-from sim.cli.output import print_table, say, tell
+from sim.cli.output import print_err, print_out, print_table
 
 if TYPE_CHECKING:
     from sim.calibration.measurements.readings import Readings
@@ -48,21 +48,21 @@ def calibrate(
     from sim.calibration.fit import fit_cluster
 
     output = guard(out, CLUSTER_FILE, logs, force=force)
-    rows = read_and_tell(logs, ops, ranks, nodes).of_family(family)
+    rows = read_with_notes(logs, ops, ranks, nodes).of_family(family)
     cluster = fit_cluster(rows, topology, [path.name for path in logs])
     write_cluster(cluster, output)
     _print_summary(cluster)
-    tell(f"Wrote {out}")
+    print_err(f"Wrote {out}")
 
 
-def read_and_tell(
+def read_with_notes(
     files: list[Path], ops: list[str] | None, ranks: list[int] | None, nodes: list[int] | None
 ) -> "Readings":
     from sim.calibration.measurements.readings import read_files
 
     readings = read_files(files, ops or (), ranks or (), nodes or ())
     for note in readings.notes:
-        tell(f"note: {note}")
+        print_err(f"note: {note}")
     return readings
 
 
@@ -84,10 +84,10 @@ def _print_summary(cluster: "Cluster") -> None:
         for op, ends in record.measured.items()
     ]
     print_table(["measured", "nodes", "ranks per node", "size"], ranges)
-    say()
+    print_out()
     keys = ["name", "size", "topology", "bandwidth", "latency"]
     print_table(
         ["level", *keys[1:]], [[marked(level, key) for key in keys] for level in cluster.written()["levels"]]
     )
     errors = f"median {record.median_error:.1%}, 90th percentile {record.p90_error:.1%}"
-    say(f"\nError on the {record.rows:,} fitted rows: {errors}")
+    print_out(f"\nError on the {record.rows:,} fitted rows: {errors}")

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sim.base.errors import InputError
-from sim.cli.markdown import escaped, print_markdown
 from sim.cli.options import AsJson, Force, Jobs, Plugins, Settings, open_study
-from sim.cli.output import print_json, say, tell
+from sim.cli.output import escaped, print_err, print_json, print_markdown, print_out
 from sim.cli.run import Scheduler
 
 if TYPE_CHECKING:
@@ -60,9 +59,9 @@ def check(
             with prints_aside():
                 verdicts.append(next(pending))
             if not update and (refusal := verdicts[-1].refusal()):
-                tell(f"error: {refusal}")
+                print_err(f"error: {refusal}")
             elif not (as_json or markdown):
-                say(str(verdicts[-1]))
+                print_out(str(verdicts[-1]))
     if as_json:
         print_json([_as_data(verdict) for verdict in verdicts])
     if markdown:
@@ -71,7 +70,7 @@ def check(
         raise typer.Exit(2)
     if not all(verdicts):
         if not update:
-            tell("If these changes are meant, accept them with --update.")
+            print_err("If these changes are meant, accept them with --update.")
         raise typer.Exit(1)
 
 
@@ -79,21 +78,21 @@ def _print_report(verdicts: "list[Verdict]", update: bool) -> None:
     """A row for each scenario, and then a section for each one that has more to say."""
     failed = sum(not verdict for verdict in verdicts)
     outcome = f"{failed:,} of {len(verdicts):,} failed" if failed else "updated" if update else "passed"
-    say(f"### Performance check: {outcome}\n")
+    print_out(f"### Performance check: {outcome}\n")
     rows = [[each.name, each.outcome, each.counts, each.baseline] for each in verdicts]
     title = f"The tolerance is {verdicts[0].tolerance * 100:g}%."
     print_markdown(["scenario", "outcome", "points", "baseline"], rows, title)
     for verdict in verdicts:
         if verdict.differences or verdict.regressions or verdict.improvements or verdict.notes:
-            say(f"\n#### Scenario {escaped(verdict.name)}")
+            print_out(f"\n#### Scenario {escaped(verdict.name)}")
             _print_changes(verdict)
     if failed and not update:
-        say("\nIf these changes are meant, accept them with `omnipipe check --update`.")
+        print_out("\nIf these changes are meant, accept them with `omnipipe check --update`.")
 
 
 def _print_changes(verdict: "Verdict") -> None:
     if verdict.differences:
-        say()
+        print_out()
         title = f"Points with other work, whose times cannot be compared: {verdict.other_work:,}."
         print_markdown(["what differs"], [[text] for text in verdict.differences], title)
     for what, changes, count in (
@@ -101,12 +100,12 @@ def _print_changes(verdict: "Verdict") -> None:
         ("better", verdict.improvements, verdict.improved),
     ):
         if changes:
-            say()
+            print_out()
             shown = f"; here are {len(changes):,} of them" if count > len(changes) else ""
             rows = [[change.place, change.what] for change in changes]
             print_markdown(["point", "change"], rows, f"Points that are {what}: {count:,}{shown}.")
     for note in verdict.notes:
-        say(f"\nNote: {escaped(note)}.")
+        print_out(f"\nNote: {escaped(note)}.")
 
 
 def _as_data(verdict: "Verdict") -> dict[str, Any]:

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sim.base.errors import InputError
-from sim.cli.markdown import print_markdown
 from sim.cli.options import AsJson
-from sim.cli.output import print_table, say, spell, tell
+from sim.cli.output import format_value, print_err, print_markdown, print_out, print_table
 
 if TYPE_CHECKING:
     from sim.results.compare import Comparison
@@ -48,10 +47,10 @@ def compare(
         _tables(comparison, by, _DEFAULT_ROWS if rows is None else rows)
     ):
         if index:
-            say()
+            print_out()
         (print_markdown if markdown else print_table)(headers, cells, title)
     if not comparison.count_contested():
-        tell("No point is ok on more than one side, so there are no ratios.")
+        print_err("No point is ok on more than one side, so there are no ratios.")
 
 
 def _tables(
@@ -92,14 +91,14 @@ def _tables(
 
 
 def _times(comparison: "Comparison", point: int) -> list[Any]:
-    from sim.results.cells import spell_swept
+    from sim.results.cells import format_swept
 
     cells = [
-        spell_swept(comparison.joined.kinds[key], cell)
+        format_swept(comparison.joined.kinds[key], cell)
         for key, cell in comparison.joined.cells(point).items()
     ]
     for side, time_us in enumerate(comparison.times_us[point]):
-        cells.append(comparison.status(point, side) or "absent" if isnan(time_us) else spell(time_us))
+        cells.append(comparison.status(point, side) or "absent" if isnan(time_us) else format_value(time_us))
     return cells
 
 
@@ -114,7 +113,7 @@ def _ratio(ratio: float | None) -> str:
 
 
 def _print_json(comparison: "Comparison") -> None:
-    from sim.results.json_rows import json_lines
+    from sim.results.compare import json_lines
 
     head = {
         "keys": comparison.joined.kinds,

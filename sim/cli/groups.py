@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from sim.cli.options import AsJson, ScenarioFile, Settings, open_study
-from sim.cli.output import print_table, say
+from sim.cli.options import AsJson, ScenarioFile, Settings, naming_options, open_study
+from sim.cli.output import print_out, print_table
 
 _LISTED_RANKS = 8
 
@@ -23,7 +23,7 @@ def groups(
 ) -> None:
     """Show the rank groups, the levels that each kind spans, and one rank's memberships."""
     from sim.base.documents import Document
-    from sim.cli.answers import print_answers
+    from sim.cli.rows import print_answers
     from sim.scenario.scenario import WORKLOADS
     from sim.studies.groups import describe_groups
 
@@ -32,39 +32,39 @@ def groups(
         # Groups do not depend on the workload, so here a scenario may do without one.
         settings = ["collective={op: all_reduce, size: 0}", *(settings or ())]
     study = open_study(scenario, settings)
-    print_answers(
-        study, describe_groups(study, rank, kind), partial(_show, in_full=kind is not None), as_json
-    )
+    with naming_options("rank", "kind"):
+        answers = describe_groups(study, rank, kind)
+    print_answers(study, answers, partial(_show, in_full=kind is not None), as_json)
 
 
 def _show(answer: dict[str, Any], in_full: bool) -> None:
-    say(f"{answer['ranks']:,} ranks: {_spell_grid(answer['levels'])}")
+    print_out(f"{answer['ranks']:,} ranks: {_format_grid(answer['levels'])}")
     if answer["parallel"]:
-        say(", ".join(f"{key} {value}" for key, value in answer["parallel"].items()))
-    say()
+        print_out(", ".join(f"{key} {value}" for key, value in answer["parallel"].items()))
+    print_out()
     rank = answer["rank"]
     rows = [
         [
             *(kind[key] for key in ("kind", "count", "size")),
-            _spell_grid(kind["shape"]) if kind["shape"] else f"{', '.join(kind['spans'])} (uneven)",
+            _format_grid(kind["shape"]) if kind["shape"] else f"{', '.join(kind['spans'])} (uneven)",
             kind["group_rank"],
             None
             if kind["group_index"] is None
-            else spell_ranks(kind["groups"][kind["group_index"]].tolist()),
+            else format_ranks(kind["groups"][kind["group_index"]].tolist()),
         ]
         for kind in answer["kinds"]
     ]
     print_table(["kind", "groups", "ranks each", "spans", f"rank {rank} is member", "of the group"], rows)
     if in_full:
-        say()
-        say("\n".join(map(str, answer["kinds"][0]["groups"].tolist())))
+        print_out()
+        print_out("\n".join(map(str, answer["kinds"][0]["groups"].tolist())))
 
 
-def _spell_grid(sizes: Mapping[str, int]) -> str:
+def _format_grid(sizes: Mapping[str, int]) -> str:
     return " × ".join(f"{name} {size:,}" for name, size in sizes.items() if size > 1) or "-"
 
 
-def spell_ranks(ranks: Sequence[int]) -> str:
+def format_ranks(ranks: Sequence[int]) -> str:
     """A list of ranks, with the middle of a long one left out."""
     if len(ranks) <= _LISTED_RANKS:
         return str(list(ranks))

@@ -8,7 +8,7 @@ import typer
 from sim.base.errors import InputError, unknown
 from sim.base.outputs import Kind, guard
 from sim.cli.options import Force
-from sim.cli.output import print_table, say
+from sim.cli.output import print_out, print_table
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the examples inside the package; a checkout, beside it.
@@ -33,4 +33,4 @@ def init(
     file = Path(f"{name}.yaml")
     unchanged = Kind("the unchanged example", lambda path: path.read_bytes() == texts[name].encode())
     guard(file, unchanged, force=force).write(texts[name])
-    say(f"Wrote {file}. Next: omnipipe run {file}")
+    print_out(f"Wrote {file}. Next: omnipipe run {file}")

@@ -76,7 +76,7 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    from sim.cli.output import tell
+    from sim.cli.output import print_err
 
-    tell(f"error: {message}")
+    print_err(f"error: {message}")
     sys.exit(status)

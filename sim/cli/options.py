@@ -1,5 +1,7 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,6 +31,17 @@ Plugins = Annotated[
     list[Path] | None,
     typer.Option("--plugin", metavar="FILE", help="A Python file of slicing policies. Repeatable."),
 ]
+
+
+@contextmanager
+def naming_options(*parameters: str) -> Iterator[None]:
+    """Make an error about one of these parameters name its command-line option."""
+    try:
+        yield
+    except InputError as error:
+        if error.key not in parameters:
+            raise
+        raise InputError(error.message, rule=error.rule, file=f"--{error.key}") from None
 
 
 def open_study(file: Path, settings: list[str] | None, plugins: list[Path] | None = None) -> "Study":

@@ -7,14 +7,14 @@ import typer
 
 from sim.base.units import format_size
 from sim.cli.options import AsJson, Plugins, ScenarioFile, Settings, open_study
-from sim.cli.output import print_json, print_table, say
+from sim.cli.output import print_json, print_out, print_table
 
 
 def plan(
     scenario: ScenarioFile, settings: Settings = None, plugins: Plugins = None, as_json: AsJson = False
 ) -> None:
     """Show each collective's loops and scratch, and the mode and bytes of every level's steps."""
-    from sim.cli.rows import spell_cell
+    from sim.cli.rows import format_cell
     from sim.studies.plan import plan_study
 
     study = open_study(scenario, settings, plugins)
@@ -23,13 +23,14 @@ def plan(
         print_json(points)
     for point in () if as_json else points:
         if study.is_sweep:
-            say(
-                "== " + ", ".join(f"{key} = {spell_cell(study, key, point[key])}" for key in study.sweep.keys)
+            print_out(
+                "== "
+                + ", ".join(f"{key} = {format_cell(study, key, point[key])}" for key in study.sweep.keys)
             )
         if point["status"] != "ok":
-            say(f"{point['status']}: {point['message']}\n")
+            print_out(f"{point['status']}: {point['message']}\n")
         elif not point["collectives"]:
-            say("There is no collective to plan.\n")
+            print_out("There is no collective to plan.\n")
         for collective in point["collectives"]:
             _show(collective)
     statuses = {point["status"] for point in points}
@@ -40,23 +41,27 @@ def plan(
 def _show(collective: dict[str, Any]) -> None:
     levels = " x ".join(f"{size} {name}" for name, size in collective["levels"].items())
     what = f"{collective['op']} of {format_size(collective['size_bytes'])}"
-    say(f"{what} by {collective['algorithm']} on {collective['ranks']:,} ranks ({levels})")
-    say(f"Per rank: {collective['streams']:,} streams, {collective['notifies']:,} notifies")
+    print_out(f"{what} by {collective['algorithm']} on {collective['ranks']:,} ranks ({levels})")
+    print_out(f"Per rank: {collective['streams']:,} streams, {collective['notifies']:,} notifies")
     if len(shares := collective.get("shares", ())) > 1:
-        say("Shares: " + ", ".join(f"{share['ranks']:,} of {share['size_bytes']:,} B" for share in shares))
+        print_out(
+            "Shares: " + ", ".join(f"{share['ranks']:,} of {share['size_bytes']:,} B" for share in shares)
+        )
     for op, rates in collective.get("planning_gb_per_s", {}).items():
-        say(f"Per-peer GB/s believed in {op}: " + ", ".join(f"{name} {r:.4g}" for name, r in rates.items()))
+        print_out(
+            f"Per-peer GB/s believed in {op}: " + ", ".join(f"{name} {r:.4g}" for name, r in rates.items())
+        )
     if not collective["loops"]:
-        say("Nothing moves.")
+        print_out("Nothing moves.")
     for loop in collective["loops"]:
         scratch = [f"{name} {format_size(n)}" for name, n in loop.get("scratch_bytes", {}).items() if n]
         loops = f"{loop['count']:,} loops" if loop["count"] > 1 else "1 loop"
         room = f"{format_size(loop['buffer_bytes'])} of buffer"
         room += f" (scratch: {', '.join(scratch)})" if scratch else ""
-        say(f"\n{loops} of {format_size(loop['block_bytes'])} per block, in {room}")
+        print_out(f"\n{loops} of {format_size(loop['block_bytes'])} per block, in {room}")
         for op, steps in groupby(loop["steps"], key=lambda step: step["op"]):
             _show_steps(op, list(steps), collective)
-    say()
+    print_out()
 
 
 def _show_steps(op: str, steps: list[dict[str, Any]], collective: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from time import monotonic
 from typing import Any
 
-from sim.cli.output import tell
+from sim.cli.output import print_err
 from sim.studies.sweep.execute import Execution, Watcher, usable_cores
 
 _QUIET_S = 0.5
@@ -37,11 +37,11 @@ class Progress(Watcher):
             self._draw(text, done, points)
         elif spent_s > self._logged_s + _LOG_EVERY_S:
             self._logged_s = spent_s
-            tell(text)
+            print_err(text)
 
-    def tell(self, message: str) -> None:
+    def note(self, message: str) -> None:
         self._erase()
-        tell(message)
+        print_err(message)
 
     def close(self) -> None:
         self._erase()
@@ -90,7 +90,7 @@ def prints_aside() -> Iterator[None]:
 def execution_for(
     jobs: int | None, scheduler: str | None, has_plugins: bool, progress: Progress
 ) -> Execution:
-    """With plug-ins a sweep starts in workers, where a crash costs one point and not the run."""
+    """Where a command's points run. With plug-ins it is in workers, where a crash costs one point only."""
     if has_plugins and not jobs and scheduler is None:
         jobs = max(usable_cores(), 2)
     return Execution(jobs, scheduler, progress)

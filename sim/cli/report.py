@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sim.cli.options import Force
-from sim.cli.output import tell
+from sim.cli.output import print_err
 
 
 def report(
@@ -34,7 +34,7 @@ def report(
 ) -> None:
     """Draw result files: a page that works offline, or a picture."""
     from sim.base.errors import InputError
-    from sim.results.report import compose
+    from sim.studies.report import compose
 
     path = out or results[-1].parent / f"{results[-1].stem}.html"
     if out is None and not force and path.exists():
@@ -42,4 +42,4 @@ def report(
             "this file exists; name another with --out, or replace it with --force", file=str(path)
         )
     compose.report(results, path, charts=charts, points=points, force=force)
-    tell(f"Wrote {path}")
+    print_err(f"Wrote {path}")

@@ -1,15 +1,17 @@
-"""Result rows on screen."""
+"""Result rows, and other answers for each point, on screen."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+
+import typer
 
 from sim.base.types import Row
 from sim.base.units import format_size
-from sim.cli.output import print_table, spell
-from sim.results.cells import spell_swept
+from sim.cli.output import format_value, print_json, print_out, print_table
+from sim.results.cells import format_swept
 from sim.scenario.study import Study
-from sim.studies.sweep.shares import Cells
+from sim.studies.sweep.rows import Cells
 from sim.workloads.training.breakdown import PARTS
 
 _HIDDEN = {
@@ -30,7 +32,7 @@ _Column = tuple[str, list[str]]
 
 
 def print_json_rows(study: Study, rows: Iterable[Cells]) -> None:
-    """A list, with a row to a line."""
+    """Print the rows as a JSON list, with a row to a line."""
     opening = "["
     for row in _named(study, rows):
         print(opening, json.dumps(row, default=lambda number: number.item()), sep="\n", end="")
@@ -52,11 +54,11 @@ def print_rows(study: Study, cells: Iterable[Cells]) -> None:
     print_table(headers, zip(*texts, strict=True))
 
 
-def spell_cell(study: Study, name: str, cell: Any) -> str:
+def format_cell(study: Study, name: str, cell: Any) -> str:
     """A cell of a result column, with the unit of a swept quantity."""
     if name in study.sweep.keys:
-        return spell_swept(study.sweep.keys[name].key.kind, cell)
-    return format_size(cell) if name.endswith("_bytes") and cell is not None else spell(cell)
+        return format_swept(study.sweep.keys[name].key.kind, cell)
+    return format_size(cell) if name.endswith("_bytes") and cell is not None else format_value(cell)
 
 
 def _named(study: Study, rows: Iterable[Cells]) -> Iterator[Row]:
@@ -65,7 +67,7 @@ def _named(study: Study, rows: Iterable[Cells]) -> Iterator[Row]:
 
 
 def _is_hidden(study: Study, name: str, rows: Sequence[Row]) -> bool:
-    """Also whatever only repeats a swept key, and the parts of an iteration that take no time."""
+    """Whether to leave a column out: it is minor, only repeats a swept key, or is a part with no time."""
     if name == "size_bytes" and "collective.size" in study.sweep.keys:
         return all(row[name] in (None, row["collective.size"]) for row in rows)
     if name == "algorithm_used" and "algorithm" in study.sweep.keys:
@@ -74,7 +76,7 @@ def _is_hidden(study: Study, name: str, rows: Sequence[Row]) -> bool:
 
 
 def _column(study: Study, name: str, rows: Sequence[Row]) -> _Column:
-    return _header(study, name), [spell_cell(study, name, row[name]) for row in rows]
+    return _header(study, name), [format_cell(study, name, row[name]) for row in rows]
 
 
 def _header(study: Study, name: str) -> str:
@@ -104,3 +106,22 @@ def _training_column(study: Study, name: str, rows: Sequence[Row]) -> _Column:
 
 def _shares_of_time(name: str, rows: Sequence[Row]) -> list[str]:
     return [f"{row[name] / row['time_us']:.1%}" if row["time_us"] else "-" for row in rows]
+
+
+def print_answers(study: Study, answers: Sequence[Row], show: Callable[[Row], None], as_json: bool) -> None:
+    """Each answer under its point's keys. Exits with status 1 if no point is `ok`."""
+    if as_json:
+        print_json(answers)
+    for index, answer in enumerate(() if as_json else answers):
+        if index:
+            print_out()
+        if cells := answer["point"]:
+            print_out(
+                "== " + ", ".join(f"{name} = {format_cell(study, name, cells[name])}" for name in cells)
+            )
+        if answer.keys() - {"point", "status", "message"}:
+            show(answer)
+        if answer["status"] != "ok":
+            print_out(f"{answer['status']}: {answer['message']}")
+    if all(answer["status"] != "ok" for answer in answers):
+        raise typer.Exit(1)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from math import exp, inf, log
 from typing import Any
 
-from sim.cli.output import print_table, say
-from sim.cli.rows import print_rows, spell_cell
+from sim.cli.output import print_out, print_table
+from sim.cli.rows import format_cell, print_rows
 from sim.scenario.study import Study
-from sim.studies.sweep.shares import Cells
+from sim.studies.sweep.rows import Cells
 
 _MAX_VALUES = 12
 _MAX_MESSAGES = 5
@@ -67,9 +67,9 @@ class Summary:
 
     def show(self) -> None:
         study, statuses = self._study, self.statuses
-        say(f"{len(study):,} points: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}")
+        print_out(f"{len(study):,} points: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}")
         spreads = [
-            [name, spell_cell(study, name, cell), *spread.cells()]
+            [name, format_cell(study, name, cell), *spread.cells()]
             for name, by_cell in self._spreads.items()
             for cell, spread in by_cell.items()
         ]
@@ -77,7 +77,7 @@ class Summary:
             headers = ["key", "value", "ok", "least (us)", "geometric mean (us)", "greatest (us)"]
             print_table(headers, spreads, "\nTime by swept key")
         if self._extremes:
-            say("\nThe fastest point and the slowest")
+            print_out("\nThe fastest point and the slowest")
             print_rows(study, self._extremes)
         if self._messages:
             causes = [[count, *fault] for fault, count in self._messages.items()]

@@ -1,13 +1,34 @@
 """`omnipipe validate`."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sim.base.errors import InputError
-from sim.cli.calibrate import Family, Nodes, Ops, Ranks, read_and_tell
+from sim.cli.calibrate import Family, Nodes, Ops, Ranks, read_with_notes
 from sim.cli.options import AsJson, Force
+from sim.cli.output import print_err, print_json, print_out, print_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from sim.base.outputs import Output
+    from sim.base.types import Row
+    from sim.calibration.holdout import Trial
+    from sim.calibration.measurements.readings import Measurement, Readings
+
+
+_HEADERS = ["rows", "median", "p90"]
+
+_REFIT_TITLES = (
+    "With each row's model left out of the fit",
+    "With each row's whole data set left out of the fit",
+)
 
 
 def validate(
@@ -39,13 +60,193 @@ def validate(
     if any(table.suffix.lower() in (".jsonl", ".ndjson", ".json") for table in tables):
         if tables[1:] or any((cluster, chart, ops, ranks, nodes, family)):
             raise InputError("training runs come as one table, with no option but --refit and --json")
-        from sim.cli import validate_iterations
-
-        validate_iterations.report(tables[0], refit, as_json)
+        _validate_iterations(tables[0], refit, as_json)
         return
     if refit:
         raise InputError("--refit is for a .jsonl table of training runs; for collectives use `calibrate`")
-    from sim.cli.validate_collectives import guard_chart, report
+    output = _guard_chart(chart, tables, cluster, force) if chart else None
+    _validate_collectives(read_with_notes(tables, ops, ranks, nodes), cluster, family, output, as_json)
 
-    output = guard_chart(chart, tables, cluster, force) if chart else None
-    report(read_and_tell(tables, ops, ranks, nodes), cluster, family, output, as_json)
+
+def _guard_chart(chart: Path, tables: Sequence[Path], cluster: Path | None, force: bool) -> Output:
+    from sim.base.files import collecting_inputs
+    from sim.base.outputs import guard
+    from sim.calibration.predict import load_cluster
+    from sim.results.charts import VALIDATION_CHART, format_of
+
+    format_of(chart)
+    with collecting_inputs() as cluster_files:
+        if cluster:
+            load_cluster(cluster)
+    return guard(chart, VALIDATION_CHART, [*tables, *cluster_files], force=force)
+
+
+def _validate_collectives(
+    readings: Readings, cluster: Path | None, family: str | None, chart: Output | None, as_json: bool
+) -> None:
+    from sim.calibration.chart import comparison_chart
+    from sim.results.charts import save_chart
+
+    if cluster:
+        rows, errors = _against_cluster(cluster, readings.of_family(family), as_json)
+    else:
+        rows, errors = _held_out(readings.of_family(family) if family else readings.rows, as_json)
+    if chart:
+        save_chart(comparison_chart(rows, errors), chart)
+        print_err(f"Wrote {chart.path}")
+
+
+def _against_cluster(
+    source: Path, rows: Sequence[Measurement], as_json: bool
+) -> tuple[Sequence[Measurement], Sequence[float]]:
+    from sim.calibration.predict import Errors, errors_by_scale, load_cluster, predict
+
+    if not (rows := [row for row in rows if row.crosses_a_link]):
+        raise InputError("there is nothing to compare: no usable row has a size above 0 and at least 2 ranks")
+    predictions = predict(load_cluster(source), (row.point for row in rows))
+    pairs = list(zip(rows, predictions, strict=True))
+    errors = [predicted.time_us / row.time_us - 1 for row, predicted in pairs]
+    if as_json:
+        points = [
+            row.point._asdict() | {"time_us": row.time_us, "predicted_us": time_us, "message": message}
+            for row, (time_us, message) in pairs
+        ]
+        scales = [scale._asdict() | own._asdict() for scale, own in errors_by_scale(rows, errors).items()]
+        print_json({"all": Errors.of(errors)._asdict(), "scales": scales, "points": points})
+    else:
+        _print_by_scale(rows, errors)
+    if outside := sum(bool(predicted.message) for predicted in predictions):
+        print_err(f"note: {outside:,} of the {len(rows):,} rows lie outside the calibrated range")
+    return rows, errors
+
+
+def _held_out(rows: Sequence[Measurement], as_json: bool) -> tuple[Sequence[Measurement], Sequence[float]]:
+    """Each table is printed as soon as it is known. The rows returned are the sizes left out."""
+    from sim.calibration.holdout import HOLD_OUTS, MAX_NODES, trials
+
+    results: dict[str, dict[str, Trial]] = {}
+    for name, hold_out in HOLD_OUTS.items():
+        results[name] = trials(rows, hold_out)
+        if not results["by_size"]:
+            raise InputError(
+                f"no run of up to {MAX_NODES} nodes has a size to hold out; add sizes, or --cluster"
+            )
+        if results[name] and not as_json:
+            cells = [
+                [family, *_percentages(own)] for family, *own in map(dict.values, _summary(results[name]))
+            ]
+            title = "\n" * (name != "by_size") + hold_out.title
+            print_table(["machine", *_HEADERS, "α-β median", "α-β p90"], cells, title)
+    tested = _pooled(list(results["by_size"].values()))
+    if as_json:
+        print_json({name: _summary(own) for name, own in results.items() if own})
+    elif len(results["by_size"]) == 1:
+        print_out("\nEvery third size fitted and the others tested, by operation and scale")
+        _print_by_scale(tested.rows, tested.errors)
+    return tested.rows, tested.errors
+
+
+def _summary(by_family: dict[str, Trial]) -> list[dict[str, Any]]:
+    from sim.calibration.predict import Errors
+
+    named = [(family or "-", trial) for family, trial in by_family.items()]
+    if len(named) > 1:
+        named.append(("all", _pooled(list(by_family.values()))))
+    lines = []
+    for family, trial in named:
+        plain = Errors.of(trial.alpha_beta_errors)
+        own = Errors.of(trial.errors)._asdict()
+        lines.append(
+            {"family": family, **own, "alpha_beta_median": plain.median, "alpha_beta_p90": plain.p90}
+        )
+    return lines
+
+
+def _pooled(parts: Sequence[Trial]) -> Trial:
+    from sim.calibration.holdout import Trial
+
+    return Trial(*([entry for part in column for entry in part] for column in zip(*parts, strict=True)))
+
+
+def _print_by_scale(rows: Sequence[Measurement], errors: Sequence[float]) -> None:
+    from sim.calibration.predict import Errors, errors_by_scale
+
+    lines = [[*scale, *_percentages(own)] for scale, own in errors_by_scale(rows, errors).items()]
+    lines.append(["all", None, None, *_percentages(Errors.of(errors))])
+    print_table(["op", "nodes", "ranks per node", *_HEADERS], lines)
+
+
+def _percentages(figures: Sequence[float]) -> list[object]:
+    """A count of rows, then errors."""
+    return [figures[0], *(f"{error:.1%}" for error in figures[1:])]
+
+
+def _validate_iterations(table: Path, refit: bool, as_json: bool) -> None:
+    from sim.cli.progress import Progress
+    from sim.studies.training_accuracy.validate import validate_iterations
+
+    with closing(Progress()) as progress:
+        if refit:
+            from sim.studies.training_accuracy import fit  # SciPy is slow to import.
+
+            _print_refit(fit.refit(table, progress), as_json)
+        else:
+            _print_runs(validate_iterations(table, watcher=progress), as_json)
+
+
+def _print_runs(frame: pd.DataFrame, as_json: bool) -> None:
+    from sim.studies.training_accuracy import validate as accuracy
+
+    datasets = accuracy.errors_by_dataset(frame)
+    frame = frame.assign(iteration_time_s=accuracy.measured_s(frame))
+    frame = frame.assign(error=frame["predicted_s"] / frame["iteration_time_s"] - 1)
+    rows = accuracy.records(frame.filter(["id", "dataset", "iteration_time_s", "predicted_s", "error"]))
+    if as_json:
+        print_json({"datasets": datasets, "rows": rows})
+        return
+    print_table(
+        ["run", "measured (s)", "predicted (s)", "error"],
+        [
+            [
+                row.get("id") or number,
+                row["iteration_time_s"],
+                row["predicted_s"],
+                _percent(row["error"], "+"),
+            ]
+            for number, row in enumerate(rows, start=1)
+        ],
+    )
+    _print_errors(datasets, "With the built-in numbers")
+
+
+def _print_refit(found: Row, as_json: bool) -> None:
+    from sim.studies.training_accuracy import validate as accuracy
+
+    if as_json:
+        print_json(found)
+        return
+    numbers = found["numbers"]
+    print_table(
+        ["gpu", *next(iter(numbers.values()))], [[gpu, *own.values()] for gpu, own in numbers.items()]
+    )
+    for name, title in zip(accuracy.HELD_OUT, _REFIT_TITLES, strict=True):
+        _print_errors(found[name], title)
+
+
+def _print_errors(datasets: Sequence[Row], title: str) -> None:
+    print_out()
+    print_table(
+        ["data set", "timed rows", "mean error", "worst", "bias", "peer's mean"],
+        [
+            [
+                *(row["dataset"], row["timed"], _percent(row["mean"]), _percent(row["worst"])),
+                *(_percent(row["bias"], "+"), _percent(row["peer"])),
+            ]
+            for row in datasets
+        ],
+        title,
+    )
+
+
+def _percent(share: float | None, sign: str = "") -> str | None:
+    return None if share is None else f"{share:{sign}.1%}"

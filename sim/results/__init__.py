@@ -1,1 +1,1 @@
-"""Result files, comparisons, traces and reports."""
+"""Result files, their comparison, and saving charts. Nothing here runs the engine."""

@@ -7,8 +7,8 @@ from sim.base.documents import as_text
 from sim.base.units import format_size, format_time, parse_size_bytes
 
 
-def spell_swept(kind: str, cell: Any) -> str:
-    """With its unit, and with enough digits to tell it from its neighbours in a sweep."""
+def format_swept(kind: str, cell: Any) -> str:
+    """A swept value as text, with its unit and enough digits to tell it from its neighbours."""
     if cell is None:
         return "-"
     if isinstance(cell, str | bool):
@@ -23,7 +23,7 @@ def spell_swept(kind: str, cell: Any) -> str:
     return f"{cell:,}" if isinstance(cell, int) else f"{cell:g}"
 
 
-def spell_point(kinds: Mapping[str, str], cells: Mapping[str, Any]) -> str:
+def format_point(kinds: Mapping[str, str], cells: Mapping[str, Any]) -> str:
     return (
-        ", ".join(f"{key}={spell_swept(kind, cells[key])}" for key, kind in kinds.items()) or "the one point"
+        ", ".join(f"{key}={format_swept(kind, cells[key])}" for key, kind in kinds.items()) or "the one point"
     )

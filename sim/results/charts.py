@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from sim.base.errors import InputError, quoted
-from sim.base.outputs import Output
-from sim.results.chart_marks import marked
+from sim.base.outputs import Kind, Output, head_of
 
 Chart = Mapping[str, Any]
 """A Vega-Lite specification with its data inline."""
@@ -77,6 +77,33 @@ JSON.parse(document.getElementById("charts").textContent).forEach((chart, index)
 </html>
 """
 
+# In each format the mark follows the part that must come first.
+_PNG_HEADER_BYTES = 33
+_HTML_ANCHOR = b'<meta charset="utf-8">\n'
+
+# Version 0.1.0 wrote no mark. Its pages and SVG pictures hold all the parts of one of these lists.
+_UNMARKED = (
+    (
+        b'<!DOCTYPE html>\n<html lang="en">\n<head>\n' + _HTML_ANCHOR + b'<meta name="viewport"',
+        b"figure svg { max-width: 100%; height: auto; }",
+        b'<script type="application/json" id="charts">',
+    ),
+    (
+        b'<svg xmlns="http://www.w3.org/2000/svg"',
+        b'class="mark-group role-frame root"',
+        b'font-family="Helvetica Neue, Helvetica, Arial, Liberation Sans, sans-serif" font-size="14px" '
+        b'font-weight="bold" fill="#1f2937"',
+    ),
+)
+_UNMARKED_VALIDATION_TITLE = b"Measured (dots) and predicted (lines)"
+
+REPORT: Kind = Kind("a report that omnipipe wrote", lambda path: _kind_of(path) is REPORT)
+VALIDATION_CHART: Kind = Kind(
+    "a chart that `omnipipe validate` wrote", lambda path: _kind_of(path) is VALIDATION_CHART
+)
+
+_GENERATORS = {REPORT: b"omnipipe report", VALIDATION_CHART: b"omnipipe validate"}
+
 
 class Section(NamedTuple):
     """A chart with its heading and the notes on how to read it. Some have only notes."""
@@ -137,7 +164,7 @@ def _specification(chart: Chart) -> dict[str, Any]:
 
 
 def _printable(value: Any) -> Any:
-    """With the characters that XML forbids spelt out, in every string within."""
+    """The value, with the characters that XML forbids escaped in every string within."""
     if isinstance(value, str):
         value += "\u200b" if _INHERITED.fullmatch(value) else ""
         return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], value)
@@ -152,3 +179,40 @@ def _tag(name: str, text: str) -> str:
 
 def _write(output: Output, content: bytes) -> None:
     output.write(marked(content, format_of(output.path), output.kind))
+
+
+def marked(content: bytes, file_format: str, kind: Kind) -> bytes:
+    """An `html` page, or an `svg` or `png` picture, with the mark of its kind."""
+    if file_format == "png":
+        at = _PNG_HEADER_BYTES
+    else:
+        anchor = _HTML_ANCHOR if file_format == "html" else b">"
+        at = content.index(anchor) + len(anchor)
+    return content[:at] + _marks(kind)[file_format] + content[at:]
+
+
+def _marks(kind: Kind) -> dict[str, bytes]:
+    generator = _GENERATORS[kind]
+    chunk = b"tEXtSoftware\0" + generator
+    return {
+        "html": b'<meta name="generator" content="%s">\n' % generator,
+        "svg": b"<metadata>%s</metadata>" % generator,
+        "png": (len(chunk) - 4).to_bytes(4) + chunk + crc32(chunk).to_bytes(4),
+    }
+
+
+def _kind_of(path: Path) -> Kind | None:
+    content = head_of(path)
+    # The place of a mark counts too: a page of somebody else may hold a picture of ours.
+    start = content.partition(b">")[2] if content.startswith(b"<svg") else content
+    for kind in _GENERATORS:
+        marks = _marks(kind)
+        if (
+            _HTML_ANCHOR + marks["html"] in content[:200]
+            or start.startswith(marks["svg"])
+            or (content.startswith(b"\x89PNG") and marks["png"][4:-4] in content[:100])
+        ):
+            return kind
+    if any(content.startswith(first) and all(part in content for part in rest) for first, *rest in _UNMARKED):
+        return VALIDATION_CHART if _UNMARKED_VALIDATION_TITLE in content else REPORT
+    return None

@@ -1,6 +1,7 @@
 """Times side by side: two results, or one along a swept key."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from sim.base.documents import as_text
 from sim.base.errors import InputError, quoted, unknown
-from sim.results.cells import spell_swept
+from sim.results.cells import format_swept
 from sim.results.join import ABSENT, Joined, join_results, join_rows, numbered
 from sim.results.store import Results, read_results
 from sim.scenario.keys import parse_key
@@ -22,6 +23,8 @@ TIE = 1e-9
 """Times that differ by less than this share differ only by rounding."""
 
 Given = str | PathLike[str] | pd.DataFrame
+
+_BATCH_ROWS = 16384
 
 
 class Side(NamedTuple):
@@ -89,7 +92,7 @@ class Comparison:
         return pa.table(columns)
 
     def status(self, point: int, side: int) -> str | None:
-        """None if the side lacks the point."""
+        """The point's status on that side, or None if the side lacks the point."""
         status: str | None = self._statuses[side][point].as_py()
         return status
 
@@ -126,7 +129,7 @@ class Comparison:
 
 
 def ratios_of(values: Any, references: Any) -> Any:
-    """Zero against zero is 1, and anything else against zero is infinite."""
+    """The ratios of times. Zero against zero is 1, and anything else against zero is infinite."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return np.where(values == references, 1.0, values / references)
 
@@ -157,7 +160,7 @@ def _along(results: Results, by: str | None) -> Comparison:
     sides, values = numbered(table[by])
     if not 2 <= len(values) <= MAX_SIDES:
         raise InputError(f"expected a key with 2 to {MAX_SIDES:,} values; {by} has {len(values):,}", key="by")
-    names = ["null" if value is None else spell_swept(kinds[by], value) for value in values.to_pylist()]
+    names = ["null" if value is None else format_swept(kinds[by], value) for value in values.to_pylist()]
     if len(set(names)) < len(names):
         names = [as_text(value) for value in values.to_pylist()]
     # Keys that vary together with this one are part of the side, and not of the point.
@@ -182,3 +185,27 @@ def _names(*given: Given) -> list[str]:
     paths = [Path(each) for each in given if isinstance(each, str | PathLike)]
     choices = ([path.stem for path in paths], list(map(str, paths)))
     return next((names for names in choices if len(set(names)) == 2), ["A", "B"])
+
+
+def json_lines(table: Any) -> Iterator[str]:
+    """An Arrow table as the text between a JSON list's brackets, in pieces. A number not finite is null.
+
+    Arrow formats whole columns, which is five times as fast as `json.dumps` on each row.
+    """
+    separator = "\n"
+    for start in range(0, table.num_rows, _BATCH_ROWS):
+        parts: list[Any] = []
+        for name in table.column_names:
+            column = table[name].slice(start, _BATCH_ROWS).combine_chunks()
+            parts += [f"{', ' if parts else '{'}{json.dumps(name)}: ", _texts(column).fill_null("null")]
+        yield separator + ",\n".join(pc.binary_join_element_wise(*parts, "}", "").to_pylist())
+        separator = ",\n"
+
+
+def _texts(column: Any) -> Any:
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_finite(column), column, None)
+    elif pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        coded = column.dictionary_encode()
+        return pa.array(map(json.dumps, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+    return column.cast(pa.string())

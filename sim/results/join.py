@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sim.base.documents import as_text
-from sim.base.errors import InputError
+from sim.base.errors import InputError, refuse_past_limit
 from sim.results.store import Results
 from sim.scenario.keys import parse_key
 from sim.scenario.scenario import Scenario
@@ -37,7 +37,7 @@ class Joined(NamedTuple):
 
 
 def join_results(first: Results, second: Results) -> Joined:
-    """A key that only one of them sweeps has, in the other, the value that its scenario gave it."""
+    """Join results by point. A key that only one sweeps has, in the other, its scenario's value."""
     kinds = first.metadata["swept"] | second.metadata["swept"]
     columns = {key: _stacked([_key_column(each, key) for each in (first, second)]) for key in kinds}
     sides = np.repeat([0, 1], [first.table.num_rows, second.table.num_rows])
@@ -54,8 +54,7 @@ def join_rows(kinds: dict[str, str], columns: Mapping[str, Any], sides: Any, cou
         points = _paired(points, numbered(columns[key])[0])
     points = _paired(points, _repeats(points * count + sides))
     length = int(points.max(initial=-1)) + 1
-    if length * count > MAX_CELLS:
-        raise InputError(f"{length:,} points on {count:,} sides is past the limit of {MAX_CELLS:,} times")
+    refuse_past_limit(length * count, MAX_CELLS, f"times ({length:,} points on {count:,} sides)")
     rows = np.full((length, count), ABSENT)
     rows[points, sides] = np.arange(len(sides))
     any_row = rows.max(axis=1, initial=ABSENT)
@@ -82,7 +81,7 @@ def _repeats(values: Any) -> Any:
 
 
 def _stacked(columns: Sequence[Any]) -> Any:
-    """One after the other, in a type that holds them all."""
+    """The columns, one after the other, in a type that holds them all."""
     types = {column.type for column in columns if column.null_count < len(column)} or {pa.string()}
     kind = types.pop() if len(types) == 1 else pa.float64() if types == {pa.int64(), pa.float64()} else None
     return pa.concat_arrays(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,15 @@ import pyarrow.parquet as pq
 
 from sim.base.errors import InputError, quoted
 from sim.base.outputs import Kind, Output
+from sim.base.units import MIB
 from sim.base.version import __version__
+
+if TYPE_CHECKING:
+    from sim.scenario.study import Study
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"omnipipe"
+MAX_SECTION_BYTES = MIB
 
 _TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_(), str: pa.string()}
 
@@ -104,7 +109,7 @@ def _metadata_of(schema: Any, file: str) -> dict[str, Any]:
 
 
 def schema_of(columns: Mapping[str, type], **about: Any) -> Any:
-    """`about` joins the versions in the file's metadata, as JSON."""
+    """The Arrow schema of a result. Its metadata holds the versions and `about`, as JSON."""
     metadata = {"format_version": FORMAT_VERSION, "package_version": __version__, **about}
     fields = [(name, _TYPES[kind]) for name, kind in columns.items()]
     return pa.schema(fields, {METADATA_KEY: json.dumps(metadata, default=str)})
@@ -148,3 +153,34 @@ def _array(cells: list[Any], kind: Any) -> Any:
 
 def _bits(flags: list[Any]) -> Any:
     return pa.py_buffer(np.packbits(np.array(flags, dtype=bool), bitorder="little"))
+
+
+def about(study: "Study") -> dict[str, Any]:
+    """The name, the workload, each swept key's kind and axis, the scenario and the settings."""
+    return {
+        "name": study.name,
+        "workload": study.workload_key,
+        "swept": {name: swept.key.kind for name, swept in study.sweep.keys.items()},
+        "axes": [
+            [name for name, swept in study.sweep.keys.items() if swept.axis == axis]
+            for axis in range(len(study.sweep.lengths))
+        ],
+        "scenario": _resolved(study),
+        "written": {key: study.written[key] for key in ("cluster", "parallel") if key in study.written},
+        "settings": study.settings,
+    }
+
+
+def _resolved(study: "Study") -> dict[str, Any]:
+    """The first valid point, with the contents of the files that it names, and the sweep as written."""
+    for point in study.sweep.samples():
+        try:
+            sections = study.scenario(point).written()
+        except InputError:
+            continue
+        small = {
+            key: study.written.get(key) if len(json.dumps(section)) > MAX_SECTION_BYTES else section
+            for key, section in sections.items()
+        }
+        return small | {key: value for key, value in study.written.items() if key == "sweep"}
+    return dict(study.written)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sim.base.errors import InputError
-from sim.results.cells import spell_point
+from sim.results.cells import format_point
 from sim.results.compare import ratios_of
 from sim.results.join import ABSENT, Joined, join_results
 from sim.results.store import Results
@@ -38,7 +38,7 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """True if it passes. Its text is the report."""
+    """The outcome of a check. It is true if the check passes, and its text is the report."""
 
     name: str
     baseline: str
@@ -68,7 +68,7 @@ class Verdict:
 
     @property
     def counts(self) -> str:
-        """Such as `4 points, 2 regressed`."""
+        """The counts as text, such as `4 points, 2 regressed`."""
         counts = {"regressed": self.regressed, "improved": self.improved, "new": self.added}
         counts["with other work"] = self.other_work
         found = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
@@ -103,7 +103,7 @@ class Verdict:
 def judge(
     baseline: Results, current: Results, file: str, tolerance: float, fail_on_improvement: bool
 ) -> Verdict:
-    """`file` names the baseline."""
+    """The verdict on the current result against the baseline, which `file` names."""
     joined = join_results(baseline, current)
     other = OtherWork(np.zeros(len(joined.rows), bool), [], [])
     if "work" in current.metadata:
@@ -170,7 +170,7 @@ class _Changes:
         """The first column's change, with all of them in its text."""
         cells, what = self.joined.cells(point), "; ".join(self._told(point, column) for column in columns)
         before, after = (self._cell(side, point, columns[0]) for side in (0, 1))
-        place = spell_point(self.joined.kinds, cells)
+        place = format_point(self.joined.kinds, cells)
         return Change(cells, columns[0], before, after, f"{place}: {what}", place, what)
 
     def _told(self, point: int, column: str) -> str:

@@ -22,7 +22,7 @@ from sim.base.units import format_exact_rate, format_exact_time
 from sim.cluster.cluster import Cluster
 from sim.groups.directory import Directory
 from sim.groups.parallel import Parallel
-from sim.results.cells import spell_point
+from sim.results.cells import format_point
 from sim.results.join import ABSENT, Joined, found
 from sim.results.store import Results
 from sim.scenario.keys import assigned
@@ -84,7 +84,7 @@ def other_work(baseline: Results, current: Results, joined: Joined) -> OtherWork
             differs[point] = True
             first_points.setdefault(text, point)
     differences = [
-        f"{text} (first at {spell_point(joined.kinds, joined.cells(point))})" if joined.kinds else text
+        f"{text} (first at {format_point(joined.kinds, joined.cells(point))})" if joined.kinds else text
         for text, point in islice(first_points.items(), MAX_DIFFERENCES)
     ]
     remedy = "so a change in it goes unseen until the next --update"
@@ -216,10 +216,10 @@ def _differences(was: Any, now: Any, path: tuple[str, ...]) -> Iterator[str]:
         for index, entries in enumerate(zip(was, now, strict=True)):
             yield from _differences(*entries, (*path, str(index)))
     else:
-        yield f"{'.'.join(path)}: {_spelt(was)} -> {_spelt(now)}"
+        yield f"{'.'.join(path)}: {_format_value(was)} -> {_format_value(now)}"
 
 
-def _spelt(value: Any) -> str:
+def _format_value(value: Any) -> str:
     text = as_text(value)
     if len(text) <= _MAX_CHARACTERS:
         return text

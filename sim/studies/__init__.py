@@ -1,1 +1,1 @@
-"""The jobs that users ask for: run, sweep, tune, calibrate, validate."""
+"""The jobs that users ask for, such as run, check, tune, details and report."""

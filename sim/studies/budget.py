@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.base.errors import InputError, OverBudgetError
+from sim.base.errors import OverBudgetError
 from sim.base.types import Ints, Row
 from sim.budgets.reservation import HcclOptions, Reservation, hccl_device, most_of, reservation
 from sim.cluster.cluster import Cluster
@@ -21,8 +21,8 @@ from sim.groups.directory import Directory
 from sim.groups.placement import Placement
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
+from sim.studies.distinct_points import map_distinct_points
 from sim.studies.groups import check_rank, group_names
-from sim.studies.survey import survey
 
 _ROUNDING = 1e-12
 
@@ -32,7 +32,7 @@ def budget(study: Study, options: HcclOptions, rank: int | None = None) -> list[
 
     With `rank`, only that rank's set is listed. A point that does not fit keeps its figures.
     """
-    return survey(study, partial(_budget, options=options, rank=rank), lambda name: True)
+    return map_distinct_points(study, partial(_budget, options=options, rank=rank), lambda name: True)
 
 
 def _budget(scenario: Scenario, options: HcclOptions, rank: int | None) -> Row:
@@ -40,7 +40,7 @@ def _budget(scenario: Scenario, options: HcclOptions, rank: int | None) -> Row:
     check_rank(rank or 0, scenario.cluster.ranks)
     operations = scenario.workload.lower(setting).operations
     needs = partial(demand_of, known={})
-    reserved = {each: _reservation(each, scenario, options) for each in collectives_in(operations)}
+    reserved = {each: reservation(each, scenario.cluster, options) for each in collectives_in(operations)}
     users: dict[tuple[str, Collective], list[str]] = defaultdict(list)
     namer = _GroupNamer(setting.groups)
     for operation, written in zip(operations, _written_groups(scenario, len(operations)), strict=True):
@@ -83,13 +83,6 @@ def _budget(scenario: Scenario, options: HcclOptions, rank: int | None) -> Row:
         if rank is None or rank in alike.ranks
     ]
     return answer
-
-
-def _reservation(collective: Collective, scenario: Scenario, options: HcclOptions) -> Reservation:
-    try:
-        return reservation(collective, scenario.cluster, options)
-    except InputError as error:
-        raise InputError(error.message, rule=error.rule, file=f"--{error.key}") from None
 
 
 def _buffer_bytes(collective: Collective) -> int:

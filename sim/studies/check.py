@@ -10,9 +10,8 @@ from typing import Any
 from sim.base.errors import InputError, quoted, within
 from sim.base.outputs import Output, guard
 from sim.base.units import parse_fraction
-from sim.results.about import about
-from sim.results.places import BASELINES_FOLDER, file_stem
-from sim.results.store import BASELINE, Results, read_results, schema_of, write_batches
+from sim.results.paths import BASELINES_FOLDER, file_stem
+from sim.results.store import BASELINE, Results, about, read_results, schema_of, write_batches
 from sim.results.verdict import Verdict, judge
 from sim.results.work import work_record
 from sim.scenario.study import Source, Study
@@ -81,8 +80,8 @@ class Gate:
     def _judged(self, case: "_Case") -> Verdict:
         baseline = case.read_baseline()
         verdict = judge(baseline, self._run(case), str(case.file), self.tolerance, self.fail_on_improvement)
-        if rival := case.rival(baseline):
-            verdict.notes.append(f"the baseline was recorded from {rival}, which has the same name")
+        if other_owner := case.other_owner(baseline):
+            verdict.notes.append(f"the baseline was recorded from {other_owner}, which has the same name")
         return verdict
 
     def _updated(self, case: "_Case") -> Verdict:
@@ -131,7 +130,7 @@ class _Case:
         return read_results(self.file)
 
     def old_baseline(self) -> Results | None:
-        """None if there is none, or if it is damaged."""
+        """The stored baseline, or None if it is missing or damaged."""
         try:
             return read_results(self.file)
         except InputError:
@@ -140,8 +139,10 @@ class _Case:
     def refuse_to_replace(self, inputs: list[Path], force: bool) -> None:
         self.output = guard(self.file, BASELINE, inputs, force=force)
         old = self.old_baseline()
-        if old and (rival := self.rival(old)):
-            message = f"this is the baseline of {rival}, which has the same name; give one another `name`"
+        if old and (other_owner := self.other_owner(old)):
+            message = (
+                f"this is the baseline of {other_owner}, which has the same name; give one another `name`"
+            )
             raise InputError(message, file=str(self.file))
 
     def source_from_baseline(self) -> str | None:
@@ -150,7 +151,7 @@ class _Case:
             return None
         return os.path.relpath(self.scenario_file.resolve(), self.file.resolve().parent)
 
-    def rival(self, baseline: Results) -> str | None:
+    def other_owner(self, baseline: Results) -> str | None:
         """The other scenario file that recorded this baseline, if that still exists and has this name."""
         source = baseline.metadata.get("source")
         if not self._by_name or not source or source == self.source_from_baseline():

@@ -9,7 +9,7 @@ from sim.base.types import Row
 from sim.groups.directory import Directory
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
-from sim.studies.survey import survey
+from sim.studies.distinct_points import map_distinct_points
 
 _RATE_KEYS = ("bandwidth", "latency", "oversubscription", "efficiency")
 
@@ -20,12 +20,12 @@ def describe_groups(study: Study, rank: int = 0, kind: str | None = None) -> lis
     def matters(name: str) -> bool:
         return name.startswith(("cluster", "parallel", "groups")) and not name.endswith(_RATE_KEYS)
 
-    return survey(study, partial(_describe, rank=rank, kind=kind), matters)
+    return map_distinct_points(study, partial(_describe, rank=rank, kind=kind), matters)
 
 
 def check_rank(rank: int, ranks: int) -> None:
     if not 0 <= rank < ranks:
-        raise InputError(f"there is no rank {rank}; the cluster's ranks are 0 to {ranks - 1}", file="--rank")
+        raise InputError(f"there is no rank {rank}; the cluster's ranks are 0 to {ranks - 1}", key="rank")
 
 
 def group_names(directory: Directory) -> list[str]:
@@ -38,7 +38,7 @@ def _describe(scenario: Scenario, rank: int, kind: str | None) -> Row:
     check_rank(rank, cluster.ranks)
     names = group_names(directory)
     if kind is not None and kind not in (*names, *directory.kinds):
-        raise InputError(unknown("group", kind, names), file="--kind")
+        raise InputError(unknown("group", kind, names), key="kind")
     return {
         "ranks": cluster.ranks,
         "levels": {level.name: level.size for level in cluster.levels},

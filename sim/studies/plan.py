@@ -1,20 +1,20 @@
 """What a scenario's collectives would do: their loops, and each level's steps."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sim.base.errors import InputError
 from sim.base.operations import VECTOR_OPS
 from sim.collectives.algorithms.omnipipe.builder import SlicedSchedule
 from sim.collectives.algorithms.omnipipe.levels import Levels
 from sim.collectives.request import true_block_bytes
-from sim.collectives.schedule import Exchange, Fork, Node, Repeat, Schedule, Serial
+from sim.collectives.schedule import Exchange, Node, Schedule, fold
 from sim.engine.graph import collectives_in
 from sim.scenario.study import Study
 from sim.slicing.plan import Overlap, Plan, PlanStep, level_loads
-from sim.studies.point import POINT_FAULTS, outcome
+from sim.studies.point import POINT_FAULTS, outcome, refuse_many_points
 
 MAX_POINTS = 200
 
@@ -23,11 +23,7 @@ Entry = dict[str, Any]
 
 def plan_study(study: Study) -> list[Entry]:
     """An entry for each point: its swept keys, `status`, `message` and distinct `collectives`."""
-    if len(study) > MAX_POINTS:
-        message = (
-            f"{len(study):,} points is past the limit of {MAX_POINTS} for plans; fix some keys with --set"
-        )
-        raise study.located(InputError(message, key="sweep"))
+    refuse_many_points(study, MAX_POINTS, "to plan")
     return [study.cells(point) | _plan_point(study, point) for point in range(len(study))]
 
 
@@ -71,7 +67,8 @@ def describe(schedule: Schedule) -> Entry:
             found["scratch_bytes"] = dict(zip(levels.names, levels.scratch_bytes(plans), strict=True))
             found["steps"] = [step for op, plan in plans.items() for step in _sliced_steps(op, plan, levels)]
         else:
-            found["steps"] = _walk(schedule, loop.body, 0, 1)[0]
+            steps = fold(loop.body, partial(_leaf_steps, schedule), _in_turn, _at_once, _repeated)
+            found["steps"] = [step | {"step": str(step["step"])} for step in steps]
         entry["loops"].append(found)
     if isinstance(schedule, SlicedSchedule):
         levels = schedule.levels
@@ -114,26 +111,37 @@ def _sliced_steps(op: str, plan: Plan, levels: Levels) -> Iterator[Entry]:
             yield from entries(f"{number}.{offset}" if outer else str(number + offset), step)
 
 
-def _walk(schedule: Schedule, node: Node, first: int, rounds: int) -> tuple[list[Entry], int]:
-    """A node's exchanges, numbered from `first`, and the next number. A fork's branches share numbers."""
-    if isinstance(node, Exchange):
-        names = [axis.name for axis in schedule.shape.axes[node.axes.start : node.axes.stop] if axis.size > 1]
-        step = {
-            "op": schedule.request.op,
-            "step": str(first),
-            "level": "+".join(names),
-            "mode": "add" if node.adds else "copy",
-            "size_bytes": round(float(np.max(node.size_bytes))),
-            "writes": node.writes,
-            "rounds": rounds,
-            "label": node.label,
-        }
-        return [step], first + 1
-    if isinstance(node, Repeat):
-        return _walk(schedule, node.body, first, rounds * node.count)
-    steps, end = [], first
-    for part in node.parts if isinstance(node, Serial | Fork) else ():
-        found, after = _walk(schedule, part, end if isinstance(node, Serial) else first, rounds)
-        steps += found
-        end = max(end, after)
-    return steps, end
+def _leaf_steps(schedule: Schedule, node: Node) -> list[Entry]:
+    """An exchange as step 0. Local work is not listed."""
+    if not isinstance(node, Exchange):
+        return []
+    names = [axis.name for axis in schedule.shape.axes[node.axes.start : node.axes.stop] if axis.size > 1]
+    step = {
+        "op": schedule.request.op,
+        "step": 0,
+        "level": "+".join(names),
+        "mode": "add" if node.adds else "copy",
+        "size_bytes": round(float(np.max(node.size_bytes))),
+        "writes": node.writes,
+        "rounds": 1,
+        "label": node.label,
+    }
+    return [step]
+
+
+def _in_turn(parts: list[list[Entry]]) -> list[Entry]:
+    """The steps of each part are numbered after those of the part before."""
+    steps, first = [], 0
+    for part in parts:
+        steps += [step | {"step": first + step["step"]} for step in part]
+        first += max((step["step"] + 1 for step in part), default=0)
+    return steps
+
+
+def _at_once(branches: list[list[Entry]]) -> list[Entry]:
+    """The branches of a fork share their step numbers."""
+    return [step for branch in branches for step in branch]
+
+
+def _repeated(steps: list[Entry], count: int) -> list[Entry]:
+    return [step | {"rounds": step["rounds"] * count} for step in steps]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import prod
 
-from sim.base.errors import InputError, OverBudgetError, VerificationError
+from sim.base.errors import InputError, OverBudgetError, VerificationError, refuse_past_limit
 from sim.base.spec import UNKNOWN_KEY
 from sim.base.types import Row
 from sim.cluster.cluster import Cluster
@@ -12,6 +12,8 @@ from sim.engine.graph import collectives_in
 from sim.engine.simulate import simulate
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
+
+FEWER_POINTS = "set some swept keys to one value"
 
 _STATUSES = {InputError: "invalid", OverBudgetError: "over_budget", VerificationError: "failed"}
 POINT_FAULTS: tuple[type[Exception], ...] = tuple(_STATUSES)
@@ -54,6 +56,14 @@ def outcome(study: Study, error: Exception) -> Row:
         raise study.located(error) from None
     status = next(status for fault, status in _STATUSES.items() if isinstance(error, fault))
     return {"status": status, "message": str(error)}
+
+
+def refuse_many_points(study: Study, limit: int, purpose: str) -> None:
+    """Raise if the sweep has more points than the limit. `purpose` follows the word "points"."""
+    try:
+        refuse_past_limit(len(study), limit, f"points {purpose}", FEWER_POINTS, key="sweep")
+    except InputError as error:
+        raise study.located(error) from None
 
 
 def refuse_common_faults(study: Study) -> None:

@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from sim.base.outputs import Output, guard
-from sim.results.about import about
 from sim.results.details_files import ResultFile, remove_stale_details
-from sim.results.places import RESULTS_FOLDER, file_stem, move_to_new_name, refuse_other_format
-from sim.results.store import RESULT, batch_of_cells, schema_of, write_batches
+from sim.results.paths import RESULTS_FOLDER, file_stem, move_to_new_name, refuse_other_format
+from sim.results.store import RESULT, about, batch_of_cells, schema_of, write_batches
 from sim.scenario.study import Source, Study
 from sim.slicing.plugins import PluginFile, export_plugins
 from sim.studies.sweep.execute import Execution
-from sim.studies.sweep.ledger import Ledger
+from sim.studies.sweep.rows import RowStore
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,65 +56,65 @@ def run_study(study: Study, out: Output | None = None, execution: Execution | No
     """The rows as an Arrow table, also written to `out` if that is given."""
     execution = execution or Execution()
     if out:
-        with recorded(study, out, execution) as (_, ledger):
+        with recorded(study, out, execution) as (_, store):
             remove_stale_details(out.path)
-            return _table(study, ledger)
+            return _table(study, store)
     execution.refuse_faults(study)
-    ledger = Ledger(len(study))
-    execution.fill(study, ledger)
-    return _table(study, ledger)
+    store = RowStore(len(study))
+    execution.fill(study, store)
+    return _table(study, store)
 
 
 @contextmanager
-def recorded(study: Study, out: Output | None, execution: Execution) -> Iterator[tuple[ResultFile, Ledger]]:
+def recorded(study: Study, out: Output | None, execution: Execution) -> Iterator[tuple[ResultFile, RowStore]]:
     """Run the study into `out`, or else a new file in results/. Yields the finished file and its rows.
 
-    Until then a sweep's rows are in a journal beside it, so memory is flat and no finished point is lost.
+    Until then a sweep's rows are in a checkpoint beside it, so memory is flat and no finished point is lost.
     """
     stem = file_stem(study.name)
     output = out or guard(RESULTS_FOLDER / f".{stem}.{os.urandom(4).hex()}.draft", RESULT)
     path = output.path
 
-    def finish(ledger: Ledger) -> ResultFile:
-        execution.fill(study, ledger)
+    def finish(store: RowStore) -> ResultFile:
+        execution.fill(study, store)
         schema = schema_of(study.columns, **about(study))
-        sha256 = write_batches(output, schema, (batch_of_cells(rows, schema) for rows in ledger.batches()))
+        sha256 = write_batches(output, schema, (batch_of_cells(rows, schema) for rows in store.row_groups()))
         return ResultFile(path if out else move_to_new_name(path, stem), sha256)
 
     execution.refuse_faults(study)
     if len(study) == 1 or not find_spec("fcntl"):
         if len(study) > 1:
-            execution.watcher.tell("This system has no POSIX file locks, so a stopped sweep starts afresh.")
-        ledger = Ledger(len(study))
-        yield finish(ledger), ledger
+            execution.watcher.note("This system has no POSIX file locks, so a stopped sweep starts afresh.")
+        store = RowStore(len(study))
+        yield finish(store), store
         return
-    from sim.studies.sweep.fingerprint import fingerprint
-    from sim.studies.sweep.journal import Journal
+    from sim.studies.sweep.checkpoint import Checkpoint, fingerprint_of
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with closing(Journal(len(study), path.parent, stem, fingerprint(study))) as journal:
-        with suppress(OSError):  # The rows of a private result are private while they are in the journal too.
-            journal.path.chmod(path.stat().st_mode & 0o666 | 0o600)
-        if journal.done:
-            execution.watcher.tell(f"Resuming: took over {journal.done:,} of {len(study):,} points.")
-        elif journal.why_afresh:
-            execution.watcher.tell(f"Starting again: {journal.why_afresh}.")
+    with closing(Checkpoint(len(study), path.parent, stem, fingerprint_of(study))) as checkpoint:
+        with suppress(
+            OSError
+        ):  # The rows of a private result are private while they are in the checkpoint too.
+            checkpoint.path.chmod(path.stat().st_mode & 0o666 | 0o600)
+        if checkpoint.done:
+            execution.watcher.note(f"Resuming: took over {checkpoint.done:,} of {len(study):,} points.")
+        elif checkpoint.why_afresh:
+            execution.watcher.note(f"Starting again: {checkpoint.why_afresh}.")
         try:
-            result = finish(journal)
+            result = finish(checkpoint)
         except BaseException:
-            if journal.done:
-                kept = f"{journal.done:,} of {len(study):,} points are kept in {journal.path}"
-                execution.watcher.tell(f"Stopped. {kept}; the same command carries on from there.")
+            if checkpoint.done:
+                kept = f"{checkpoint.done:,} of {len(study):,} points are kept in {checkpoint.path}"
+                execution.watcher.note(f"Stopped. {kept}; the same command carries on from there.")
             raise
-        journal.discard()
-        yield result, journal
+        checkpoint.discard()
+        yield result, checkpoint
 
 
-def ok_points(study: Study, ledger: Ledger) -> list[int]:
-    """Only these points are run again for details or a trace: any other may have killed its worker."""
+def ok_points(study: Study, store: RowStore) -> list[int]:
+    """The `ok` points. Only they are run again for details: any other may have killed its worker."""
     status = list(study.columns).index("status")
-    rows = (row for batch in ledger.batches() for row in batch)
-    return [point for point, row in enumerate(rows) if row[status] == "ok"]
+    return [point for point, row in enumerate(store.rows()) if row[status] == "ok"]
 
 
 def inputs_of(study: Study, scenario: Source) -> list[Path]:
@@ -138,6 +137,6 @@ def _file_names(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def _table(study: Study, ledger: Ledger) -> Any:
+def _table(study: Study, store: RowStore) -> Any:
     schema = schema_of(study.columns)
-    return pa.Table.from_batches([batch_of_cells(rows, schema) for rows in ledger.batches()])
+    return pa.Table.from_batches([batch_of_cells(rows, schema) for rows in store.row_groups()])

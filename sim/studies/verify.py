@@ -10,7 +10,7 @@ from sim.scenario.study import Source, Study
 from sim.studies.point import POINT_FAULTS, outcome, refuse_common_faults
 
 
-class Verdict(NamedTuple):
+class VerifyResult(NamedTuple):
     """What became of one point. One that is `invalid` or `over_budget` has no schedule to prove."""
 
     point: int
@@ -28,15 +28,15 @@ def verify(scenario: Source) -> None:
     """
     study = Study(scenario)
     found = []
-    for verdict in verdicts(study):
-        found.append(verdict)
-        if verdict.status == "failed":
+    for result in verify_points(study):
+        found.append(result)
+        if result.status == "failed":
             break
     require_proof(study, found)
 
 
-def verdicts(study: Study) -> Iterator[Verdict]:
-    """One for each point, in sweep order."""
+def verify_points(study: Study) -> Iterator[VerifyResult]:
+    """A result for each point, in sweep order."""
     if study.is_sweep:
         refuse_common_faults(study)
     for point in range(len(study)):
@@ -44,34 +44,36 @@ def verdicts(study: Study) -> Iterator[Verdict]:
             scenario = study.scenario(point)
             collectives = collectives_in(scenario.workload.lower(scenario.setting()).operations)
         except POINT_FAULTS as error:  # A plug-in's plan is checked as it is made.
-            yield Verdict(point, **outcome(study, error))
+            yield VerifyResult(point, **outcome(study, error))
         else:
             yield _proved(study, point, collectives, scenario.cluster.device.buffer_bytes)
 
 
-def require_proof(study: Study, found: Sequence[Verdict]) -> None:
+def require_proof(study: Study, found: Sequence[VerifyResult]) -> None:
     """Raise for the first point that failed, or if none had a schedule."""
-    for verdict in found:
-        if verdict.status == "failed":
-            raise VerificationError(_at(study, verdict.point) + verdict.message)
-    if not any(verdict.status == "ok" for verdict in found):
+    for result in found:
+        if result.status == "failed":
+            raise VerificationError(_at(study, result.point) + result.message)
+    if not any(result.status == "ok" for result in found):
         first = found[0]
         raise VerificationError(
             f"no point has a schedule to verify; {_at(study, first.point)}{first.message}"
         )
 
 
-def _proved(study: Study, point: int, collectives: Sequence[Collective], buffer_bytes: int | None) -> Verdict:
+def _proved(
+    study: Study, point: int, collectives: Sequence[Collective], buffer_bytes: int | None
+) -> VerifyResult:
     algorithms = ", ".join(dict.fromkeys(each.schedule.algorithm for each in collectives))
     for each in collectives:
         try:
             verify_schedule(each.schedule, buffer_bytes)
         except VerificationError as error:
             message = f"{each.label} by {each.schedule.algorithm}: {error}"
-            return Verdict(point, "failed", algorithms, len(collectives), message)
+            return VerifyResult(point, "failed", algorithms, len(collectives), message)
         except InputError as error:
             raise study.located(InputError(_at(study, point) + error.message, key="cluster")) from None
-    return Verdict(point, "ok", algorithms, len(collectives))
+    return VerifyResult(point, "ok", algorithms, len(collectives))
 
 
 def _at(study: Study, point: int) -> str:

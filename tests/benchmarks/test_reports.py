@@ -5,7 +5,7 @@ import pytest
 import sim
 from sim.base.outputs import guard
 from sim.scenario.study import Study
-from sim.studies.trace import TRACE, write_trace
+from sim.studies.details.trace import TRACE, write_trace
 from tests.detail_cases import add_details, two_levels, wide_results
 
 SLOW_LINK = {"slow_links": [{"ranks": [17], "level": "pod", "factor": 0.5}]}

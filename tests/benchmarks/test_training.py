@@ -5,8 +5,8 @@ import pytest
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.point import measure
-from sim.studies.training.search import tune_training
 from sim.studies.training_accuracy.validate import errors_by_dataset, validate_iterations
+from sim.studies.tune.training import tune_training
 from tests.reference import DATA
 from tests.training_cases import GPT_175B, LLAMA_405B, MIXTRAL, on_preset
 

@@ -17,11 +17,11 @@ import vl_convert
 
 import sim
 from sim.calibration import fit
-from sim.cli import validate_collectives
+from sim.cli import validate
 from sim.cli.init import EXAMPLES
 from sim.cli.main import app
-from sim.results.report import compose
-from sim.studies.sweep import shares
+from sim.studies.report import compose
+from sim.studies.sweep import rows as sweep_rows
 from tests.sweeps import fresh_folder, omnipipe, plugin, saved, scenario, with_plugin  # noqa: F401
 
 DATA = Path(__file__).parents[1] / "data"
@@ -162,10 +162,10 @@ def writer(request):
 @pytest.fixture
 def no_work(writer, monkeypatch):
     for module, name in (
-        (shares, "row_of"),
+        (sweep_rows, "row_of"),
         (fit, "fit_cluster"),
         (compose, "_sources"),
-        (validate_collectives, "report"),
+        (validate, "_validate_collectives"),
     ):
         monkeypatch.setattr(module, name, None)
 

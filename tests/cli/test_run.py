@@ -10,7 +10,8 @@ import pytest
 
 import sim
 from sim.cli import progress
-from sim.studies.sweep import child, shares
+from sim.studies.sweep import process as worker_process
+from sim.studies.sweep import rows as sweep_rows
 from tests.sweeps import fresh_folder, omnipipe, plugin, saved, scenario, with_plugin  # noqa: F401
 
 
@@ -49,8 +50,8 @@ def test_a_training_table_is_narrow_and_its_parts_make_the_whole(omnipipe):
 
 
 def test_workers_that_start_early_are_the_ones_used_and_none_is_left(omnipipe, monkeypatch):
-    launched, launch = [], child._launch
-    monkeypatch.setattr(child, "_launch", lambda: launched.append(launch()) or launched[-1])
+    launched, launch = [], worker_process._launch
+    monkeypatch.setattr(worker_process, "_launch", lambda: launched.append(launch()) or launched[-1])
     assert omnipipe("run", saved(scenario()), "--jobs", 2).status == 0
     assert len(launched) == 2
     assert omnipipe("run", "missing.yaml", "--jobs", 2).status == 2
@@ -59,7 +60,7 @@ def test_workers_that_start_early_are_the_ones_used_and_none_is_left(omnipipe, m
 
 def test_without_file_locks_a_sweep_still_runs(omnipipe, monkeypatch):
     monkeypatch.setitem(sys.modules, "fcntl", None)
-    monkeypatch.setitem(sys.modules, "sim.studies.sweep.journal", None)
+    monkeypatch.setitem(sys.modules, "sim.studies.sweep.checkpoint", None)
     ran = omnipipe("run", saved(scenario()), "--out", "a.parquet")
     assert "starts afresh" in ran.err and len(pd.read_parquet("a.parquet")) == 6
 
@@ -101,7 +102,7 @@ def test_no_ok_point_or_a_failed_one_exits_1(omnipipe):
     ],
 )
 def test_what_cannot_be_written_is_refused_before_any_point(omnipipe, monkeypatch, options, cause):
-    monkeypatch.setattr(shares, "row_of", None)
+    monkeypatch.setattr(sweep_rows, "row_of", None)
     ran = omnipipe("run", saved(scenario(cluster=saved(scenario()["cluster"], "cluster.yaml"))), *options)
     assert ran.status == 2 and cause in ran.err
     assert sorted(os.listdir()) == ["cluster.yaml", "study.yaml"]  # noqa: PTH208

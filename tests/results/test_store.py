@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import sim
-from sim.results.json_rows import json_lines
-from sim.results.places import file_stem, move_to_new_name
+from sim.results.compare import json_lines
+from sim.results.paths import file_stem, move_to_new_name
 from sim.results.store import batch_of, read_results, schema_of
 from tests.sweeps import fresh_folder, made_up, saved, scenario  # noqa: F401
 
@@ -104,11 +104,7 @@ def test_names_give_distinct_files_in_one_folder(first, second):
     assert (stem == file_stem(second)) == (first == second)
 
 
-def test_a_new_name_overwrites_nothing_where_there_are_no_hard_links(monkeypatch):
-    def unsupported(*_):
-        raise PermissionError
-
-    monkeypatch.setattr(Path, "hardlink_to", unsupported)
+def test_a_new_name_overwrites_nothing(monkeypatch):
     monkeypatch.setattr("time.strftime", lambda _: "now")
     for text in "ab":
         Path("draft").write_text(text)

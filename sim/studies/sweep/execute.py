@@ -15,8 +15,11 @@ from sim.base.errors import InputError, quoted
 from sim.scenario.study import Study
 from sim.slicing.plugins import export_plugins
 from sim.studies.point import refuse_common_faults
-from sim.studies.sweep.ledger import Ledger
-from sim.studies.sweep.shares import Cells, each_row
+from sim.studies.sweep.dask import DaskWorkers
+from sim.studies.sweep.pickling import pickle_study
+from sim.studies.sweep.process import WorkerDiedError, WorkerProcess
+from sim.studies.sweep.rows import Cells, RowStore, each_row
+from sim.studies.sweep.workers import LocalWorkers, Workers, dispatch
 
 MAX_JOBS = 1024
 _WORKER_START_S = 0.5
@@ -24,12 +27,12 @@ _MODULES_OF_A_LIBRARY = 50
 
 
 class Watcher:
-    """Hears how a run is going. This one shows no progress, and logs the messages."""
+    """A receiver of a run's progress and messages. This one shows no progress, and logs the messages."""
 
     def progress(self, done: int, points: int) -> None:
-        """Called before the first point, and then after each share."""
+        """Called before the first point, and then after each batch."""
 
-    def tell(self, message: str) -> None:
+    def note(self, message: str) -> None:
         logging.getLogger("sim").warning(message)
 
 
@@ -62,72 +65,71 @@ class Execution:
         if not (export_plugins() and study.is_sweep and (self.scheduler or (self.jobs or 1) > 1)):
             trial(study)
             return
-        from sim.studies.sweep.child import Child, WorkerDiedError
-        from sim.studies.sweep.parcel import pack
-
-        with closing(Child(pack(study))) as child, suppress(WorkerDiedError):
+        with closing(WorkerProcess(pickle_study(study))) as child, suppress(WorkerDiedError):
             child.call(trial)
 
-    def fill(self, study: Study, ledger: Ledger) -> None:
-        """Run the points that the ledger lacks."""
+    def fill(self, study: Study, store: RowStore) -> None:
+        """Run the points that the row store lacks."""
 
         def tick() -> None:
-            self.watcher.progress(ledger.done, len(study))
+            self.watcher.progress(store.done, len(study))
 
         tick()
         jobs = self.jobs or 1
         if self.scheduler or (jobs > 1 and study.is_sweep):
-            self._in_workers(study, ledger, jobs, tick)
+            self._in_workers(study, store, jobs, tick)
             return
-        if jobs := _run_here(study, ledger, tick, until_workers_pay=self.jobs is None):
+        if jobs := _run_here(study, store, tick, until_workers_pay=self.jobs is None):
             try:
-                self._in_workers(study, ledger, jobs, tick)
+                self._in_workers(study, store, jobs, tick)
             except (InputError, ChildProcessError) as error:
                 # Nobody asked for workers, and the rows are the same without them.
-                self.watcher.tell(f"Carrying on in one process: {error}")
-                _run_here(study, ledger, tick, until_workers_pay=False)
+                self.watcher.note(f"Carrying on in one process: {error}")
+                _run_here(study, store, tick, until_workers_pay=False)
 
-    def _in_workers(self, study: Study, ledger: Ledger, jobs: int, tick: Callable[[], None]) -> None:
-        from sim.studies.sweep.cluster import DaskWorkers
-        from sim.studies.sweep.dispatch import Workers, dispatch
-        from sim.studies.sweep.local import LocalWorkers
-        from sim.studies.sweep.parcel import pack
-
+    def _in_workers(self, study: Study, store: RowStore, jobs: int, tick: Callable[[], None]) -> None:
         workers: Workers = (
-            DaskWorkers(pack(study), self.scheduler, self.watcher.tell)
+            DaskWorkers(pickle_study(study), self.scheduler, self.watcher.note)
             if self.scheduler
-            else LocalWorkers(pack(study), jobs)
+            else LocalWorkers(pickle_study(study), jobs)
         )
         with closing(workers):
-            dispatch(study, workers, ledger, tick)
+            dispatch(study, workers, store, tick)
 
 
-def _run_here(study: Study, ledger: Ledger, tick: Callable[[], None], until_workers_pay: bool) -> int:
-    """Returns how many workers should run the rest: 0 once there is none."""
-    spent_s, done_before = 0.0, ledger.done
-    for points in ledger.missing():
+def _run_here(study: Study, store: RowStore, tick: Callable[[], None], until_workers_pay: bool) -> int:
+    """Run points in this process. Return how many workers should run the rest, or 0 if none is left."""
+    spent_s, done_before = 0.0, store.done
+    for points in store.missing():
         while points:
             started_s, modules = monotonic(), len(sys.modules)
             rows: list[Cells] = []
             try:
                 rows.extend(each_row(study, points))
-            finally:  # Ctrl-C keeps the rows of a share that it cuts short.
-                ledger.add(points.start, rows)
+            finally:  # Ctrl-C keeps the rows of a batch that it cuts short.
+                store.add(points.start, rows)
             tick()
-            points, left = points[len(rows) :], len(study) - ledger.done
+            points, left = points[len(rows) :], len(study) - store.done
             if len(sys.modules) > modules + _MODULES_OF_A_LIBRARY:
                 started_s += 2 * _WORKER_START_S  # Loading SciPy, say, is no cost of the points to come.
             spent_s += max(monotonic() - started_s, 0)
-            left_s = left * spent_s / (ledger.done - done_before)
-            # A worker should have at least twice as much to do as it costs to start.
-            worthwhile = min(left, int(left_s / (2 * _WORKER_START_S)))
-            if until_workers_pay and worthwhile > 1 and (cores := usable_cores()) > 1:
-                return min(worthwhile, cores)
+            left_s = left * spent_s / (store.done - done_before)
+            if until_workers_pay and (jobs := workers_that_pay(left_s, left)) > 1:
+                return jobs
     return 0
 
 
+def workers_that_pay(work_s: float, tasks: int, most: int | None = None) -> int:
+    """How many processes should share the tasks: at most `most`, or else one for each core. 1 is this one.
+
+    Each worker must get at least twice as much work as it costs to start.
+    """
+    worthwhile = min(tasks, int(work_s / (2 * _WORKER_START_S)))
+    return min(worthwhile, most or usable_cores()) if worthwhile > 1 else 1
+
+
 def usable_cores() -> int:
-    """Those that this process may run on, within its container's quota."""
+    """The number of cores that this process may use, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):
         quota_us, period_us = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())

@@ -15,8 +15,7 @@ from sim.cluster.cluster import Cluster
 from sim.engine.simulate import simulate
 from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
-from sim.studies.training.bound import bound_us
-from sim.studies.training.space import RECIPE_KEYS, recipe_choices
+from sim.studies.tune.training import RECIPE_KEYS, bound_us, recipe_choices
 from sim.workloads.training.accelerator import UNFITTED, Accelerator
 from sim.workloads.training.iteration import Iteration
 from sim.workloads.training.job import TrainingJob, predates_flash

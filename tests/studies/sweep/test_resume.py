@@ -17,11 +17,10 @@ from sim.base.outputs import guard
 from sim.results.store import RESULT
 from sim.scenario.study import Study
 from sim.studies.run import recorded
-from sim.studies.sweep import fingerprint as fingerprints
-from sim.studies.sweep import shares
+from sim.studies.sweep import checkpoint as checkpoints
+from sim.studies.sweep import rows as sweep_rows
+from sim.studies.sweep.checkpoint import Checkpoint, fingerprint_of
 from sim.studies.sweep.execute import Execution, Watcher
-from sim.studies.sweep.fingerprint import fingerprint
-from sim.studies.sweep.journal import Journal
 from tests.sweeps import OMNIPIPE, fresh_folder, omnipipe, plugin, saved, scenario, with_plugin  # noqa: F401
 
 
@@ -30,7 +29,7 @@ def files():
 
 
 def test_a_killed_command_carries_on_and_gives_the_same_rows():
-    # Point 3 is slow, so its share is saved; point 5 kills the run, once.
+    # Point 3 is slow, so its batch is saved; point 5 kills the run, once.
     action = "time.sleep(0.3 * (mib == 3)); mib == 5 and os.path.exists('kill') and os.kill(os.getpid(), 9)"
     command = [*OMNIPIPE, "run", saved(with_plugin()), "--plugin", plugin(action), "--jobs", "1"]
     Path("kill").touch()
@@ -45,7 +44,7 @@ def test_a_killed_command_carries_on_and_gives_the_same_rows():
 
 
 def test_ctrl_c_keeps_every_finished_point_and_the_old_result(omnipipe, monkeypatch):  # noqa: F811
-    row_of, ran = shares.row_of, []
+    row_of, ran = sweep_rows.row_of, []
 
     def interrupted_once(study, point):
         ran.append(point)
@@ -55,7 +54,7 @@ def test_ctrl_c_keeps_every_finished_point_and_the_old_result(omnipipe, monkeypa
 
     sim.run(scenario(sweep=None), out="out.parquet")
     old = Path("out.parquet").read_bytes()
-    monkeypatch.setattr(shares, "row_of", interrupted_once)
+    monkeypatch.setattr(sweep_rows, "row_of", interrupted_once)
     command = ("run", saved(scenario()), "--out", "out.parquet", "--jobs", 1)
     stopped = omnipipe(*command)
     assert stopped.status == 130 and "4 of 6 points are kept" in stopped.err
@@ -65,8 +64,8 @@ def test_ctrl_c_keeps_every_finished_point_and_the_old_result(omnipipe, monkeypa
     assert files() == ["out.parquet", "study.yaml"]
 
 
-def test_a_journal_that_cannot_grow_keeps_what_it_has(monkeypatch):
-    monkeypatch.setattr(shares, "SHARE_S", 0)
+def test_a_checkpoint_that_cannot_grow_keeps_what_it_has(monkeypatch):
+    monkeypatch.setattr(sweep_rows, "BATCH_S", 0)
     expected, limits = sim.run(scenario(20), jobs=1), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
@@ -74,8 +73,8 @@ def test_a_journal_that_cannot_grow_keeps_what_it_has(monkeypatch):
             sim.run(scenario(20), jobs=1, out="out.parquet")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    (journal,) = files()
-    assert Path(journal).stat().st_size == 1000
+    (checkpoint,) = files()
+    assert Path(checkpoint).stat().st_size == 1000
     assert_frame_equal(sim.run(scenario(20), jobs=1, out="out.parquet"), expected, check_exact=True)
     assert files() == ["out.parquet"]
 
@@ -94,7 +93,7 @@ def test_a_disk_that_fills_during_the_last_write_loses_nothing(omnipipe, monkeyp
 
 @pytest.mark.parametrize("out", [None, Path("out.parquet")])
 def test_a_twin_that_starts_midway_disturbs_nothing(out, monkeypatch):
-    monkeypatch.setattr(shares, "SHARE_S", 0)
+    monkeypatch.setattr(sweep_rows, "BATCH_S", 0)
     monkeypatch.setattr("time.strftime", lambda _: "now")
     written = []
 
@@ -121,21 +120,21 @@ def test_a_twin_that_starts_midway_disturbs_nothing(out, monkeypatch):
 
 @settings(max_examples=40)
 @given(st.permutations(range(5)), st.integers(0, 300), st.text(max_size=5))
-def test_a_journal_cut_anywhere_keeps_its_whole_shares(order, cut_bytes, text):
+def test_a_checkpoint_cut_anywhere_keeps_its_whole_batches(order, cut_bytes, text):
     rows = [[point, point / 7, text, None] for point in range(10)]
-    with closing(Journal(10, Path(), "study", "f")) as journal:
+    with closing(Checkpoint(10, Path(), "study", "f")) as checkpoint:
         ends = []
-        for share in order:
-            journal.add(2 * share, rows[2 * share : 2 * share + 2])
-            ends.append(journal.path.stat().st_size - 1)
-    journal.path.write_bytes(journal.path.read_bytes()[:cut_bytes])
-    with closing(Journal(10, Path(), "study", "f")) as journal:
-        assert journal.done == 2 * sum(end <= cut_bytes for end in ends)
-        for points in journal.missing():
-            journal.add(points.start, rows[points.start : points.stop])
-    with closing(Journal(10, Path(), "study", "f")) as journal:
-        journal.discard()
-        assert list(journal.rows()) == rows
+        for batch in order:
+            checkpoint.add(2 * batch, rows[2 * batch : 2 * batch + 2])
+            ends.append(checkpoint.path.stat().st_size - 1)
+    checkpoint.path.write_bytes(checkpoint.path.read_bytes()[:cut_bytes])
+    with closing(Checkpoint(10, Path(), "study", "f")) as checkpoint:
+        assert checkpoint.done == 2 * sum(end <= cut_bytes for end in ends)
+        for points in checkpoint.missing():
+            checkpoint.add(points.start, rows[points.start : points.stop])
+    with closing(Checkpoint(10, Path(), "study", "f")) as checkpoint:
+        checkpoint.discard()
+        assert list(checkpoint.rows()) == rows
 
 
 def test_the_fingerprint_follows_every_input(monkeypatch):
@@ -145,13 +144,13 @@ def test_the_fingerprint_follows_every_input(monkeypatch):
     seen = []
 
     def note(settings=None):
-        seen.append(fingerprint(Study("study.yaml", settings)))
+        seen.append(fingerprint_of(Study("study.yaml", settings)))
         assert len(set(seen)) == len(seen)
 
     note()
     used = Study(Path("study.yaml").resolve())
     used.scenario(3)
-    assert fingerprint(used) == seen[0]
+    assert fingerprint_of(used) == seen[0]
     note({"collective.dtype": "fp32"})
     saved(scenario(7, cluster="cluster.yaml"))
     note()
@@ -162,5 +161,5 @@ def test_the_fingerprint_follows_every_input(monkeypatch):
     for factor in (1, 2):
         sim.register_policy(lambda job, factor=factor: [], "closure")
         note()
-    monkeypatch.setattr(fingerprints, "package_build", lambda: "another")
+    monkeypatch.setattr(checkpoints, "package_build", lambda: "another")
     note()

@@ -8,10 +8,10 @@ import pytest
 
 import sim
 from sim.studies import run
-from sim.studies.sweep import fingerprint
+from sim.studies.sweep import checkpoint as checkpoints
 from tests.sweeps import fresh_folder, plugin, saved, scenario, with_plugin  # noqa: F401
 
-# The command, with a disk that fills as the result is written: every row stays in the journal.
+# The command, with a disk that fills as the result is written: every row stays in the checkpoint.
 _STOPPED = "import sim.studies.run as r; r.write_batches = lambda *_: open('/dev/full', 'wb', 0).write(b'x');"
 _BY_PATH = "import runpy; runpy.run_path('helper.py')"
 
@@ -90,5 +90,5 @@ def test_rows_of_a_module_that_a_notebook_had_not_reloaded_are_run_again(stopped
 def test_a_fresh_start_says_why(stopped, monkeypatch):
     assert "Starting again" not in stopped(scenario())
     assert "Starting again: the scenario, its files or the settings differ" in stopped(scenario(5))
-    monkeypatch.setattr(fingerprint, "package_build", lambda: "another")
+    monkeypatch.setattr(checkpoints, "package_build", lambda: "another")
     assert "Starting again: the versions of omnipipe" in stopped(scenario())

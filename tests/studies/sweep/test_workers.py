@@ -14,10 +14,11 @@ from pandas.testing import assert_frame_equal
 
 import sim
 from sim.scenario.study import Study
-from sim.studies.sweep import execute, shares
-from sim.studies.sweep.child import WorkerDiedError
-from sim.studies.sweep.dispatch import dispatch
-from sim.studies.sweep.ledger import Ledger
+from sim.studies.sweep import execute
+from sim.studies.sweep import rows as sweep_rows
+from sim.studies.sweep.process import WorkerDiedError
+from sim.studies.sweep.rows import RowStore
+from sim.studies.sweep.workers import dispatch
 from tests.sweeps import fresh_folder, plugin, scenario, wait_until, with_plugin  # noqa: F401
 
 
@@ -44,18 +45,18 @@ def test_a_point_that_kills_its_worker_costs_only_itself():
 class Scripted:
     """Workers that stop early and die as told. A row is its point's number."""
 
-    def __init__(self, fatal, accidents, rows_per_share):
-        self.fatal, self.accidents, self.rows_per_share = fatal, set(accidents), rows_per_share
+    def __init__(self, fatal, accidents, rows_per_batch):
+        self.fatal, self.accidents, self.rows_per_batch = fatal, set(accidents), rows_per_batch
 
     def count(self):
         return 2
 
     def submit(self, points):
         future = Future()
-        future.set_result(points[: self.rows_per_share])
+        future.set_result(points[: self.rows_per_batch])
         return future
 
-    def share(self, future):
+    def batch(self, future):
         points = set(future.result())
         if points & (self.fatal | self.accidents):
             self.accidents -= points
@@ -65,10 +66,10 @@ class Scripted:
 
 @settings(max_examples=40)
 @given(st.sets(st.integers(0, 99), max_size=4), st.sets(st.integers(0, 99)), st.integers(1, 20))
-def test_every_point_gets_one_row_and_only_the_fatal_ones_fail(fatal, accidents, rows_per_share):
-    ledger = Ledger(100)
-    dispatch(Study(scenario(100)), Scripted(fatal, accidents, rows_per_share), ledger, lambda: None)
-    rows = [row if len(row) == 1 else row[1] for row in ledger.rows()]
+def test_every_point_gets_one_row_and_only_the_fatal_ones_fail(fatal, accidents, rows_per_batch):
+    store = RowStore(100)
+    dispatch(Study(scenario(100)), Scripted(fatal, accidents, rows_per_batch), store, lambda: None)
+    rows = [row if len(row) == 1 else row[1] for row in store.rows()]
     assert rows == ["failed" if point in fatal else [point] for point in range(100)]
 
 
@@ -96,7 +97,7 @@ def test_a_script_needs_no_guard_and_its_workers_die_with_it():
 
 @pytest.fixture
 def workers_pay(monkeypatch):
-    monkeypatch.setattr(shares, "SHARE_S", 0)
+    monkeypatch.setattr(sweep_rows, "BATCH_S", 0)
     monkeypatch.setattr(execute, "_WORKER_START_S", 1e-9)
     monkeypatch.setattr(execute, "usable_cores", lambda: 2)
 
@@ -123,9 +124,9 @@ def test_loading_a_library_is_not_taken_for_the_cost_of_a_point(monkeypatch):
     monkeypatch.setattr(execute, "sys", SimpleNamespace(modules=modules))
     monkeypatch.setattr(execute, "each_row", each_row)
     monkeypatch.setattr(execute, "usable_cores", lambda: 2)
-    ledger = Ledger(48)
-    execute.Execution().fill(Study(scenario(48)), ledger)
-    assert list(ledger.rows()) == [[point] for point in range(48)]
+    store = RowStore(48)
+    execute.Execution().fill(Study(scenario(48)), store)
+    assert list(store.rows()) == [[point] for point in range(48)]
 
 
 def test_by_default_workers_take_over_once_they_pay(workers_pay):

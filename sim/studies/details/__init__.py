@@ -1,0 +1,1 @@
+"""Simulating points again with every step observed, for detail tables and traces."""

@@ -1,0 +1,81 @@
+"""Inside chosen points: link use by level, and the ranks that hold the others up."""
+
+from collections.abc import Sequence
+
+from sim.base.units import format_size, format_time
+from sim.results.charts import COLOURS, Section
+from sim.studies.report import vega
+from sim.studies.report.selected_points import SelectedPoint
+from sim.studies.report.vega import Json
+
+_MOST_SLOW_RANKS = 8
+_PARTS = {"data on the wire": COLOURS[0], "latency": COLOURS[1]}
+
+
+def links_section(selection: Sequence[SelectedPoint]) -> Section | None:
+    if not selection:
+        return None
+    notes = [
+        "A bar is the share of the time in which the level works for its busiest rank.",
+        "Beside it are the bytes carried, and their share of what all the level's links could have carried.",
+    ]
+    return Section(
+        "Link use by level", notes, {"vconcat": [_links(each, each is selection[-1]) for each in selection]}
+    )
+
+
+def _links(selected: SelectedPoint, is_last: bool) -> Json:
+    levels, values = selected.levels, list[Json]()
+    for row in levels:
+        spent_us = (row["busy_us"], row["active_us"] - row["busy_us"])
+        text = f"{format_size(row['size_bytes'])}, link use {row['link_use']:.1%}"
+        for order, (part, part_us) in enumerate(zip(_PARTS, spent_us, strict=True)):
+            cells = {
+                "level": row["level"],
+                "part": part,
+                "order": order,
+                "share": part_us / (selected.time_us or 1),
+            }
+            label = "" if order else text + (", the bottleneck" if row["bottleneck"] else "")
+            values.append(cells | {"text": label, "tip": f"{part}: {format_time(part_us)}"})
+    axis = {"format": "%", "tickCount": 5, "labels": is_last, "ticks": False, "domain": False}
+    bar = {
+        "x": vega.amounts("share", None, scale={"domain": [0, 1]}, axis=axis),
+        "color": vega.colours("part", list(_PARTS), None, list(_PARTS.values()))
+        | {"legend": {"orient": "top"}},
+        "order": {"field": "order"},
+        "tooltip": vega.TOOLTIP,
+    }
+    bars = vega.labelled_bars([row["level"] for row in levels], "level", bar)
+    return panel_of(selected, values, bars["height"]) | bars | {"width": 480}
+
+
+def panel_of(selected: SelectedPoint, values: list[Json], height: int) -> Json:
+    title = {"text": f"{selected.label}: {format_time(selected.time_us)}", "fontSize": 12, "offset": 6}
+    return {"title": title | {"frame": "group", "limit": 800}, "data": {"values": values}, "height": height}
+
+
+def slow_ranks_section(selection: Sequence[SelectedPoint]) -> Section | None:
+    panels = [panel for each in selection if (panel := _slow_ranks(each))]
+    notes = ["How late a rank starts, and how much longer its own links take than healthy ones would."]
+    chart = {"vconcat": panels, "resolve": {"scale": {"x": "shared"}}}
+    return Section("Ranks that hold the others up", notes, chart) if panels else None
+
+
+def _slow_ranks(selected: SelectedPoint) -> Json | None:
+    rows = [row for row in selected.ranks if row["late_us"] or row["slow_links_us"]][:_MOST_SLOW_RANKS]
+    causes = {"slow links": "slow_links_us", "late start": "late_us"}
+    names = [f"rank {row['rank']} ({row['position']})" for row in rows]
+    values = [
+        {"rank": name, "cause": cause, "lost": row[column], "tip": f"{cause}: {format_time(row[column])}"}
+        for name, row in zip(names, rows, strict=True)
+        for cause, column in causes.items()
+    ]
+    encoding = {
+        "x": vega.times("lost", None),
+        "y": vega.names("rank", names, axis={"ticks": False}),
+        "color": vega.colours("cause", list(causes), None) | {"legend": {"orient": "top"}},
+        "tooltip": vega.TOOLTIP,
+    }
+    chart = {"width": 480, "mark": {"type": "bar"}, "encoding": encoding}
+    return panel_of(selected, values, 22 * len(rows)) | chart if rows else None

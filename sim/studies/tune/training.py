@@ -1,0 +1,308 @@
+"""The fastest layouts that fit: a best-first search that simulates only what its bounds cannot rule out."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from heapq import heapify, heappop, heappush
+from itertools import accumulate, product
+from math import gcd, inf
+from typing import Any
+
+from sim.base.documents import as_text
+from sim.base.errors import InputError, OverBudgetError, within
+from sim.base.integers import divisors
+from sim.base.types import Row
+from sim.base.units import format_size
+from sim.groups.layouts import MEGATRON, MEGATRON_DP_LAST
+from sim.groups.parallel import Parallel
+from sim.scenario.scenario import Scenario
+from sim.scenario.study import Study
+from sim.studies.distinct_points import map_distinct_points
+from sim.studies.progress import SILENT, watched
+from sim.studies.run import run_study
+from sim.studies.sweep.execute import Execution, Watcher
+from sim.workloads.training.accelerator import accelerator_of
+from sim.workloads.training.iteration import pipeline_message, sends_block
+from sim.workloads.training.job import TrainingJob
+from sim.workloads.training.memory import peak_bytes
+from sim.workloads.training.passes import Passes
+from sim.workloads.training.placer import MessagePlacer
+from sim.workloads.training.recipe import RECOMPUTES, Recipe
+from sim.workloads.training.replicas import closing_messages, segments_of
+from sim.workloads.training.work import Stopwatch, Work, serial
+from sim.workloads.training.workload import Training
+
+MAX_MICRO_BATCH = 16
+
+PARALLEL_KEYS = ("layout", "tp", "cp", "pp", "dp", "ep")
+RECIPE_KEYS = ("micro_batch", "virtual_stages", "recompute")
+_CP_KEYS = ("cp_algo", "ulysses_degree", "window_size")
+
+Held = Mapping[str, Sequence[Any]]
+"""The values that some of those keys are held to."""
+
+
+RANKED = 10
+MAX_SIMULATED = 100
+
+_SEARCHED = (*(f"parallel.{key}" for key in PARALLEL_KEYS), *(f"training.{key}" for key in RECIPE_KEYS))
+
+Sizes = tuple[int, ...]
+
+
+def recipe_choices(recipe: Recipe, parallel: Parallel, held: Held) -> Iterator[list[Recipe]]:
+    """For each micro-batch and interleaving, a recipe for each recomputation, the least first.
+
+    Not every recipe need be valid.
+    """
+    sequences = -(-recipe.global_batch // parallel.dp)
+    stage_layers = -(-recipe.model.num_hidden_layers // parallel.pp)
+    sizes = held.get("micro_batch") or [size for size in divisors(sequences) if size <= MAX_MICRO_BATCH]
+    virtuals = held.get("virtual_stages") or (divisors(stage_layers) if parallel.pp > 1 else [1])
+    for size, virtual in product(sizes, virtuals):
+        yield [
+            recipe.model_copy(update={"micro_batch": size, "virtual_stages": virtual, "recompute": recompute})
+            for recompute in held.get("recompute") or RECOMPUTES
+        ]
+
+
+class Space:
+    """A scenario's candidates. Raises if there is none."""
+
+    def __init__(self, scenario: Scenario, held: Held, watcher: Watcher) -> None:
+        if scenario.training is None:
+            raise TypeError("the scenario has no training to tune")
+        self._recipe, self._ranks = scenario.training, scenario.cluster.ranks
+        self._own = scenario.parallel or Parallel()
+        self._gpu = self._recipe.gpu or accelerator_of(scenario.cluster)
+        self._held = {key: self._parsed(key, values) for key, values in held.items()}
+        self._needs_bytes: dict[tuple[object, ...], int] = {}
+        self._fault = ""
+        self.valid = 0
+        parallels = watched(list(self._parallels()), watcher)
+        self.fitting = [job for parallel in parallels for job in self._fitting(parallel)]
+        if not self.valid:
+            raise InputError(f"no layout is valid on {self._ranks:,} ranks{self._fault}", key="training")
+        if not self.fitting:
+            least = format_size(min(self._needs_bytes.values()))
+            raise OverBudgetError(
+                f"none of {self.valid:,} layouts fits: the leanest needs {least}, "
+                f"and {self._gpu.base} has {format_size(self._gpu.memory_bytes)}; add ranks"
+            )
+
+    def _parsed(self, key: str, values: Sequence[Any]) -> list[Any]:
+        """The values as their section holds them, whichever spelling was used."""
+        with within("training" if key in RECIPE_KEYS else "parallel"):
+            sections = [
+                Recipe.parse(self._recipe.written() | {key: value})
+                if key in RECIPE_KEYS
+                else Parallel.parse({key: value} | ({"dp": value} if key == "ep" else {}))
+                for value in values
+            ]
+        parsed = list(dict.fromkeys(getattr(section, key) for section in sections))
+        return sorted(parsed, key=RECOMPUTES.index) if key == "recompute" else parsed
+
+    def _parallels(self) -> Iterator[Parallel]:
+        own, both = self._own.written(), [MEGATRON, MEGATRON_DP_LAST]
+        layouts = self._held.get("layout") or (both if self._own.layout in both else [self._own.layout])
+        for sizes, layout in product(self._sizes(), layouts):
+            if layout == MEGATRON_DP_LAST and MEGATRON in layouts and 1 in (sizes["pp"], sizes["dp"]):
+                continue  # The two orders then number the ranks alike.
+            if all(size in self._held.get(key, [size]) for key, size in sizes.items()):
+                kept = {key: own[key] for key in own if sizes["cp"] > 1 or key not in _CP_KEYS}
+                with suppress(InputError):
+                    if not (parallel := Parallel.parse(kept | sizes | {"layout": layout})).unused_keys:
+                        yield parallel
+
+    def _sizes(self) -> Iterator[dict[str, int]]:
+        ranks, model = self._ranks, self._recipe.model
+        experts = model.num_experts if model.has_experts and not self._recipe.expert_grid else 1
+        for tp in divisors(ranks):
+            for cp in divisors(gcd(ranks // tp, self._recipe.seq_len)):
+                for pp in divisors(ranks // (tp * cp)):
+                    for ep in divisors(gcd(ranks // (tp * pp), experts)):
+                        yield {"tp": tp, "cp": cp, "pp": pp, "dp": ranks // (tp * cp * pp), "ep": ep}
+
+    def _fitting(self, parallel: Parallel) -> Iterator[TrainingJob]:
+        """Each choice with the least recomputation that fits, since more is never faster."""
+        for recipes in recipe_choices(self._recipe, parallel, self._held):
+            try:
+                leanest = TrainingJob(recipes[-1], parallel, self._gpu)
+            except InputError as error:
+                self._fault = self._fault or f"; for one, {error}"
+                continue
+            self.valid += 1
+            if self._fits(leanest):
+                jobs = (TrainingJob(recipe, parallel, self._gpu) for recipe in recipes[:-1])
+                yield next(filter(self._fits, jobs), leanest)
+
+    def _fits(self, job: TrainingJob) -> bool:
+        if (key := likeness(job)) not in self._needs_bytes:
+            self._needs_bytes[key] = peak_bytes(job)
+        return self._needs_bytes[key] <= self._gpu.memory_bytes
+
+
+def likeness(job: TrainingJob) -> tuple[object, ...]:
+    """A key shared by candidates that differ only in layout, and so have the same compute and memory."""
+    return job.tp, job.cp, job.pp, job.ep, *(getattr(job.recipe, key) for key in RECIPE_KEYS)
+
+
+def compute_bound_us(job: TrainingJob) -> float:
+    """A lower bound, in µs, on an iteration whose messages are free. It is never above `bound_us`."""
+    passes = Passes(job)
+    return _pipeline_us(passes, Stopwatch(), [0.0] * job.pp) + passes.update(0).duration_us
+
+
+def bound_us(job: TrainingJob, placer: MessagePlacer) -> float:
+    """A lower bound, in µs, on an iteration's time.
+
+    Every message takes as long as it does alone on the first stage. `placer` must have no faults.
+    """
+    passes, watch = Passes(job, placer.windows_apart), Stopwatch(placer.alone_us)
+    sends_us = [0.0] * job.pp
+    if job.pp > 1 and sends_block(job):
+        message = pipeline_message(job, ((0, 1),))
+        sends_us[:-1] = [placer.alone_us(message, (stage, stage + 1)) for stage in range(job.pp - 1)]
+        if job.recipe.virtual_stages > 1:
+            sends_us[-1] = placer.alone_us(message, (0, job.pp - 1))
+    reductions, gathers = closing_messages(job, 0)
+    ends_us = watch.total_us(serial([*reductions, passes.update(0), *gathers]))
+    if segments := segments_of(job, 0):
+        # The very first pass waits for its weights, and the step for the very last pass's gradients.
+        ways: list[list[list[Work]]] = [[s.gathers for s in segments], [s.reductions for s in segments]]
+        for backward, messages in enumerate(ways):
+            times_us = [watch.total_us(serial(each)) for each in messages]
+            ends_us += max(times_us[0], sum(times_us) - watch.total_us(passes.chunk(0, bool(backward))))
+    return _pipeline_us(passes, watch, sends_us) + ends_us
+
+
+def _pipeline_us(passes: Passes, watch: Stopwatch, sends_us: list[float]) -> float:
+    """The least time in µs for a stage to get its first micro-batch, do all its work, and drain.
+
+    `sends_us` has how long a message between each stage and the next holds its sender.
+    """
+    job = passes.job
+    last = len(job.chunks) - 1
+    chunks_us = [
+        watch.total_us(passes.chunk(index, False)) + watch.total_us(passes.chunk(index, True))
+        for index in range(last + 1)
+    ]
+    held_us = [
+        time_us + (index < last) * sends_us[index % job.pp] + (index > 0) * sends_us[(index - 1) % job.pp]
+        for index, time_us in enumerate(chunks_us)
+    ]
+    return max(
+        before_us + job.micro_batches * sum(held_us[stage :: job.pp])
+        for stage, before_us in enumerate(accumulate(chunks_us[: job.pp - 1], initial=0.0))
+    )
+
+
+def tune_training(study: Study, jobs: int | None = None, watcher: Watcher = SILENT) -> list[Row]:
+    """An answer for each point. A searched key that is set or swept takes only those values."""
+    given = {name: [value] for name, value in study.settings.items()}
+    values = given | {name: swept.values for name, swept in study.sweep.keys.items()}
+    held = {name.partition(".")[2]: values[name] for name in _SEARCHED if name in values}
+    execution = Execution(jobs, watcher=watcher)
+    return map_distinct_points(
+        study, partial(_tune, held=held, execution=execution), lambda name: name not in _SEARCHED
+    )
+
+
+def _tune(scenario: Scenario, held: Held, execution: Execution) -> Row:
+    space = Space(scenario, held, execution.watcher)
+    search = _Search(scenario, space.fitting, execution)
+    exhaustive = search.run()
+    if not search.best:
+        raise InputError(f"no layout that fits can run: {search.fault}", key="training")
+    ranked = [search.best[sizes] for sizes in sorted(search.best, key=search.time_us)[:RANKED]]
+    winner, row = ranked[0]
+    settings = [f"parallel={as_text(winner)}", *(f"training.{key}={row[key]}" for key in RECIPE_KEYS)]
+    return {
+        "valid": space.valid,
+        "fitting": len(space.fitting),
+        "simulated": search.simulated,
+        "exhaustive": exhaustive,
+        "layouts": [row for _, row in ranked],
+        "paste": shlex.join(word for setting in settings for word in ("--set", setting)),
+    }
+
+
+def _sizes(job: TrainingJob) -> Sizes:
+    return job.tp, job.cp, job.pp, job.ep
+
+
+class _Search:
+    """A search that ranks sets of parallel sizes, each with the best values of the other keys."""
+
+    def __init__(self, scenario: Scenario, candidates: list[TrainingJob], execution: Execution) -> None:
+        self._scenario, self._candidates, self._execution = scenario, candidates, execution
+        self._healthy = scenario.model_copy(update={"faults": None}).setting()
+        self._placer: dict[Parallel, MessagePlacer] = {}
+        self.best: dict[Sizes, tuple[Parallel, Row]] = {}
+        self.simulated = 0
+        self.fault = ""
+
+    def run(self) -> bool:
+        """Bound a candidate by its compute, then with its messages, then simulate. False if cut short."""
+        alike = {likeness(job): job for job in self._candidates}
+        bounds_us = {
+            key: compute_bound_us(job) for key, job in watched(alike.items(), self._execution.watcher)
+        }
+        queue = [(bounds_us[likeness(job)], index, False) for index, job in enumerate(self._candidates)]
+        heapify(queue)
+        while (batch := self._next_batch(queue)) and self.simulated < MAX_SIMULATED:
+            self._simulate(batch)
+        return not batch
+
+    def time_us(self, sizes: Sizes) -> float:
+        return float(self.best[sizes][1]["time_us"]) if sizes in self.best else inf
+
+    def _next_batch(self, queue: list[tuple[float, int, bool]]) -> list[TrainingJob]:
+        """The most promising candidate of as many sets of sizes as are ranked."""
+        times_us = sorted(map(self.time_us, self.best))
+        limit_us = times_us[RANKED - 1] if len(times_us) >= RANKED else inf
+        batch: dict[Sizes, TrainingJob] = {}
+        later = []
+        while queue and queue[0][0] < limit_us and len(batch) < RANKED:
+            self._execution.watcher.progress(len(batch), RANKED)
+            least_us, index, has_messages = entry = heappop(queue)
+            job = self._candidates[index]
+            if least_us >= self.time_us(_sizes(job)):
+                continue
+            if _sizes(job) in batch:
+                later.append(entry)
+            elif has_messages:
+                batch[_sizes(job)] = job
+            else:
+                heappush(queue, (self._bound_us(job), index, True))
+        self._execution.watcher.progress(RANKED, RANKED)
+        for entry in later:
+            heappush(queue, entry)
+        return list(batch.values())
+
+    def _bound_us(self, job: TrainingJob) -> float:
+        if job.parallel not in self._placer:
+            self._placer[job.parallel] = MessagePlacer(job, self._healthy)
+        try:
+            return bound_us(job, self._placer[job.parallel])
+        except (InputError, OverBudgetError) as error:
+            self.fault = str(error)
+            return inf
+
+    def _simulate(self, batch: list[TrainingJob]) -> None:
+        together = {
+            "parallel": [job.parallel.written() for job in batch],
+            **{f"training.{key}": [getattr(job.recipe, key) for job in batch] for key in RECIPE_KEYS},
+        }
+        sections = {key: value for key, value in self._scenario if value and key != "parallel"}
+        study = Study(sections | {"sweep": {"together": together}})
+        self.simulated += len(batch)
+        for job, row in zip(batch, run_study(study, None, self._execution).to_pylist(), strict=True):
+            if row["status"] != "ok":
+                self.fault = row["message"]
+            elif row["time_us"] < self.time_us(_sizes(job)):
+                keys = {key: getattr(job.parallel, key) for key in PARALLEL_KEYS}
+                keys |= {key: getattr(job.recipe, key) for key in RECIPE_KEYS}
+                figures = {key: row[key] for key in ("time_us", *Training.COLUMNS)}
+                self.best[_sizes(job)] = job.parallel, keys | figures
