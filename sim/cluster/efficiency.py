@@ -16,7 +16,7 @@ Curve = tuple[tuple[int, float], ...]
 """(bytes or members, factor on the bandwidth), rising in the first."""
 
 Curves = tuple[tuple[str, Curve], ...]
-"""By operation, and under `default` for the others."""
+"""A curve for each operation, and one under `default` for the others."""
 
 
 class LinkEfficiency(NamedTuple):

@@ -22,19 +22,15 @@ def bound_us(request: Request, shape: Shape) -> float:
 
 @lru_cache(maxsize=1024)
 def _us_per_byte(op: str, shape: Shape) -> float:
-    axes = [axis for axis in shape.axes if axis.size > 1]
+    axes = shape.spanned_axes
     if not axes:
         return 0.0
     if op in (*ROOTED_OPS, "send_recv"):
         return 1e6 / min(rate for _, rate in _units(shape))
     if op == "all_to_all":
         return 1e6 * _all_to_all_s_per_byte(axes)
-    one_way = least_time_per_byte([axis.size for axis in axes], [*map(_inbound_bytes_per_s, axes)])
+    one_way = least_time_per_byte([axis.size for axis in axes], [axis.inbound_bytes_per_s for axis in axes])
     return 1e6 * one_way * (2 if op == "all_reduce" else 1)
-
-
-def _inbound_bytes_per_s(axis: Axis) -> float:
-    return axis.links_in * axis.link_bytes_per_s
 
 
 def _all_to_all_s_per_byte(axes: list[Axis]) -> float:
@@ -43,15 +39,15 @@ def _all_to_all_s_per_byte(axes: list[Axis]) -> float:
     for index, axis in enumerate(axes):
         # What comes from another unit crosses this level or one outside it.
         unit = prod(inner.size for inner in axes[:index])
-        times.append((1 - unit / ranks) / sum(map(_inbound_bytes_per_s, axes[index:])))
+        times.append((1 - unit / ranks) / sum(outer.inbound_bytes_per_s for outer in axes[index:]))
         # What comes from another place on this level crosses it, or goes round it through a switch.
         ways = [axis, *(outer for outer in axes[index + 1 :] if TOPOLOGIES[outer.topology].switched)]
-        times.append((1 - 1 / axis.size) / sum(map(_inbound_bytes_per_s, ways)))
+        times.append((1 - 1 / axis.size) / sum(way.inbound_bytes_per_s for way in ways))
     return max(times)
 
 
 def _units(shape: Shape) -> list[tuple[int, float]]:
-    """For one rank, and each unit of inner levels: its ranks, and the greatest rate into or out of it."""
+    """The ranks of each unit of inner levels, from one rank up, and the greatest B/s into or out of it."""
     below = [prod(shape.sizes[:index]) for index in range(len(shape.axes))]
     levels = [(unit, axis) for unit, axis in zip(below, shape.axes, strict=True) if axis.size > 1]
     return [
@@ -62,7 +58,7 @@ def _units(shape: Shape) -> list[tuple[int, float]]:
 
 def peak_bytes_per_s(axis: Axis, ranks: int, sharing: int) -> float:
     """The greatest rate, in B/s, into `ranks` on a level whose units have `sharing` ranks, the rest idle."""
-    return _inbound_bytes_per_s(axis) * (sharing if TOPOLOGIES[axis.topology].switched else ranks)
+    return axis.inbound_bytes_per_s * (sharing if TOPOLOGIES[axis.topology].switched else ranks)
 
 
 def _listed_bound_us(request: Request, shape: Shape) -> float:

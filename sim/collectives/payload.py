@@ -28,7 +28,7 @@ class Payload(NamedTuple):
     size_bytes: float
     """The size of the set, with every block as large as the largest."""
     pieces: int
-    """How many non-empty pieces it has."""
+    """The number of non-empty pieces in the set."""
     parts: Callable[[int], Sequence[Part]]
     """The parts in a block of the given true size: always as many, of the same classes, in one order."""
     packed: bool = False

@@ -74,7 +74,7 @@ def true_block_bytes(request: Request, ranks: int) -> Ints:
 
 
 def block_ends(request: Request, ranks: int) -> tuple[Ints, Ints]:
-    """Where each block of a `send_recv` or `all_to_all` starts, and where it has to go."""
+    """The sender and the receiver of each block of a `send_recv` or `all_to_all`."""
     if request.op == "all_to_all":
         return np.divmod(np.arange(ranks * ranks), ranks)
     if request.pairs:

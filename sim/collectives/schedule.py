@@ -73,7 +73,7 @@ def fold(
 
 
 class Replay(NamedTuple):
-    """Where the verifier is when it asks an exchange for its byte ranges."""
+    """The loop and round that the verifier has reached when it asks an exchange for its byte ranges."""
 
     sizes: tuple[int, ...]
     block_bytes: Ints
@@ -104,7 +104,7 @@ class Exchange:
     """Consecutive axes of the shape, taken as one line with the first varying fastest."""
     pattern: Pattern
     size_bytes: float | Floats
-    """Of each transfer: one number, or one per transfer in the pattern's order."""
+    """The size of each transfer: one number, or one per transfer in the pattern's order."""
     writes: int
     """Non-empty pieces in a transfer, each a task; the most, if transfers differ."""
     adds: bool
@@ -152,7 +152,7 @@ class Loop:
     count: int
     block_bytes: int
     buffer_bytes: int
-    """How much of the communication buffer one round needs."""
+    """The bytes of the communication buffer that one round needs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,12 +178,12 @@ class Schedule:
     request: Request
     shape: Shape
     algorithm: str
-    """As the `algorithm_used` column shows it."""
+    """The algorithm's name, as the `algorithm_used` column shows it."""
     loops: Sequence[Loop]
     streams: int
-    """Per rank, the caller's included."""
+    """The number of streams per rank, the caller's included."""
     notifies: int
-    """Per rank: those between its streams, and two for the channel to each peer."""
+    """The notifies per rank: those between its streams, and two for the channel to each peer."""
     _tree: Node | None = field(default=None, init=False, repr=False)
 
     @property

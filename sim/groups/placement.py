@@ -68,7 +68,7 @@ class Placement:
         if self.tables is not None:
             return Shape(tuple(self._axis(cluster, level, t.shape[1]) for level, t in enumerate(self.tables)))
         spanned = [self._axis(cluster, level, self.sizes[level]) for level in self.levels or (0,)]
-        inbound_bytes_per_s = sum(axis.links_in * axis.link_bytes_per_s for axis in spanned)
+        inbound_bytes_per_s = sum(axis.inbound_bytes_per_s for axis in spanned)
         outer = spanned[-1]
         line = Axis(outer.name, self.group_ranks, outer.topology, inbound_bytes_per_s, 1, outer.latency_us)
         return Shape((line,), uneven=True)

@@ -1,4 +1,4 @@
-"""What an algorithm may know about a group: its own grid."""
+"""A group's own grid, which is all that an algorithm may know about the group."""
 
 from dataclasses import dataclass
 from math import prod
@@ -17,6 +17,10 @@ class Axis:
     """How many such links can bring data to a member."""
     latency_us: float
 
+    @property
+    def inbound_bytes_per_s(self) -> float:
+        return self.links_in * self.link_bytes_per_s
+
 
 @dataclass(frozen=True, slots=True)
 class Shape:
@@ -33,6 +37,11 @@ class Shape:
     @property
     def sizes(self) -> tuple[int, ...]:
         return tuple(axis.size for axis in self.axes)
+
+    @property
+    def spanned_axes(self) -> list[Axis]:
+        """The axes larger than 1."""
+        return [axis for axis in self.axes if axis.size > 1]
 
     @property
     def ranks(self) -> int:

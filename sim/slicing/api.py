@@ -73,7 +73,7 @@ class LoopPlan(NamedTuple):
     """Elements of each block in a full loop."""
     loops: int
     level_scratch_bytes: list[int]
-    """Of a full loop."""
+    """The scratch of each level, in bytes, for a full loop."""
 
 
 def plan_omnipipe(

@@ -10,7 +10,7 @@ GATHER_ALIGNMENT_BYTES = 128
 
 
 def scratch_bytes(plan: Plan, sizes: tuple[int, ...], needs_scratch: Sequence[bool]) -> list[int]:
-    """For each level of a reduce-scatter, the room for its largest list from every member."""
+    """For each level of a reduce-scatter, the bytes that hold its largest block set from every member."""
     if not any(needs_scratch):
         return [0] * len(sizes)
     levels = zip(sizes, list_bytes(plan, sizes), needs_scratch, strict=True)
@@ -20,7 +20,7 @@ def scratch_bytes(plan: Plan, sizes: tuple[int, ...], needs_scratch: Sequence[bo
 def scatter_loop_bytes(
     need_bytes: Callable[[int], int], block_bytes: int, buffer_bytes: int, alignment_bytes: int
 ) -> int:
-    """How much of each block one loop of a reduce-scatter takes, or 0 if no loop fits.
+    """The bytes of each block that one loop of a reduce-scatter takes, or 0 if no loop fits.
 
     `need_bytes` gives the buffer that a loop of some size needs. It is not monotonic, so that HCCL's search
     is followed by one in which the shorter last loop must fit too.
@@ -45,7 +45,7 @@ def scatter_loop_bytes(
 
 
 def gather_loop_bytes(ranks: int, block_bytes: int, buffer_bytes: int) -> int:
-    """How much of each block one loop of an all-gather can take, or 0 if no loop fits."""
+    """The bytes of each block that one loop of an all-gather can take, or 0 if no loop fits."""
     loop_bytes = min(align(buffer_bytes // ranks, GATHER_ALIGNMENT_BYTES), MAX_TRANSFER_BYTES)
     return loop_bytes or (block_bytes if ranks * block_bytes <= buffer_bytes else 0)
 

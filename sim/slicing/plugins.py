@@ -82,7 +82,7 @@ def load_plugin(path: str | PathLike[str]) -> list[str]:
 
 
 def load_plugin_source(source: str, path: str = "<plug-in>") -> list[str]:
-    """As `load_plugin`, given the file's text. `path` only names it in messages."""
+    """Load a plug-in from its text, as `load_plugin` does. `path` only names it in messages."""
     file, before = PluginFile(path, source), dict(_registered)
     module = ModuleType(f"{PLUGIN_PREFIX}{path}")
     module.__file__ = path
@@ -105,7 +105,7 @@ def load_plugin_source(source: str, path: str = "<plug-in>") -> list[str]:
 
 
 def export_plugins() -> list[PluginFile | Plugin]:
-    """What another process needs for `import_plugins`. A policy registered from Python goes as it is."""
+    """The plug-ins for another process's `import_plugins`. One registered from Python goes as it is."""
     return list(dict.fromkeys(plugin.file or plugin for plugin in _registered.values()))
 
 

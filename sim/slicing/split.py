@@ -30,11 +30,11 @@ class Axes(NamedTuple):
     steps: int
     """The number of steps of an all-gather. A reduce-scatter takes one more."""
     stretch: float
-    """By how much the slow parts grow so as to fit the step cap."""
+    """The factor by which the slow parts grow so as to fit the step cap."""
 
 
 class Cut(NamedTuple):
-    """What one axis moves in one step."""
+    """The byte range that one axis moves in one step."""
 
     offset_bytes: int
     size_bytes: int
@@ -49,11 +49,15 @@ Parts = Callable[[Axes, int, int], tuple[list[int], list[int]]]
 """Sizes the slow and fast pieces of every step, given the axes, the block's size and the alignment."""
 
 
+def check_step_cap(max_steps: int, key: str) -> None:
+    if not 2 <= max_steps <= STEP_LIMIT:
+        raise InputError(f"the step cap must be from 2 to {STEP_LIMIT}, got {max_steps}", key=key)
+
+
 @lru_cache(maxsize=4096)
 def pair_axes(m: int, n: int, slow_bandwidth: float, fast_bandwidth: float, max_steps: int) -> Axes:
     """Count the steps in which balanced parts cover a block, and stretch them if that is past the cap."""
-    if not 2 <= max_steps <= STEP_LIMIT:
-        raise InputError(f"the step cap must be from 2 to {STEP_LIMIT}, got {max_steps}", key="max_steps")
+    check_step_cap(max_steps, "max_steps")
     for bandwidth in slow_bandwidth, fast_bandwidth:
         if not 0 < bandwidth < math.inf:
             raise InputError(f"a bandwidth must be positive and finite, got {quoted(bandwidth)}")
@@ -157,14 +161,14 @@ def _first_scatter_part(axes: Axes, block_bytes: int) -> float:
 
 
 def even_gather_parts(axes: Axes, block_bytes: int, alignment_bytes: int) -> tuple[list[int], list[int]]:
-    """As many steps as HCCL's all-gather, in even parts."""
+    """Even parts, in bytes, for as many steps as HCCL's all-gather takes."""
     *parts, last = _even(block_bytes, axes.steps - 1, alignment_bytes)
     half, other_half = _even(last, 2, alignment_bytes)
     return [*parts, last, half], [block_bytes, *parts, other_half]
 
 
 def even_scatter_parts(axes: Axes, block_bytes: int, alignment_bytes: int) -> tuple[list[int], list[int]]:
-    """As many steps as HCCL's reduce-scatter, in even parts."""
+    """Even parts, in bytes, for as many steps as HCCL's reduce-scatter takes."""
     parts = _even(block_bytes, axes.steps - 1, alignment_bytes)
     slow_first, fast_first = _even(parts[0], 2, alignment_bytes)
     swapped, rest = _even(parts[-1], 2, alignment_bytes)

@@ -53,7 +53,7 @@ def test_impossible_points_are_passed_over_but_one_must_be_proved():
 
 
 def test_a_point_too_large_to_verify_does_not_pass():
-    with pytest.raises(sim.InputError, match="size=1000: the group has 4,000 ranks"):
+    with pytest.raises(sim.InputError, match="size=1000: 4,000 ranks to verify"):
         sim.verify(STUDY | {"sweep": {"cluster.levels.l1.size": [2, 1000]}})
 
 

@@ -41,7 +41,7 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
 def choose(request: Request, shape: Shape, device: Device, cost: Cost) -> Choice:
     """The winner, with its settings. Its time is infinite if the device can hold no candidate."""
     search = _Search(request, shape, device, cost)
-    levels = [axis for axis in shape.axes if axis.size > 1]
+    levels = shape.spanned_axes
     if len(levels) == 1 and shape.ranks > _SHORT_LINE and search.is_chain(named("flat")):
         search.time_us(named("flat", levels="nhr"))  # With a time to beat, the long chain is never simulated.
     if not shape.uneven:

@@ -36,7 +36,7 @@ Phase = tuple[str, Line]
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     if algorithm.chunks > 1 and request.op not in SHARDED_OPS:
         return f"`chunks` is for {', '.join(SHARDED_OPS)}; remove it"
-    if request.peer_bytes and algorithm.name != "flat" and sum(size > 1 for size in shape.sizes) > 1:
+    if request.peer_bytes and algorithm.name != "flat" and len(shape.spanned_axes) > 1:
         return "sizes per peer go straight from rank to rank; use flat"
     return why_not_sent(algorithm, request)
 
@@ -44,7 +44,7 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
 def lines_of(algorithm: Algorithm, request: Request, shape: Shape) -> list[Line]:
     """The algorithm's lines, innermost first. `flat` defaults to the outermost spanned level's template."""
     if algorithm.name == "flat":
-        outermost = next((axis for axis in reversed(shape.axes) if axis.size > 1), shape.axes[0])
+        outermost = (shape.spanned_axes or shape.axes[:1])[-1]
         (name,) = algorithm.templates or [default_template(outermost, request)]
         return [Line(TEMPLATES[name], range(len(shape.axes)), shape.ranks, "flat")]
     templates = level_templates(algorithm.levels, shape, request)

@@ -78,7 +78,7 @@ def listed(source: Ints, target: Ints, first: Ints, block_sets: Ints | int, n: i
 
 
 def one_by_one(source: Ints, target: Ints, first: Ints, block_sets: int, n: int, mode: Mode) -> Round:
-    """As `listed`, but each transfer is a step of its own."""
+    """A round like that of `listed`, in which each transfer is a step of its own."""
 
     def routes(step: int) -> PayloadRoutes:
         return runs(source[[step]], target[[step]], first[[step]], block_sets, n)

@@ -126,7 +126,7 @@ def _turns(whole: Exchange, one: Round, payload: Payload) -> Iterator[Exchange]:
 
 
 def _moves(one: Round, payload: Payload, axes: range, step: int | None, replay: Replay) -> Moves:
-    """With no `step`, that of the `Repeat` around the exchange."""
+    """The byte ranges of one step of a round. With no `step`, the `Repeat` around the exchange gives it."""
     return moves_of(one.routes(replay.round if step is None else step), payload, axes, replay)
 
 

@@ -24,7 +24,7 @@ _NESTED: dict[str, Policy] = {"hccl": nested.hccl, "equal": nested.equal}
 
 
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
-    levels = sum(size > 1 for size in shape.sizes)
+    levels = len(shape.spanned_axes)
     if levels > tuned.MAX_LEVELS:
         return f"the group spans {levels} levels, past the limit of {tuned.MAX_LEVELS}; use hierarchical"
     if levels > nested.MAX_LEVELS and find_policy(algorithm.slicing) in _NESTED:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import lcm
 from typing import NamedTuple
 
-from sim.base.errors import InputError
+from sim.base.errors import InputError, within
 from sim.base.spec import pick
 from sim.base.units import format_size
 from sim.cluster.topologies import TOPOLOGIES
@@ -16,7 +16,7 @@ from sim.groups.shape import Axis, Shape
 from sim.slicing.loops import MAX_TRANSFER_BYTES, scratch_bytes
 from sim.slicing.nested import MAX_LEVELS, TABLES
 from sim.slicing.plan import Job, Plan
-from sim.slicing.split import STEP_LIMIT
+from sim.slicing.split import check_step_cap
 
 HALVES = ("reduce_scatter", "all_gather")
 
@@ -70,9 +70,8 @@ def levels_of(algorithm: Algorithm, shape: Shape, element_bytes: int) -> Levels:
 
 
 def _check_settings(algorithm: Algorithm, shape: Shape) -> None:
-    if algorithm.max_steps is not None and not 2 <= algorithm.max_steps <= STEP_LIMIT:
-        message = f"the step cap must be from 2 to {STEP_LIMIT}, got {algorithm.max_steps}"
-        raise InputError(message, key="algorithm.max_steps")
+    if algorithm.max_steps is not None:
+        check_step_cap(algorithm.max_steps, "algorithm.max_steps")
     if algorithm.alignment_bytes > MAX_TRANSFER_BYTES:
         got, limit = format_size(algorithm.alignment_bytes), format_size(MAX_TRANSFER_BYTES)
         raise InputError(f"{got} is past the limit of {limit}", key="algorithm.alignment")
@@ -91,10 +90,8 @@ def _planning_bandwidths(
             names = ", ".join(axis.name for axis in shape.axes)
             raise InputError(f"expected a figure for each level ({names}), got {len(source)}", key=key)
         return dict(enumerate(source))
-    try:
+    with within(key):
         name = pick("bandwidth table", source, ("links", *TABLES), {"default": "hccl"})
-    except InputError as error:
-        raise InputError(error.message, key=key) from None
     if name == "links":
         return {index: _per_peer(shape.axes[index], templates[index]) for index in places}
     if len(places) > MAX_LEVELS:
