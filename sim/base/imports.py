@@ -146,4 +146,4 @@ def _absolute(file: str) -> str:
 @cache
 def _foreign_folders() -> tuple[str, ...]:
     folders = [str(PACKAGE), sysconfig.get_path("stdlib"), *library_folders()]
-    return tuple(f"{spelt}{os.sep}" for folder in folders for spelt in (folder, _absolute(folder)))
+    return tuple(f"{form}{os.sep}" for folder in folders for form in (folder, _absolute(folder)))

@@ -12,6 +12,6 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def divisors(number: int) -> list[int]:
-    """In ascending order."""
+    """The number's divisors, in ascending order."""
     small = [divisor for divisor in range(1, isqrt(number) + 1) if number % divisor == 0]
     return sorted({*small, *(number // divisor for divisor in small)})

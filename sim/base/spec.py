@@ -59,7 +59,7 @@ Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(refuse_boo
 
 
 def pick(what: str, value: object, choices: Collection[str], aliases: Mapping[str, str] | None = None) -> str:
-    """The choice that `value` spells, whatever its letter case, hyphens and underscores."""
+    """The choice that `value` names, whatever its letter case, hyphens and underscores."""
     if isinstance(value, str) and value in choices:
         return value
     spellings = {_bare(name): name for name in choices} | {_bare(k): v for k, v in (aliases or {}).items()}

@@ -39,7 +39,7 @@ def _split(value: object, what: str, example: str) -> tuple[Fraction, str]:
 
 
 def parse_size_bytes(value: object) -> int:
-    """A bare number is bytes and a bare K, M or G is binary, as in hccl_test. GB is 10⁹ and GiB 2³⁰."""
+    """A size in bytes. A bare K, M or G is binary, as in hccl_test. GB is 10⁹ and GiB 2³⁰."""
     if type(value) is int and 0 <= value <= MAX_SIZE_BYTES:
         return value
     number, unit = _split(value, "size", "4096, 64 MiB or 1.5 GB")
@@ -57,7 +57,7 @@ def parse_size_bytes(value: object) -> int:
 
 
 def parse_rate_bytes_per_s(value: object) -> float:
-    """GB/s is bytes; Gb/s and Gbps are bits. A bare number is refused, since it could be either."""
+    """A rate in bytes per second. GB/s is bytes and Gb/s is bits; a bare number could be either."""
     return _rate_bytes_per_s(value if isinstance(value, str | None) else quoted(value))
 
 
@@ -77,7 +77,7 @@ def _rate_bytes_per_s(text: str | None) -> float:
 
 
 def parse_time_us(value: object) -> float:
-    """A time with its unit. Only zero may be bare."""
+    """A time in µs, from a number with its unit. Only zero may be bare."""
     return _time_us(value if isinstance(value, str | None) else quoted(value))
 
 
@@ -114,16 +114,16 @@ def format_time(time_us: float) -> str:
 
 
 def format_exact_size(size_bytes: int) -> str:
-    """A size that reads back exactly."""
+    """A size as text that reads back exactly."""
     short = format_size(size_bytes)
     return short if parse_size_bytes(short) == size_bytes else f"{size_bytes} B"
 
 
 def format_exact_rate(rate_bytes_per_s: float) -> str:
-    """A rate that reads back exactly."""
+    """A rate as text that reads back exactly."""
     return f"{Decimal(repr(float(rate_bytes_per_s))).scaleb(-9).normalize():f} GB/s"
 
 
 def format_exact_time(time_us: float) -> str:
-    """A time that reads back exactly."""
+    """A time as text that reads back exactly."""
     return f"{Decimal(repr(float(time_us))).normalize():f} us"

@@ -53,5 +53,5 @@ def pipeline_slices(call: Call, servers: int, devices_per_server: int, size_byte
 
 
 def hccl_buffsize_mib(device: Device) -> int:
-    """HCCL_BUFFSIZE. A device's buffer is twice that: one half for input and one for output."""
+    """The device's HCCL_BUFFSIZE, in MiB. Its buffer is twice that: half for input, half for output."""
     return max(device.buffer_bytes // (2 * MIB), 1) if device.buffer_bytes else DEFAULT_BUFFER_MIB

@@ -44,7 +44,7 @@ def hccl_device(cluster: Cluster) -> str:
 
 
 def reservation(collective: Collective, cluster: Cluster, options: HcclOptions) -> Reservation:
-    """If the placement's groups lie differently on the servers, the most that any of them reserves."""
+    """What HCCL reserves for the collective. If the groups differ, it is the most that any reserves."""
     placement = collective.placement
     places = np.sort(placement.places.reshape(-1, placement.group_ranks))
     width = cluster.ranks_per_node

@@ -37,7 +37,7 @@ class HoldOut(NamedTuple):
 
 
 def _every_third_size(rows: Rows) -> Split:
-    """Of each operation and scale, from the smallest."""
+    """Fit on every third size of each operation and scale, from the smallest."""
     sizes = defaultdict(list)
     for point in sorted({row.point for row in rows}):
         sizes[point.op, point.nodes, point.ranks_per_node].append(point)
@@ -92,7 +92,7 @@ HOLD_OUTS = {
 
 
 def trials(rows: Rows, hold_out: HoldOut) -> dict[str, Trial]:
-    """By family, for those whose rows can be split that way."""
+    """The trial of each family whose rows can be split that way."""
     families = defaultdict(list)
     for row in rows:
         if row.crosses_a_link and row.point.nodes <= hold_out.max_nodes:

@@ -29,7 +29,7 @@ class Prediction(NamedTuple):
 
 
 class Errors(NamedTuple):
-    """Of |predicted − measured| / measured."""
+    """The count, median and 90th percentile of |predicted − measured| / measured."""
 
     rows: int
     median: float

@@ -54,10 +54,10 @@ class Calibration(Spec):
         return f"{op} was measured {', '.join(filter(None, beyond))}" if any(beyond) else ""
 
 
-def _beyond(phrase: str, value: int, ends: tuple[int, int], spell: Callable[[int], str]) -> str:
+def _beyond(phrase: str, value: int, ends: tuple[int, int], as_text: Callable[[int], str]) -> str:
     if ends[0] <= value <= ends[1]:
         return ""
-    return phrase.format(" to ".join(dict.fromkeys(map(spell, ends)))).replace("on 1 nodes", "on 1 node")
+    return phrase.format(" to ".join(dict.fromkeys(map(as_text, ends)))).replace("on 1 nodes", "on 1 node")
 
 
 def refuse_newer_format(record: Any) -> None:

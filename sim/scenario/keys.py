@@ -25,7 +25,7 @@ class Key(NamedTuple):
 
 
 def parse_key(text: object) -> Key:
-    """Refuses a key that no scenario can have."""
+    """The key that a dotted text names. One that no scenario can have is refused."""
     path = tuple(str(text).split("."))
     types: list[Any] = [Scenario]
     field = ""

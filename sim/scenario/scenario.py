@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from sim.base.errors import InputError
+from sim.base.errors import InputError, refuse_past_limit
 from sim.base.spec import Index, Many, Spec, sections_in
 from sim.cluster.cluster import Cluster
 from sim.cluster.faults import Faults
@@ -35,8 +35,8 @@ class Scenario(Spec):
     @field_validator("ops", mode="before")
     @classmethod
     def _count_before_checking(cls, value: Any) -> Any:
-        if isinstance(value, list | tuple) and len(value) > MAX_OPS:
-            raise InputError(f"{len(value):,} entries is past the limit of {MAX_OPS:,}; use `repeat`")
+        if isinstance(value, list | tuple):
+            refuse_past_limit(len(value), MAX_OPS, "entries", "use `repeat`")
         return value
 
     @field_validator("parallel", mode="before")

@@ -23,7 +23,7 @@ Source = str | PathLike[str] | Mapping[str, Any]
 
 
 class Study:
-    """Holds every input, files included, so it can be pickled and run anywhere."""
+    """A sequence of points. It holds every input, files included, so it can be pickled and run anywhere."""
 
     def __init__(self, source: Source, settings: Mapping[str, Any] | None = None) -> None:
         """`settings` gives values by dotted key. They replace the scenario's, swept ones too."""
@@ -164,7 +164,7 @@ class Study:
 
 @dataclass
 class Origins:
-    """A study fills this in as it learns more, since each stage of reading it can fail."""
+    """Where each key of a study was given. It is filled in by stages, since each stage can fail."""
 
     document: Document | None
     data: Any

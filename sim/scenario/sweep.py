@@ -10,7 +10,7 @@ import numpy as np
 
 from sim.base import units
 from sim.base.documents import as_text
-from sim.base.errors import InputError, quoted, unknown, within
+from sim.base.errors import InputError, quoted, refuse_past_limit, unknown, within
 from sim.scenario.keys import Key, Path, parse_key
 
 MAX_POINTS = 5_000_000
@@ -76,8 +76,7 @@ class Range(Sequence[Any]):
 
 
 def refuse_too_many_points(points: int) -> None:
-    if points > MAX_POINTS:
-        raise InputError(f"{points:,} points is past the limit of {MAX_POINTS:,} for a sweep; split it")
+    refuse_past_limit(points, MAX_POINTS, "points", "split the sweep")
 
 
 def _number(value: Any) -> Any:
@@ -137,7 +136,7 @@ class Swept(NamedTuple):
 
 
 class Sweep:
-    """Keys under `together` share an axis. Points that match an entry of `exclude` are left out."""
+    """A grid of points. Keys under `together` share an axis, and points that match `exclude` are left out."""
 
     def __init__(self, section: object, fixed: Mapping[Path, Any], canonical: Callable[[Path], Path]) -> None:
         """Keys with a `fixed` value are not swept. `canonical` gives all spellings of a key the same path."""

@@ -41,7 +41,7 @@ class Call(Spec):
             raise InputError("peer_bytes already gives the size; remove one of the two", key="size")
 
     def collective(self, setting: Setting, key: str, algorithm: Algorithm | None = None) -> Collective:
-        """`key` is the dotted path of these keys, for errors."""
+        """The collective that these keys describe. `key` is their dotted path, for errors."""
         with within(key):
             placement = setting.groups.placement(self.group)
             request = make_request(

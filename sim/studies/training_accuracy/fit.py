@@ -53,12 +53,12 @@ class Fitter:
         self._slopes = np.array([_slopes(row) for row in rows]) * self._ratios[:, None]
 
     def numbers(self) -> dict[str, dict[str, Any]]:
-        """For each accelerator, fitted to all its rows."""
+        """Each accelerator's numbers, fitted to all its rows."""
         families = sorted({row.run.gpu.family for row in self.rows})
         return {family: _as_keys(self._fit(family, [True] * len(self.rows))) for family in families}
 
     def left_out_s(self, folds: Sequence[Hashable]) -> list[float]:
-        """Each row simulated with numbers that were fitted without any row of its fold."""
+        """Each row's time in seconds, with numbers that were fitted without any row of its fold."""
         fits = {
             (family, fold): self._fit(family, [other != fold for other in folds])
             for family, fold in {
@@ -71,7 +71,7 @@ class Fitter:
         ]
 
     def _fit(self, family: str, kept: Sequence[bool]) -> Floats:
-        """Every data set has the same weight, however many rows it has."""
+        """One family's numbers. Every data set has the same weight, however many rows it has."""
         used = [index for index, row in enumerate(self.rows) if kept[index] and row.run.gpu.family == family]
         sizes = Counter(self.rows[index].dataset for index in used)
         weights = np.array([1 / sizes[self.rows[index].dataset] for index in used])

@@ -75,7 +75,7 @@ def configuration_of(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class PublishedRun:
-    """What the row leaves unsaid is set as was usual at its time, or else to the fastest choice that fits."""
+    """A row as a job. What it leaves out is set as was usual at its time, or to the fastest that fits."""
 
     def __init__(self, row: Mapping[str, Any]) -> None:
         """`row` has no nulls."""
@@ -108,7 +108,7 @@ class PublishedRun:
         return simulate(Iteration(job, self._placer).operations, self._setting.network).time_us / 1e6
 
     def bound_s(self, gpu: Accelerator) -> float:
-        """A lower bound of that time: a close one, and far quicker to find."""
+        """A close lower bound on the iteration's time, in seconds. It is far quicker to find."""
         return bound_us(TrainingJob(self.job.recipe, self.job.parallel, gpu), self._placer) / 1e6
 
     def _completed(self, recipe: Recipe, settled: Collection[str], parallel: Parallel) -> TrainingJob:

@@ -93,7 +93,7 @@ HELD_OUT = ("model_left_out", "dataset_left_out")
 
 
 def errors_by_dataset(frame: pd.DataFrame) -> list[Row]:
-    """Of `predicted_s`, relative to the measured time. `peer` is another simulator's mean, if given."""
+    """The relative errors of `predicted_s` by data set. `peer` is another simulator's mean, if given."""
     times_s = measured_s(frame)
     errors = frame["predicted_s"] / times_s - 1
     peers = frame.get("peer", pd.Series(None, index=frame.index, dtype=object))
@@ -111,7 +111,7 @@ def errors_by_dataset(frame: pd.DataFrame) -> list[Row]:
 
 
 def measured_s(frame: pd.DataFrame) -> "pd.Series[float]":
-    """Each row's iteration time; NaN where the source gives none."""
+    """Each row's iteration time in seconds; NaN where the source gives none."""
     names = [name for name in frame.columns if name != "iteration_time_range_s"]
     column = match_columns([str(name) for name in names], ["iteration_time_s"]).get("iteration_time_s")
     if column is None:

@@ -30,7 +30,7 @@ from sim.workloads.training.passes import Passes
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import RECOMPUTES, Recipe
 from sim.workloads.training.replicas import closing_messages, segments_of
-from sim.workloads.training.work import Stopwatch, Work, serial
+from sim.workloads.training.work import WorkTimer, Work, serial
 from sim.workloads.training.workload import Training
 
 MAX_MICRO_BATCH = 16
@@ -151,7 +151,7 @@ def likeness(job: TrainingJob) -> tuple[object, ...]:
 def compute_bound_us(job: TrainingJob) -> float:
     """A lower bound, in µs, on an iteration whose messages are free. It is never above `bound_us`."""
     passes = Passes(job)
-    return _pipeline_us(passes, Stopwatch(), [0.0] * job.pp) + passes.update(0).duration_us
+    return _pipeline_us(passes, WorkTimer(), [0.0] * job.pp) + passes.update(0).duration_us
 
 
 def bound_us(job: TrainingJob, placer: MessagePlacer) -> float:
@@ -159,7 +159,7 @@ def bound_us(job: TrainingJob, placer: MessagePlacer) -> float:
 
     Every message takes as long as it does alone on the first stage. `placer` must have no faults.
     """
-    passes, watch = Passes(job, placer.windows_apart), Stopwatch(placer.alone_us)
+    passes, timer = Passes(job, placer.windows_apart), WorkTimer(placer.alone_us)
     sends_us = [0.0] * job.pp
     if job.pp > 1 and sends_block(job):
         message = pipeline_message(job, ((0, 1),))
@@ -167,17 +167,17 @@ def bound_us(job: TrainingJob, placer: MessagePlacer) -> float:
         if job.recipe.virtual_stages > 1:
             sends_us[-1] = placer.alone_us(message, (0, job.pp - 1))
     reductions, gathers = closing_messages(job, 0)
-    ends_us = watch.total_us(serial([*reductions, passes.update(0), *gathers]))
+    ends_us = timer.total_us(serial([*reductions, passes.update(0), *gathers]))
     if segments := segments_of(job, 0):
         # The very first pass waits for its weights, and the step for the very last pass's gradients.
         ways: list[list[list[Work]]] = [[s.gathers for s in segments], [s.reductions for s in segments]]
         for backward, messages in enumerate(ways):
-            times_us = [watch.total_us(serial(each)) for each in messages]
-            ends_us += max(times_us[0], sum(times_us) - watch.total_us(passes.chunk(0, bool(backward))))
-    return _pipeline_us(passes, watch, sends_us) + ends_us
+            times_us = [timer.total_us(serial(each)) for each in messages]
+            ends_us += max(times_us[0], sum(times_us) - timer.total_us(passes.chunk(0, bool(backward))))
+    return _pipeline_us(passes, timer, sends_us) + ends_us
 
 
-def _pipeline_us(passes: Passes, watch: Stopwatch, sends_us: list[float]) -> float:
+def _pipeline_us(passes: Passes, timer: WorkTimer, sends_us: list[float]) -> float:
     """The least time in µs for a stage to get its first micro-batch, do all its work, and drain.
 
     `sends_us` has how long a message between each stage and the next holds its sender.
@@ -185,7 +185,7 @@ def _pipeline_us(passes: Passes, watch: Stopwatch, sends_us: list[float]) -> flo
     job = passes.job
     last = len(job.chunks) - 1
     chunks_us = [
-        watch.total_us(passes.chunk(index, False)) + watch.total_us(passes.chunk(index, True))
+        timer.total_us(passes.chunk(index, False)) + timer.total_us(passes.chunk(index, True))
         for index in range(last + 1)
     ]
     held_us = [

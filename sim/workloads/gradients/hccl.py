@@ -49,7 +49,7 @@ class SplitStrategies:
 
     @property
     def groups(self) -> list[str]:
-        """Those that have a strategy."""
+        """The groups that have a strategy."""
         return sorted({*self._by_index, *self._by_size})
 
     def by_index(self, group: str = WORLD_GROUP) -> tuple[int, ...] | None:

@@ -54,13 +54,13 @@ class Profile:
         return cls(tuple(row.name for row in rows), tuple(row.size_bytes for row in rows), times_us or None)
 
     def written(self) -> list[dict[str, object]]:
-        """As rows of a scenario."""
+        """The profile as rows of a scenario."""
         times_us = self.ready_us or [None] * len(self.names)
         rows = zip(self.names, self.sizes_bytes, times_us, strict=True)
         return [{"name": name, "bytes": size, "ready_us": time_us} for name, size, time_us in rows]
 
     def times_us(self, backward_us: float | None = None) -> list[float]:
-        """When each gradient, and all before it, are ready.
+        """When each gradient, and all before it, are ready, in µs.
 
         `backward_us` is the time of the last. Recorded times are scaled to it, and without them it is spread
         over the gradients by their bytes.

@@ -25,7 +25,7 @@ _NEVER_US = 1e30  # Finite, so that a line can be drawn to it.
 
 
 class CostCurve:
-    """The cost of each of `sizes_bytes`, which ascend. Sizes are referred to by their position."""
+    """A bucket's time in µs at each of `sizes_bytes`, which ascend: simulated, or else interpolated."""
 
     def __init__(self, sizes_bytes: Ints, cost: SizeCost) -> None:
         self._sizes_bytes = sizes_bytes

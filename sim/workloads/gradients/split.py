@@ -44,7 +44,7 @@ _Percentages = Annotated[
 
 
 class Split(Spec):
-    """A bare name will do for the whole section, and keys without a name imply the rule that uses them."""
+    """A rule and its settings. A bare name will do, and keys without a name imply the rule that uses them."""
 
     name: Annotated[str, one_of("split", KEYS)] = "hccl"
     by_index: _Indices | None = None

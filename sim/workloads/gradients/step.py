@@ -19,7 +19,7 @@ _STREAM = "gradients"
 
 class StepGraph(NamedTuple):
     operations: list[Operation]
-    """In the order that a rank issues them."""
+    """All operations, in the order that a rank issues them."""
     producers: list[Operation]
     """For each bucket, the compute that yields its last gradient."""
     reductions: list[Operation]
@@ -33,7 +33,7 @@ class GradientStep:
     profile: Profile
     forward_us: float
     ready_us: list[float]
-    """From the start of the backward pass. They never fall."""
+    """When each gradient is ready, from the start of the backward pass. The times never fall."""
     element_bytes: int
     op: str
 
@@ -44,7 +44,7 @@ class GradientStep:
 
     @property
     def compute_us(self) -> float:
-        """When the last rank would finish if communication were free."""
+        """When the last rank would finish if communication were free, in µs."""
         start_us = latest(self.setting.network.start_of(self.placement.cohort))
         return start_us + self.forward_us + self.ready_us[-1]
 
@@ -73,7 +73,7 @@ class GradientStep:
         return graph
 
     def time_us(self, buckets: Buckets) -> float:
-        """The simulated step, or infinity if the device cannot hold it."""
+        """The step's simulated time in µs, or infinity if the device cannot hold it."""
         try:
             return simulate(self.graph(buckets).operations, self.setting.network).time_us
         except OverBudgetError:

@@ -21,7 +21,7 @@ MAX_WHOLE_STEPS = 1024
 _ROUNDING = 1e-10
 
 
-class _LoneBuckets:
+class _BucketTimer:
     """Times buckets one at a time, and notes whether the ranks always started and ended them together."""
 
     def __init__(self, step: GradientStep) -> None:
@@ -43,11 +43,11 @@ class _LoneBuckets:
 
 def tuned_split(step: GradientStep, max_segments: int) -> Found:
     """The fastest split found. It is never slower than HCCL's default or DDP's, where those are allowed."""
-    sizes_bytes, lone = step.profile.sizes_bytes, _LoneBuckets(step)
-    reduce_cost = partial(lone.cost_us, step.op)
-    gather_cost = partial(lone.cost_us, "all_gather") if step.sharded else None
+    sizes_bytes, timer = step.profile.sizes_bytes, _BucketTimer(step)
+    reduce_cost = partial(timer.cost_us, step.op)
+    gather_cost = partial(timer.cost_us, "all_gather") if step.sharded else None
     found = fastest_split(sizes_bytes, step.ready_us, max_segments, reduce_cost, gather_cost)
-    if found.optimal and lone.in_step:
+    if found.optimal and timer.in_step:
         # The search ignores waits for a device's resources. They only add time, so if the winner has none,
         # it still wins.
         buckets, end_us = buckets_at(sizes_bytes, found.ends), 0.0
@@ -66,7 +66,7 @@ def tuned_split(step: GradientStep, max_segments: int) -> Found:
 
 
 def _fastest(step: GradientStep, splits: Iterable[list[int]]) -> list[int]:
-    """Of equally fast splits, the first."""
+    """The split that ends the step soonest; of equally fast ones, the first."""
     best_us, best = inf, list[int]()
     for ends in splits:
         time_us = step.time_us(buckets_at(step.profile.sizes_bytes, ends))

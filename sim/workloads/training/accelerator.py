@@ -77,17 +77,17 @@ class Accelerator(Spec):
         return self.fp8_tflops if precision == "fp8" and self.fp8_tflops else self.tflops
 
     def memory_us(self, size_bytes: float, kernels: float = 1) -> float:
-        """Kernels that only stream through memory."""
+        """The time in µs of kernels that only stream through memory."""
         bytes_per_us = self.memory_bytes_per_s * self.memory_efficiency / 1e6
         return kernels * self.kernel_us + size_bytes / bytes_per_us
 
     def matmul_us(self, flops: float, size_bytes: float, kernels: float = 1, fp8: bool = False) -> float:
-        """A small or thin product has few FLOPs for each byte and launch, and so is less efficient."""
+        """A matrix product's time in µs. A small or thin one has few FLOPs per byte, and is slower."""
         rate = self.peak_tflops("fp8") * self.fp8_efficiency if fp8 else self.tflops * self.matmul_efficiency
         return flops / (rate * 1e6) + self.memory_us(size_bytes, kernels)
 
     def attention_us(self, flops: float, size_bytes: float) -> float:
-        """One kernel of flash attention."""
+        """The time in µs of one kernel of flash attention."""
         return flops / (self.tflops * self.attention_efficiency * 1e6) + self.memory_us(size_bytes)
 
 
@@ -105,7 +105,7 @@ def _figures(name: str) -> dict[str, Any]:
 
 
 def accelerator_of(cluster: Cluster) -> Accelerator:
-    """The one that the cluster names; else an Ascend device's own; else `DEFAULT_GPU`."""
+    """The accelerator that the cluster names; else an Ascend device's own; else `DEFAULT_GPU`."""
     device = cluster.device
     with within("cluster.gpu" if cluster.gpu else "cluster.device"):
         return _named(cluster.gpu or device.soc or (device.base if device.base in SHEETS else DEFAULT_GPU))

@@ -8,7 +8,7 @@ from sim.engine.graph import Program
 from sim.engine.simulate import Timeline
 from sim.workloads.training.iteration import REPLICAS, Iteration
 from sim.workloads.training.recipe import DIMENSIONS
-from sim.workloads.training.work import Message, Stopwatch, messages_in
+from sim.workloads.training.work import Message, WorkTimer, messages_in
 
 PARTS = {"compute": "compute_us", "bubble": "bubble_us"} | {name: f"exposed_{name}_us" for name in DIMENSIONS}
 
@@ -16,13 +16,13 @@ PARTS = {"compute": "compute_us", "bubble": "bubble_us"} | {name: f"exposed_{nam
 def time_by_stage(iteration: Iteration, timeline: Timeline) -> list[dict[str, float]]:
     """For each stage's slowest rank, the `PARTS`, which add up to the iteration time."""
     # Between two stages there are only pipeline messages, so they need no weighing against others.
-    watch = Stopwatch(
+    timer = WorkTimer(
         lambda message: 1.0 if message.dimension == "pp" else iteration.placer.alone_us(message)
     )
     ends_us = [latest(timeline.ends[main[-1]]) for main in iteration.main]
     stages = []
     for stage, end_us in enumerate(ends_us):
-        parts = _main_stream(iteration, stage, timeline, watch)
+        parts = _main_stream(iteration, stage, timeline, timer)
         update_us = iteration.passes.update(stage).duration_us
         parts["compute"] += update_us
         parts["bubble"] += max(ends_us) - end_us
@@ -36,8 +36,8 @@ def time_by_stage(iteration: Iteration, timeline: Timeline) -> list[dict[str, fl
     return [{column: max(parts[name], 0.0) for name, column in PARTS.items()} for parts in stages]
 
 
-def _main_stream(iteration: Iteration, stage: int, timeline: Timeline, watch: Stopwatch) -> dict[str, float]:
-    """A wait is a message's while that is under way, and otherwise bubble."""
+def _main_stream(iteration: Iteration, stage: int, timeline: Timeline, timer: WorkTimer) -> dict[str, float]:
+    """The main stream's time by part. A wait counts for a message that is under way, or else as bubble."""
     parts, now_us = dict.fromkeys(PARTS, 0.0), 0.0
     busy_us: dict[Program, list[float]] = {}
     starts, ends = timeline.starts, timeline.ends
@@ -56,7 +56,7 @@ def _main_stream(iteration: Iteration, stage: int, timeline: Timeline, watch: St
         now_us = end_us
     for program, durations_us in busy_us.items():
         # What exceeds the compute is shared among the dimensions as their messages would be exposed alone.
-        exposed = dict(watch.parts_us(iteration.works[program]))
+        exposed = dict(timer.parts_us(iteration.works[program]))
         compute_us = exposed.pop("compute", 0.0) * len(durations_us) if len(exposed) > 1 else 0.0
         parts["compute"] += compute_us
         for name, weight in exposed.items():

@@ -33,7 +33,7 @@ def sends_block(job: TrainingJob) -> bool:
 
 
 class Iteration:
-    """Passes run on each stage's main stream, and data-parallel messages that overlap them on a second.
+    """An iteration's graph. Passes run on a stage's main stream, and overlapped reductions on a second.
 
     In 1F1B a transfer holds the main streams of both stages. Interleaved, each direction between two stages
     has a stream, and a sender waits for its transfer unless pp overlaps.

@@ -4,7 +4,7 @@ from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
-from sim.base.errors import InputError
+from sim.base.errors import InputError, refuse_past_limit
 from sim.groups import layouts
 from sim.groups.parallel import Parallel
 from sim.workloads.training.accelerator import Accelerator
@@ -27,7 +27,7 @@ class Weights(NamedTuple):
 
 
 class TrainingJob:
-    """Building one checks it. Chunk c of the model lies on stage c mod pp."""
+    """A recipe on a parallel configuration, checked when built. Chunk c lies on stage c mod pp."""
 
     def __init__(self, recipe: Recipe, parallel: Parallel, gpu: Accelerator) -> None:
         self.recipe, self.parallel, self.gpu, self.model = recipe, parallel, gpu, recipe.model
@@ -81,7 +81,7 @@ class TrainingJob:
 
     @cached_property
     def chunks(self) -> tuple[Chunk, ...]:
-        """If the layers do not divide evenly, the last chunk and then the first ones have one fewer."""
+        """The model's chunks. If the layers do not divide, the last and then the first have one fewer."""
         layers, count = self.model.layers, self.pp * self.recipe.virtual_stages
         each, spare = divmod(len(layers), count)
         chunks, start = list[Chunk](), 0
@@ -139,7 +139,7 @@ class TrainingJob:
 
     @property
     def model_flops(self) -> float:
-        """Of an iteration, without recomputation. Only flash attention skips what the causal mask hides."""
+        """An iteration's FLOPs, without recomputation. Only flash attention skips what the mask hides."""
         seq_len = self.recipe.seq_len
         forward = self.model.forward_flops_per_token(seq_len, self.flash)
         return 3 * self.recipe.global_batch * seq_len * forward
@@ -214,16 +214,13 @@ class TrainingJob:
                 raise InputError(f"{message}; lower one of the two", key=key)
             _require("to interleave, pp", self.pp, "the number of micro-batches", self.micro_batches, key)
         passes = 2 * self.micro_batches * (layers if self.reshards else self.pp * virtual)
-        if passes > MAX_PASSES:
-            raise InputError(
-                f"{self.micro_batches:,} micro-batches make {passes:,} passes, past the limit of "
-                f"{MAX_PASSES:,}; raise micro_batch, or lower global_batch",
-                key="training.global_batch",
-            )
+        what = f"passes (of {self.micro_batches:,} micro-batches)"
+        remedy = "raise micro_batch, or lower global_batch"
+        refuse_past_limit(passes, MAX_PASSES, what, remedy, key="training.global_batch")
 
 
 def predates_flash(recipe: Recipe) -> bool:
-    """GPT in fp16 is how Megatron-LM was run before flash attention."""
+    """Whether the recipe is GPT in fp16, which is how Megatron-LM was run before flash attention."""
     return recipe.model.is_gpt2 and recipe.precision == "fp16"
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sim.engine.graph import Compute
 from sim.workloads.training.job import ELEMENT_BYTES, TrainingJob
-from sim.workloads.training.work import Both, Work, beside, chain, message
+from sim.workloads.training.work import ForwardBackward, Work, beside, chain, message
 
 _FP8_CAST_BYTES = 4
 """An element is read once, and written in 8 bits both as it is and transposed."""
@@ -24,26 +24,28 @@ class Kernels:
     def __init__(self, job: TrainingJob, label: str) -> None:
         self.job, self.label = job, label
 
-    def compute(self, forward_us: float, backward_us: float) -> Both:
-        return Both(self._compute(forward_us), self._compute(backward_us))
+    def compute(self, forward_us: float, backward_us: float) -> ForwardBackward:
+        return ForwardBackward(self._compute(forward_us), self._compute(backward_us))
 
-    def elementwise(self, elements: float, forward: float, backward: float, kernels: int = 1) -> Both:
+    def elementwise(
+        self, elements: float, forward: float, backward: float, kernels: int = 1
+    ) -> ForwardBackward:
         """`forward` and `backward` count how often an element's worth of memory is read or written."""
         memory_us, size_bytes = self.job.gpu.memory_us, elements * ELEMENT_BYTES
         return self.compute(
             memory_us(forward * size_bytes, kernels), memory_us(backward * size_bytes, kernels)
         )
 
-    def activation(self, elements: float) -> Both:
+    def activation(self, elements: float) -> ForwardBackward:
         inputs = self.job.model.mlp_inputs
         return self.elementwise(elements, inputs + 1, 2 * inputs + 1)
 
-    def residual(self, inner: Both) -> Both:
+    def residual(self, inner: ForwardBackward) -> ForwardBackward:
         """A norm, `inner`, and the sum with the input, after dropout if the model has it."""
         job = self.job
         elements, dropout = job.own_tokens * job.model.hidden_size, job.model.is_gpt2
         sums = message(job, "nd1_dim2", "all_reduce", 4 * job.tokens / job.tp_x, "norm", 4)
-        norm = chain(self.elementwise(elements, 2, 5), Both(sums, sums))
+        norm = chain(self.elementwise(elements, 2, 5), ForwardBackward(sums, sums))
         return chain(
             norm, inner, self.elementwise(elements, 3 + 0.5 * dropout, 3 + 3.5 * dropout, 1 + dropout)
         )
@@ -64,12 +66,14 @@ class Kernels:
         casts_us = [fp8 * job.gpu.memory_us(rows * width * _FP8_CAST_BYTES) for width in (inputs, outputs)]
         return Product(plain_us + casts_us[0], plain_us + casts_us[1], gradient_us)
 
-    def linear(self, rows: float, inputs: float, outputs: float, matrices: int = 1) -> Both:
+    def linear(self, rows: float, inputs: float, outputs: float, matrices: int = 1) -> ForwardBackward:
         """A product that needs no message."""
         product = self.product(rows, inputs, outputs, matrices)
         return self.compute(product.forward_us, product.input_gradient_us + product.weight_gradient_us)
 
-    def block(self, widening: tuple[tuple[int, int], ...], core: Both, core_width: int) -> Both:
+    def block(
+        self, widening: tuple[tuple[int, int], ...], core: ForwardBackward, core_width: int
+    ) -> ForwardBackward:
         """Matrices (inputs, outputs) cut by column, `core` on their outputs, and a matrix cut by row."""
         job, width = self.job, self.job.model.hidden_size
         if job.tp_2d:
@@ -82,27 +86,31 @@ class Kernels:
             self.by_column(Product(*map(sum, zip(*products, strict=True)))), core, self.by_row(narrowing)
         )
 
-    def mlp(self, width: int) -> Both:
+    def mlp(self, width: int) -> ForwardBackward:
         job = self.job
         widening = ((job.model.hidden_size, job.model.mlp_inputs * width),)
         return self.block(widening, self.activation(job.tokens * width / job.tp), width)
 
-    def by_column(self, product: Product) -> Both:
+    def by_column(self, product: Product) -> ForwardBackward:
         inputs, weights = self._compute(product.input_gradient_us), self._compute(product.weight_gradient_us)
         if not self.job.sequence_parallel:
-            return Both(self._compute(product.forward_us), inputs + beside(weights, self._tp("all_reduce")))
+            return ForwardBackward(
+                self._compute(product.forward_us), inputs + beside(weights, self._tp("all_reduce"))
+            )
         gather = self._tp("all_gather")
         head, rest = self._pipelined(product.forward_us, gather)
-        return Both(rest + head, beside(inputs, gather) + beside(weights, self._tp("reduce_scatter")))
+        return ForwardBackward(
+            rest + head, beside(inputs, gather) + beside(weights, self._tp("reduce_scatter"))
+        )
 
-    def by_row(self, product: Product) -> Both:
+    def by_row(self, product: Product) -> ForwardBackward:
         weights = self._compute(product.weight_gradient_us)
         if not self.job.sequence_parallel:
             forward = self._compute(product.forward_us) + self._tp("all_reduce")
-            return Both(forward, self._compute(product.input_gradient_us) + weights)
+            return ForwardBackward(forward, self._compute(product.input_gradient_us) + weights)
         first, scattering = self._pipelined(product.forward_us, self._tp("reduce_scatter"))
         last, gathering = self._pipelined(product.input_gradient_us, self._tp("all_gather"))
-        return Both(first + scattering, gathering + last + weights)
+        return ForwardBackward(first + scattering, gathering + last + weights)
 
     def _pipelined(self, product_us: float, messages: list[Work]) -> tuple[list[Work], list[Work]]:
         """A product alone, and its message. With overlap, all but one of its tp pieces go beside that."""
@@ -111,7 +119,7 @@ class Kernels:
         piece_us = product_us / self.job.tp
         return self._compute(piece_us), beside(self._compute(product_us - piece_us), messages)
 
-    def _in_2d(self, inputs: int, outputs: int, gathers: str, scatters: str) -> Both:
+    def _in_2d(self, inputs: int, outputs: int, gathers: str, scatters: str) -> ForwardBackward:
         """A matrix whose rows are cut over the `scatters` groups, and its columns over the `gathers`."""
         job = self.job
         inputs_here, outputs_here = inputs / job.group_ranks[scatters], outputs / job.group_ranks[gathers]
@@ -121,7 +129,7 @@ class Kernels:
             return message(job, kind, op, job.tokens * width * ELEMENT_BYTES, "activations")
 
         gather = sent(gathers, "all_gather", inputs_here)
-        return Both(
+        return ForwardBackward(
             gather + self._compute(product.forward_us) + sent(scatters, "reduce_scatter", outputs_here),
             sent(scatters, "all_gather", outputs_here)
             + beside(self._compute(product.input_gradient_us), gather)

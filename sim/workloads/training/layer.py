@@ -3,19 +3,19 @@
 from sim.workloads.training.job import ELEMENT_BYTES, TrainingJob
 from sim.workloads.training.kernels import Kernels
 from sim.workloads.training.model import Unit
-from sim.workloads.training.work import Both, Work, beside, chain, message, repeated
+from sim.workloads.training.work import ForwardBackward, Work, beside, chain, message, repeated
 
 _FLASH_BACKWARD = 2.5
 """Five products to the forward's two, since the scores are computed again."""
 
 
-def attention(job: TrainingJob, unit: Unit, windows_apart: bool) -> Both:
-    """`windows_apart` tells that the rings within and between windows have no link in common."""
+def attention(job: TrainingJob, unit: Unit, windows_apart: bool) -> ForwardBackward:
+    """Attention's work. `windows_apart` tells that the rings within and between windows share no link."""
     model, kernels = job.model, Kernels(job, "attention")
     queries, keys, values, _ = widths_of(job)
     core = _core(job, unit, kernels, windows_apart)
     if job.recipe.recompute == "selective":
-        core = Both(core.forward, core.forward + core.backward)
+        core = ForwardBackward(core.forward, core.forward + core.backward)
     # Rotary positions, or in GPT-2 the change of layout; latent attention also joins its keys' two parts.
     copies = 2 + model.has_latent_attention
     arranged = kernels.elementwise(job.tokens / job.tp_y * (queries + keys + values), copies, copies, copies)
@@ -38,7 +38,7 @@ def widths_of(job: TrainingJob) -> tuple[int, int, int, int]:
     return heads * key, kv_heads * key, kv_heads * value, heads * value
 
 
-def _between_all_to_alls(job: TrainingJob, core: Both) -> Both:
+def _between_all_to_alls(job: TrainingJob, core: ForwardBackward) -> ForwardBackward:
     """Ulysses trades a share of the sequence for a share of the heads, and back."""
     if job.ulysses == 1:
         return core
@@ -47,11 +47,11 @@ def _between_all_to_alls(job: TrainingJob, core: Both) -> Both:
     for width, purpose in zip(widths_of(job), ("queries", "keys", "values", "output"), strict=True):
         elements = job.tokens / job.tp_y * width
         sent = message(job, kind, "all_to_all", elements * ELEMENT_BYTES, purpose)
-        exchanges.append(chain(kernels.elementwise(elements, 4, 4, 2), Both(sent, sent)))
+        exchanges.append(chain(kernels.elementwise(elements, 4, 4, 2), ForwardBackward(sent, sent)))
     return chain(*exchanges[:3], core, exchanges[3])
 
 
-def _core(job: TrainingJob, unit: Unit, kernels: Kernels, windows_apart: bool) -> Both:
+def _core(job: TrainingJob, unit: Unit, kernels: Kernels, windows_apart: bool) -> ForwardBackward:
     widths, gpu, tokens = widths_of(job), job.gpu, job.tokens / job.tp_y
     flops = 2 * tokens * job.recipe.seq_len * (widths[0] + widths[3])
     size_bytes = tokens * sum(widths) * ELEMENT_BYTES
@@ -67,7 +67,7 @@ def _core(job: TrainingJob, unit: Unit, kernels: Kernels, windows_apart: bool) -
         gpu.attention_us(_FLASH_BACKWARD * block_flops, 2 * size_bytes),
     )
     kv_bytes = tokens * (widths[1] + widths[2]) * ELEMENT_BYTES
-    return Both(
+    return ForwardBackward(
         _ring(job, block.forward, kv_bytes, ["keys and values"], windows_apart),
         _ring(job, block.backward, kv_bytes, ["keys and values", "their gradients"], windows_apart),
     )
@@ -99,8 +99,8 @@ _ROUTER_KERNELS = 10
 """Softmax, top-k, counts, sorting and the balancing loss."""
 
 
-def mixture(job: TrainingJob) -> Both:
-    """Every rank is timed as the busiest, since the others wait for it to return their tokens."""
+def mixture(job: TrainingJob) -> ForwardBackward:
+    """The experts' work. Every rank is timed as the busiest, since the others wait for its tokens."""
     model, kernels = job.model, Kernels(job, "experts")
     tokens, width = job.own_tokens, model.hidden_size
     routed = tokens * model.num_experts_per_tok
@@ -110,9 +110,9 @@ def mixture(job: TrainingJob) -> Both:
     ]
     if job.recipe.dispatcher == "all_to_all":
         counts_bytes = 8 * model.num_experts * job.group_ranks["tp_exp"]
-        parts.append(Both(message(job, "tp_exp", "all_gather", counts_bytes, "counts", 8), []))
+        parts.append(ForwardBackward(message(job, "tp_exp", "all_gather", counts_bytes, "counts", 8), []))
         chances = message(job, "exp", "all_to_all", 4 * routed * job.imbalance, "probabilities", 4)
-        parts.append(Both(chances, chances))
+        parts.append(ForwardBackward(chances, chances))
     permutation = kernels.elementwise(routed * width, 2, 2)
     parts += [permutation, _dispatched(job, kernels), permutation]
     if model.shared_width:
@@ -120,7 +120,7 @@ def mixture(job: TrainingJob) -> Both:
     return kernels.residual(chain(*parts))
 
 
-def _dispatched(job: TrainingJob, kernels: Kernels) -> Both:
+def _dispatched(job: TrainingJob, kernels: Kernels) -> ForwardBackward:
     """With overlap the tokens go in two halves, so that one travels while the experts work on the other."""
     halved = "ep" in job.recipe.overlap and job.ep > 1
     share = 0.5 if halved else 1.0
@@ -130,7 +130,7 @@ def _dispatched(job: TrainingJob, kernels: Kernels) -> Both:
     def way(work: list[Work]) -> list[Work]:
         return out + (beside(work, out) + beside(work, back) if halved else work) + back
 
-    return Both(way(experts.forward), way(experts.backward))
+    return ForwardBackward(way(experts.forward), way(experts.backward))
 
 
 def _there_and_back(job: TrainingJob, share: float) -> tuple[list[Work], list[Work]]:
@@ -147,7 +147,7 @@ def _there_and_back(job: TrainingJob, share: float) -> tuple[list[Work], list[Wo
     )
 
 
-def _experts(job: TrainingJob, kernels: Kernels, rows: float) -> Both:
+def _experts(job: TrainingJob, kernels: Kernels, rows: float) -> ForwardBackward:
     model = job.model
     local, width, inner = model.num_experts // job.ep, model.hidden_size, model.expert_width / job.expert_tp
     # Tokens arrive by sender, and the experts want them by expert.

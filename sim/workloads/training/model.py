@@ -63,7 +63,7 @@ class Model(ModelConfig):
 
     @property
     def head_size(self) -> int:
-        """Of a query or a key."""
+        """The elements in one head of a query or a key."""
         if self.has_latent_attention:
             return self.qk_nope_head_dim + self.qk_rope_head_dim
         return self.head_dim or self.hidden_size // self.num_attention_heads
@@ -141,7 +141,7 @@ class Model(ModelConfig):
 
     @cached_property
     def tensors(self) -> dict[Unit, list[Tensor]]:
-        """In the order of the forward pass. A tied head's matrix is listed too."""
+        """The model's tensors, in the order of the forward pass. A tied head's matrix is listed too."""
         units: list[Unit] = ["embedding", *sorted(set(self.layers)), "mtp", "head"]
         return {unit: self._tensors(unit) for unit in units}
 

@@ -176,9 +176,9 @@ def _language_model(config: Mapping[Any, Any]) -> dict[Any, Any]:
         name = config.get("model_type") or name
         if outer.get("tie_word_embeddings") is not None:
             config["tie_word_embeddings"] = outer["tie_word_embeddings"]
-    spelt = str(name).strip().lower().replace("-", "_")
-    spelt = TEXT_TYPES.get(spelt, spelt)
-    known = {each.replace("_", ""): each for each in MODEL_TYPES}.get(spelt.replace("_", ""))
+    given = str(name).strip().lower().replace("-", "_")
+    given = TEXT_TYPES.get(given, given)
+    known = {each.replace("_", ""): each for each in MODEL_TYPES}.get(given.replace("_", ""))
     if known is None:
         # A similar name is no hint: qwen3_next is not a qwen3.
         problem = "this key is missing" if name is None else f"unknown model_type {quoted(name)}"

@@ -9,7 +9,16 @@ from sim.workloads.training.layer import attention, mixture
 from sim.workloads.training.model import MOE_LAYERS, Unit
 from sim.workloads.training.recipe import LayerTimes
 from sim.workloads.training.replicas import unit_messages
-from sim.workloads.training.work import Both, Stopwatch, Work, chain, message, repeated, scaled, serial
+from sim.workloads.training.work import (
+    ForwardBackward,
+    Work,
+    WorkTimer,
+    chain,
+    message,
+    repeated,
+    scaled,
+    serial,
+)
 
 _UPDATE_BYTES = 46
 """For each parameter: the gradient's norm 4 and clipping 8, Adam 28, and the copy to 16 bits 6."""
@@ -17,7 +26,7 @@ _UPDATE_KERNELS = 50
 
 
 class Passes:
-    """Equal passes are one object, so that the engine times them once."""
+    """Builds the work of passes. Equal passes are one object, so that the engine times them once."""
 
     def __init__(self, job: TrainingJob, windows_apart: bool = True) -> None:
         self.job = job
@@ -26,17 +35,20 @@ class Passes:
             unit: chain(attention(job, unit, windows_apart), _mlp(job, unit))
             for unit in sorted(set(job.model.layers))
         }
-        ends: dict[Unit, Both] = {"embedding": _embedding(job), "head": _head(job)}
+        ends: dict[Unit, ForwardBackward] = {"embedding": _embedding(job), "head": _head(job)}
         if job.recipe.layer_times:
             layers, ends = _as_measured(job, job.recipe.layer_times, layers, ends)
         if job.model.prediction_units:
             ends["mtp"] = chain(ends["embedding"], _prediction_input(job), ends["head"])
         if job.recipe.recompute == "full":
-            layers = {unit: Both(both.forward, both.forward + both.backward) for unit, both in layers.items()}
+            layers = {
+                unit: ForwardBackward(both.forward, both.forward + both.backward)
+                for unit, both in layers.items()
+            }
         self._units = {unit: self._with_weights(unit, both) for unit, both in (layers | ends).items()}
 
     def through(self, units: Chunk, backward: bool, arrives: bool) -> Work:
-        """`arrives` tells that the pass starts from another stage's message."""
+        """The work of one pass. `arrives` tells that it starts from another stage's message."""
         key = (units, backward, arrives)
         if key not in self._known:
             job, parts = self.job, list[Work]()
@@ -60,41 +72,41 @@ class Passes:
         size_bytes = job.shard(units) * _UPDATE_BYTES + zeroed * job.recipe.gradient_bytes
         return Compute(job.gpu.memory_us(size_bytes, _UPDATE_KERNELS), "optimizer")
 
-    def _with_weights(self, unit: Unit, both: Both) -> tuple[Work, Work]:
+    def _with_weights(self, unit: Unit, both: ForwardBackward) -> tuple[Work, Work]:
         """Weights that are gathered for every pass, with no overlap, are simply part of it."""
         if self.job.reshards and "dp" not in self.job.recipe.overlap:
             gathers, reductions = unit_messages(self.job, unit)
-            both = Both(gathers + both.forward, gathers + both.backward + reductions)
+            both = ForwardBackward(gathers + both.forward, gathers + both.backward + reductions)
         return serial(both.forward), serial(both.backward)
 
 
-def _mlp(job: TrainingJob, unit: Unit) -> Both:
+def _mlp(job: TrainingJob, unit: Unit) -> ForwardBackward:
     kernels = Kernels(job, "mlp")
     return mixture(job) if unit in MOE_LAYERS else kernels.residual(kernels.mlp(job.model.mlp_width))
 
 
-def _embedding(job: TrainingJob) -> Both:
+def _embedding(job: TrainingJob) -> ForwardBackward:
     def sent(op: str) -> list[Work]:
         return message(job, "tp", op, job.activation_bytes, "activations")
 
     lookup = Kernels(job, "embedding").elementwise(job.tokens * job.model.hidden_size, 4, 4, 3)
     if job.sequence_parallel:
-        return chain(lookup, Both(sent("reduce_scatter"), sent("all_gather")))
-    return chain(lookup, Both(sent("all_reduce"), []))
+        return chain(lookup, ForwardBackward(sent("reduce_scatter"), sent("all_gather")))
+    return chain(lookup, ForwardBackward(sent("all_reduce"), []))
 
 
-def _prediction_input(job: TrainingJob) -> Both:
+def _prediction_input(job: TrainingJob) -> ForwardBackward:
     """Multi-token prediction norms a token's state and the next token's embedding, and projects the pair."""
     kernels, width = Kernels(job, "embedding"), job.model.hidden_size
     gathered = message(job, "tp", "all_gather", job.activation_bytes, "activations")
     return chain(
         kernels.elementwise(2 * job.own_tokens * width, 2, 5, 2),
         kernels.by_column(kernels.product(job.tokens, 2 * width, width / job.tp)),
-        Both(gathered, []),
+        ForwardBackward(gathered, []),
     )
 
 
-def _head(job: TrainingJob) -> Both:
+def _head(job: TrainingJob) -> ForwardBackward:
     kernels, width, words = Kernels(job, "head"), job.model.hidden_size, job.model.vocab_size / job.tp
     sums = repeated(message(job, "tp", "all_reduce", 4 * job.tokens, "loss", 4), 3)
     return chain(
@@ -102,22 +114,27 @@ def _head(job: TrainingJob) -> Both:
         kernels.by_column(kernels.product(job.tokens, width, words)),
         # In 32 bits: the cast, maximum, shift, exponential, sum and division; then scaling and the cast back.
         kernels.elementwise(job.tokens * words, 38 / ELEMENT_BYTES, 14 / ELEMENT_BYTES, 8),
-        Both(sums, []),
+        ForwardBackward(sums, []),
     )
 
 
 def _as_measured(
-    job: TrainingJob, times: LayerTimes, layers: dict[Unit, Both], ends: dict[Unit, Both]
-) -> tuple[dict[Unit, Both], dict[Unit, Both]]:
+    job: TrainingJob,
+    times: LayerTimes,
+    layers: dict[Unit, ForwardBackward],
+    ends: dict[Unit, ForwardBackward],
+) -> tuple[dict[Unit, ForwardBackward], dict[Unit, ForwardBackward]]:
     """Stretch the modelled kernels to the measured times, which are those of the commonest kind of layer."""
-    watch = Stopwatch()
+    timer = WorkTimer()
 
     def compute_us(*parts: list[Work]) -> float:
-        return sum(watch.parts_us(serial(part)).get("compute", 0.0) for part in parts)
+        return sum(timer.parts_us(serial(part)).get("compute", 0.0) for part in parts)
 
-    def stretched(units: dict[Unit, Both], forward: float, backward: float) -> dict[Unit, Both]:
+    def stretched(
+        units: dict[Unit, ForwardBackward], forward: float, backward: float
+    ) -> dict[Unit, ForwardBackward]:
         return {
-            unit: Both(
+            unit: ForwardBackward(
                 [scaled(w, forward) for w in both.forward], [scaled(w, backward) for w in both.backward]
             )
             for unit, both in units.items()

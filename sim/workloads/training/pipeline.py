@@ -32,7 +32,7 @@ def warmup_passes(stage: int, stages: int, virtual: int, micro_batches: int) -> 
 
 
 def passes_of(stage: int, stages: int, virtual: int, micro_batches: int) -> Iterator[Pass]:
-    """In the order that the stage runs them."""
+    """A stage's passes, in the order that it runs them."""
 
     def numbered(number: int, backward: bool) -> Pass:
         local = number // stages % virtual
@@ -80,7 +80,7 @@ def issue_order(stages: int, virtual: int, micro_batches: int) -> tuple[Pass | T
 
 
 def _ideal_starts(stages: int, virtual: int, micro_batches: int) -> dict[Pass, int]:
-    """With a forward pass taking 1, and a backward pass 2."""
+    """When each pass would start, if a forward pass took 1 and a backward pass 2."""
     queues = [list(passes_of(stage, stages, virtual, micro_batches))[::-1] for stage in range(stages)]
     inputs = {Pass(0, micro_batch, False): 0 for micro_batch in range(micro_batches)}
     free, starts, awake = [0] * stages, dict[Pass, int](), [0]

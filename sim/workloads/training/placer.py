@@ -1,4 +1,4 @@
-"""Messages on their real groups and links, each by its algorithm."""
+"""Maps each training message to its rank groups and its schedule."""
 
 from functools import cached_property
 
@@ -10,14 +10,14 @@ from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import why_not
 from sim.collectives.request import make_request
-from sim.collectives.schedule import Fork, Repeat, Request, Schedule, Serial
+from sim.collectives.schedule import Fork, Repeat, Request, Schedule, Serial, fold
 from sim.engine.graph import Collective, Compute, Program
 from sim.engine.simulate import cost_on
 from sim.groups.cohort import Cohort
 from sim.groups.placement import Placement
 from sim.groups.shape import Shape
 from sim.workloads.training.job import TrainingJob
-from sim.workloads.training.work import Message, Work
+from sim.workloads.training.work import Leaf, Message, Work
 from sim.workloads.workload import Setting
 
 Stages = tuple[int, ...]
@@ -27,7 +27,7 @@ _OWN_GRID_KINDS = ("exp", "expert_tp", "tp_exp", "dp_modulo_exp_cp")
 
 
 class MessagePlacer:
-    """Serves every job with the same groups and `algorithms`, whatever its batches and recomputation."""
+    """Turns work into programs. One placer serves every job with the same groups and `algorithms`."""
 
     def __init__(self, job: TrainingJob, setting: Setting) -> None:
         self._job, self._setting = job, setting
@@ -36,7 +36,7 @@ class MessagePlacer:
         self._groups: dict[str, Ints] = {}
         self._cohorts: dict[Stages, Cohort] = {}
         self._placements: dict[tuple[Stages, str], tuple[Placement, Shape]] = {}
-        self._programs: dict[tuple[Stages, Work], Program] = {}
+        self._programs: dict[Stages, dict[Work, Program]] = {}
         self._schedules: dict[tuple[Request, Shape, Algorithm | None], Schedule] = {}
         self._times_us: dict[tuple[Stages, Message], float] = {}
         self.passed_over: dict[str, str] = {}
@@ -55,18 +55,12 @@ class MessagePlacer:
         return self._cohorts[stages]
 
     def program(self, stages: Stages, work: Work) -> Program:
-        if isinstance(work, Compute):
-            return work
-        if (program := self._programs.get((stages, work))) is None:
-            if isinstance(work, Message):
-                program = self.collective(stages, work)
-            elif isinstance(work, Repeat):
-                program = Repeat(self.program(stages, work.body), work.count)
-            else:
-                parts = [self.program(stages, part) for part in work.parts]
-                program = Fork(parts) if isinstance(work, Fork) else Serial(parts)
-            self._programs[stages, work] = program
-        return program
+        """The work with a collective for each message. Work that is shared gives one shared program."""
+
+        def leaf(part: Leaf) -> Program:
+            return self.collective(stages, part) if isinstance(part, Message) else part
+
+        return fold(work, leaf, Serial, Fork, Repeat, self._programs.setdefault(stages, {}))
 
     def collective(self, stages: Stages, message: Message) -> Collective:
         placement, shape = self._placement(stages, message.kind)
@@ -88,7 +82,7 @@ class MessagePlacer:
         return Collective(self._schedules[key], placement, message.label)
 
     def alone_us(self, message: Message, stages: Stages = (0,)) -> float:
-        """The message by itself, by default on the first stage."""
+        """The message's time in µs with the links to itself, by default on the first stage."""
         if (key := (stages, message)) not in self._times_us:
             collective = self.collective(stages, message)
             self._times_us[key] = cost_on(self._setting.network, collective.placement)(collective.schedule)
@@ -109,7 +103,7 @@ class MessagePlacer:
         return True
 
     def _algorithm(self, message: Message, request: Request, shape: Shape) -> Algorithm | None:
-        """Its own; else the scenario's, if it can run; else none, for the cluster's default."""
+        """The message's own algorithm; else the scenario's, if it can run; else none, for the default."""
         own = self._job.recipe.algorithms.get(self._named_for(message))
         if own and not message.is_incidental:
             return own

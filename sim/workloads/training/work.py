@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from sim.collectives.schedule import Fork, Repeat, Serial
+from sim.collectives.schedule import Fork, Repeat, Serial, fold
 from sim.engine.graph import Compute
 from sim.workloads.training.job import ELEMENT_BYTES, TrainingJob
 from sim.workloads.training.recipe import KINDS
 
-_TRACE_US = 1e-9
+_EPSILON_US = 1e-9
 
 
 class Message(NamedTuple):
@@ -40,16 +40,16 @@ Leaf = Compute | Message
 Work = Leaf | Serial[Leaf] | Fork[Leaf] | Repeat[Leaf]
 
 
-class Both(NamedTuple):
-    """Some of a model, each way in the order of execution."""
+class ForwardBackward(NamedTuple):
+    """The forward and the backward work of a part of the model, each in the order of execution."""
 
     forward: list[Work]
     backward: list[Work]
 
 
-def chain(*parts: Both) -> Both:
+def chain(*parts: ForwardBackward) -> ForwardBackward:
     """The parts in turn going forward, and so in reverse going backward."""
-    return Both(
+    return ForwardBackward(
         [w for part in parts for w in part.forward], [w for part in parts[::-1] for w in part.backward]
     )
 
@@ -85,23 +85,25 @@ def repeated(parts: list[Work], count: int) -> list[Work]:
 
 
 def scaled(work: Work, factor: float) -> Work:
-    """With all its compute that many times as long."""
-    if isinstance(work, Compute):
-        return Compute(work.duration_us * factor, work.label)
-    if isinstance(work, Repeat):
-        return Repeat(scaled(work.body, factor), work.count)
-    return work if isinstance(work, Message) else type(work)([scaled(part, factor) for part in work.parts])
+    """The work, with all its compute `factor` times as long."""
+
+    def leaf(part: Leaf) -> Work:
+        return Compute(part.duration_us * factor, part.label) if isinstance(part, Compute) else part
+
+    return fold(work, leaf, Serial, Fork, Repeat)
 
 
 def messages_in(work: Work) -> Counter[Message]:
-    if isinstance(work, Repeat):
-        return Counter({each: calls * work.count for each, calls in messages_in(work.body).items()})
-    if isinstance(work, Serial | Fork):
-        return sum(map(messages_in, work.parts), Counter())
-    return Counter([work] if isinstance(work, Message) else [])
+    """How often the work sends each message."""
+    return fold(
+        work,
+        lambda part: Counter([part] if isinstance(part, Message) else []),
+        lambda parts: sum(parts, Counter()),
+        repeat=lambda calls, count: Counter({each: calls[each] * count for each in calls}),
+    )
 
 
-class Stopwatch:
+class WorkTimer:
     """Where work's time goes when all ranks start it together and nothing else wants their links."""
 
     def __init__(self, message_us: Callable[[Message], float] = lambda message: 0.0) -> None:
@@ -112,7 +114,7 @@ class Stopwatch:
         return sum(self.parts_us(work).values())
 
     def parts_us(self, work: Work) -> dict[str, float]:
-        """`compute`, and each dimension's exposed messages. One whose messages are all hidden has a trace."""
+        """The µs of `compute` and of each dimension's exposed messages (almost 0 if all are hidden)."""
         if isinstance(work, Compute):
             return {"compute": work.duration_us}
         if (parts := self._known.get(work)) is None:
@@ -121,14 +123,14 @@ class Stopwatch:
 
     def _measure(self, work: Message | Serial[Leaf] | Fork[Leaf] | Repeat[Leaf]) -> dict[str, float]:
         if isinstance(work, Message):
-            return {work.dimension: max(self._message_us(work), _TRACE_US)}
+            return {work.dimension: max(self._message_us(work), _EPSILON_US)}
         if isinstance(work, Repeat):
             return {name: time_us * work.count for name, time_us in self.parts_us(work.body).items()}
         total: dict[str, float] = {}
         for index, part in enumerate(work.parts):
             parts, share = self.parts_us(part), 1.0
             if index and isinstance(work, Fork):
-                share = max(1 - sum(total.values()) / sum(parts.values()), _TRACE_US / sum(parts.values()))
+                share = max(1 - sum(total.values()) / sum(parts.values()), _EPSILON_US / sum(parts.values()))
             for name, time_us in parts.items():
                 total[name] = total.get(name, 0.0) + share * time_us
         return total

@@ -51,7 +51,7 @@ class Training(Recipe):
         )
 
     def job(self, setting: Setting) -> TrainingJob:
-        """Without `parallel`, the model is cut over as few ranks as the batch and the memory allow."""
+        """The job. Without `parallel`, the model is cut over as few ranks as the batch and memory allow."""
         cluster = setting.cluster
         gpu = self.gpu or accelerator_of(cluster)
         if setting.groups.parallel:
