@@ -30,7 +30,7 @@ from sim.workloads.training.passes import Passes
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import RECOMPUTES, Recipe
 from sim.workloads.training.replicas import closing_messages, segments_of
-from sim.workloads.training.work import WorkTimer, Work, serial
+from sim.workloads.training.work import Work, WorkTimer, serial
 from sim.workloads.training.workload import Training
 
 MAX_MICRO_BATCH = 16

@@ -11,7 +11,7 @@ from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import why_not
 from sim.collectives.request import make_request
 from sim.collectives.schedule import Fork, Repeat, Request, Schedule, Serial, fold
-from sim.engine.graph import Collective, Compute, Program
+from sim.engine.graph import Collective, Program
 from sim.engine.simulate import cost_on
 from sim.groups.cohort import Cohort
 from sim.groups.placement import Placement
