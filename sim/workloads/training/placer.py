@@ -60,7 +60,8 @@ class MessagePlacer:
         def leaf(part: Leaf) -> Program:
             return self.collective(stages, part) if isinstance(part, Message) else part
 
-        return fold(work, leaf, Serial, Fork, Repeat, self._programs.setdefault(stages, {}))
+        known = self._programs.setdefault(stages, {})
+        return fold(work, leaf, Serial, Fork, lambda body, count: Repeat(body, count), known)
 
     def collective(self, stages: Stages, message: Message) -> Collective:
         placement, shape = self._placement(stages, message.kind)
