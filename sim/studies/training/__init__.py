@@ -1,1 +1,0 @@
-"""Training iterations against published times, and the search for a layout."""
