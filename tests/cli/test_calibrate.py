@@ -2,6 +2,7 @@ import json
 import sys
 
 import pytest
+import yaml
 
 from sim.cli.main import main
 from tests.reference import DATA
@@ -27,7 +28,9 @@ def test_from_a_log_to_its_error_and_chart(omnipipe, tmp_path):
     log = DATA / "logs/hccl.log"
     printed = omnipipe("calibrate", log, "--out", "c.yaml", "--topology", "mesh")
     assert "left out a run of 2 rows: its result check failed" in printed
-    assert "topology: mesh\n" in (tmp_path / "c.yaml").read_text()
+    written = yaml.safe_load((tmp_path / "c.yaml").read_text())
+    assert written["levels"][0]["topology"] == "mesh"
+    assert "levels.server.topology" not in written["calibration"]["assumed"]
     found = omnipipe("validate", log, "--cluster", "c.yaml", "--json", "--chart", "c.svg")
     assert found["all"]["rows"] == len(found["points"]) == 5
     assert found["all"]["median"] < 0.05
