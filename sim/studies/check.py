@@ -169,6 +169,6 @@ def _refuse_shared_baselines(cases: Sequence[_Case]) -> None:
         # Letter case does not keep files apart on every file system.
         owner = owners.setdefault(str(case.file).casefold(), case)
         if owner.source_from_baseline() != case.source_from_baseline():
-            remedy = "give each its own `name`, and --baseline a folder or nothing"
+            remedy = "give each its own `name`, and as the baseline a folder or nothing"
             message = f"{owner.scenario_file} and {case.scenario_file} would share this baseline; {remedy}"
             raise InputError(message, file=str(case.file))

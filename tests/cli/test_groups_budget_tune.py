@@ -54,6 +54,7 @@ def test_groups_are_shown_once_for_each_layout_of_a_sweep(omnipipe):
         ("groups", ["--rank", "24"], "--rank: there is no rank 24"),
         ("groups", ["--kind", "tp"], "--kind: unknown group 'tp'"),
         ("budget", ["--deterministic", "yes"], "--deterministic: unknown option"),
+        ("groups", ["--set", "rank=1"], "--set: rank: unknown key"),
         ("budget", ["--rank", "-1"], "--rank: there is no rank -1"),
     ],
 )

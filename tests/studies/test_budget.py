@@ -64,7 +64,7 @@ def test_every_device(device, streams):
 
 
 def test_strict_needs_a_device_that_has_it():
-    with pytest.raises(sim.InputError, match="--deterministic: strict needs an a2 or an a3"):
+    with pytest.raises(sim.InputError, match="deterministic: strict needs an a2 or an a3"):
         reserved(device="910", deterministic="strict")
 
 

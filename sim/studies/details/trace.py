@@ -101,11 +101,11 @@ class Tracer:
         for stream, part in sorted(
             tracks, key=lambda key: (order[key[0]], parts.index(key[1]) if key[1] in parts else len(parts))
         ):
-            for index, lane in enumerate(_lanes(tracks[stream, part])):
+            for index, track in enumerate(_without_overlap(tracks[stream, part])):
                 tid += 1
                 name = (f"{stream}: {part}" if part else stream) + (f" ({index + 1})" if index else "")
                 yield from _metadata("thread", name, pid, tid)
-                yield from (_complete(piece, pid, tid) for piece in lane)
+                yield from (_complete(piece, pid, tid) for piece in track)
 
     def _observe(self, seen: Observation) -> None:
         operation, leaf, timer = seen.operation, seen.leaf, seen.step_timer
@@ -152,13 +152,13 @@ def _ns_at(clock: Clock, index: tuple[int, ...]) -> int:
     return round(1000 * float(clock))
 
 
-def _lanes(slices: list[_Slice]) -> list[list[_Slice]]:
+def _without_overlap(slices: list[_Slice]) -> list[list[_Slice]]:
     """As few tracks as hold the slices without overlap, which the format cannot show."""
-    lanes: list[list[_Slice]] = []
+    tracks: list[list[_Slice]] = []
     for piece in sorted(slices, key=lambda piece: piece[:2]):
-        lane = next((lane for lane in lanes if lane[-1].end_ns <= piece.start_ns), None)
-        lanes.append([piece]) if lane is None else lane.append(piece)
-    return lanes
+        track = next((track for track in tracks if track[-1].end_ns <= piece.start_ns), None)
+        tracks.append([piece]) if track is None else track.append(piece)
+    return tracks
 
 
 def _complete(piece: _Slice, pid: int, tid: int) -> Event:

@@ -12,7 +12,7 @@ from sim.base.errors import InputError, quoted
 from sim.scenario.study import Study
 from sim.studies.sweep.pickling import package_build
 from sim.studies.sweep.process import WorkerDiedError, WorkerProcess
-from sim.studies.sweep.rows import Batch, batch_of
+from sim.studies.sweep.rows import Batch, run_points
 
 CONNECT_S = 3
 _BATCH_S = 1  # Longer than on one machine: each batch costs the client a round trip.
@@ -59,7 +59,9 @@ class DaskWorkers:
         # reports an error, where it would otherwise die of a task that it cannot unpickle.
         def omnipipe_batch(*arguments: Any) -> Batch:
 
-            return run_batch(*arguments)
+            from sim.studies.sweep import dask
+
+            return dask.run_batch(*arguments)
 
         try:
             arguments = (package_build(), self._pickled_study, points.start, points.stop)
@@ -128,7 +130,7 @@ def _retire(process: WorkerProcess) -> None:
 
 def _batch_by_build(study: Study, build: str, points: range) -> Batch:
     _refuse_other_build(build)  # The package may have been replaced since the Dask worker started.
-    return batch_of(study, points, _BATCH_S)
+    return run_points(study, points, _BATCH_S)
 
 
 def _refuse_other_build(build: str) -> None:

@@ -65,8 +65,8 @@ class Execution:
         if not (export_plugins() and study.is_sweep and (self.scheduler or (self.jobs or 1) > 1)):
             trial(study)
             return
-        with closing(WorkerProcess(pickle_study(study))) as child, suppress(WorkerDiedError):
-            child.call(trial)
+        with closing(WorkerProcess(pickle_study(study))) as process, suppress(WorkerDiedError):
+            process.call(trial)
 
     def fill(self, study: Study, store: RowStore) -> None:
         """Run the points that the row store lacks."""

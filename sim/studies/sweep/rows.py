@@ -36,7 +36,7 @@ def each_row(study: Study, points: range, batch_s: float | None = None) -> Itera
             return
 
 
-def batch_of(study: Study, points: range, batch_s: float | None = None) -> Batch:
+def run_points(study: Study, points: range, batch_s: float | None = None) -> Batch:
     return Batch(list(each_row(study, points, batch_s)), imports_so_far())
 
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from sim.scenario.study import Study
 from sim.studies.sweep.pickling import pickle_study
 from sim.studies.sweep.process import Answer, WorkerDiedError, WorkerProcess
-from sim.studies.sweep.rows import Batch, RowStore, batch_of, fatal_row
+from sim.studies.sweep.rows import Batch, RowStore, fatal_row, run_points
 
 MAX_BATCH_POINTS = 512
 _DEATHS_TO_FAIL = 2
@@ -82,7 +82,7 @@ class LocalWorkers:
         return len(self._processes)
 
     def submit(self, points: range) -> Future[Batch]:
-        return self.call(batch_of, points)
+        return self.call(run_points, points)
 
     def call(self, function: Callable[[Study, Task], Answer], task: Task) -> Future[Answer]:
         return self._threads.submit(self._run, function, task)
