@@ -15,11 +15,7 @@ from sim.base.errors import InputError, quoted
 from sim.scenario.study import Study
 from sim.slicing.plugins import export_plugins
 from sim.studies.point import refuse_common_faults
-from sim.studies.sweep.dask import DaskWorkers
-from sim.studies.sweep.pickling import pickle_study
-from sim.studies.sweep.process import WorkerDiedError, WorkerProcess
 from sim.studies.sweep.rows import Cells, RowStore, each_row
-from sim.studies.sweep.workers import LocalWorkers, Workers, dispatch
 
 MAX_JOBS = 1024
 _WORKER_START_S = 0.5
@@ -65,6 +61,9 @@ class Execution:
         if not (export_plugins() and study.is_sweep and (self.scheduler or (self.jobs or 1) > 1)):
             trial(study)
             return
+        from sim.studies.sweep.pickling import pickle_study
+        from sim.studies.sweep.process import WorkerDiedError, WorkerProcess
+
         with closing(WorkerProcess(pickle_study(study))) as process, suppress(WorkerDiedError):
             process.call(trial)
 
@@ -88,6 +87,10 @@ class Execution:
                 _run_here(study, store, tick, until_workers_pay=False)
 
     def _in_workers(self, study: Study, store: RowStore, jobs: int, tick: Callable[[], None]) -> None:
+        from sim.studies.sweep.dask import DaskWorkers
+        from sim.studies.sweep.pickling import pickle_study
+        from sim.studies.sweep.workers import LocalWorkers, Workers, dispatch
+
         workers: Workers = (
             DaskWorkers(pickle_study(study), self.scheduler, self.watcher.note)
             if self.scheduler
