@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, cast
 from sim.base.errors import InputError, within
 from sim.base.outputs import guard
 from sim.base.spec import pick
-from sim.calibration.cluster_file import CLUSTER_FILE, write_cluster
-from sim.calibration.cluster_keys import assumed_keys, cluster_keys
+from sim.calibration.cluster_file import CLUSTER_FILE, assumed_keys, cluster_keys, write_cluster
 from sim.calibration.measurements.readings import (
     File,
     Measurement,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import sim
 from sim.base.operations import OPS
-from sim.calibration.cluster_keys import cluster_keys
+from sim.calibration.cluster_file import cluster_keys
 from sim.calibration.design import Design, inner_templates, usual_method
 from sim.calibration.measurements.readings import measurements_in
 from sim.calibration.predict import load_cluster, relative_errors

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from sim.base.integers import ceil_div
 from sim.calibration.measurements.run import (
     CHECK_FAILED,
     MICROSECONDS,
@@ -66,7 +67,7 @@ def _start(line: int, command: str) -> LogRun:
     launcher, program, *_ = PROGRAM.split(command)  # The program's own -n counts iterations.
     run = LogRun(line, "hccl_test", op_name(program), launched_ranks(launcher))
     if run.ranks and (width := _RANKS_PER_NODE.search(command)) and int(width[1]):
-        run.nodes = -(-run.ranks // int(width[1]))
+        run.nodes = ceil_div(run.ranks, int(width[1]))
     return run
 
 

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from sim.base.columns import match_columns
 from sim.base.errors import InputError, within
+from sim.base.integers import ceil_div, round_up
 from sim.base.spec import Count, Number, Spec
 from sim.cluster.cluster import Cluster
 from sim.engine.simulate import simulate
@@ -145,7 +146,7 @@ def _choices(recipe: Recipe, settled: Collection[str], parallel: Parallel) -> It
     for choice in chain.from_iterable(recipe_choices(recipe, parallel, held)):
         # A batch that does not divide takes as long as the next one that does.
         step = parallel.dp * choice.micro_batch * (parallel.pp if recipe.virtual_stages > 1 else 1)
-        yield choice.model_copy(update={"global_batch": -(-recipe.global_batch // step) * step})
+        yield choice.model_copy(update={"global_batch": round_up(recipe.global_batch, step)})
 
 
 def _cluster(machine: _Machine, ranks: int, gpu: Accelerator) -> Cluster:
@@ -156,7 +157,7 @@ def _cluster(machine: _Machine, ranks: int, gpu: Accelerator) -> Cluster:
     levels = {"server": {"bandwidth": f"{sheet.link_gb_per_s} GB/s"}} if sheet.link_gb_per_s else {}
     if machine.node_network_gbps:
         levels["network"] = {"bandwidth": f"{machine.node_network_gbps / per_node:f} Gb/s"}
-    nodes, width = -(-ranks // per_node), min(per_node, ranks)
+    nodes, width = ceil_div(ranks, per_node), min(per_node, ranks)
     keys = {"preset": preset, "nodes": nodes, "ranks_per_node": width, "levels": levels}
     with within("gpus"):
         return Cluster.parse(keys | ({"absent": list(range(ranks, nodes * width))} if ranks % width else {}))

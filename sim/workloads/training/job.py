@@ -5,6 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from sim.base.errors import InputError, refuse_past_limit
+from sim.base.integers import ceil_div
 from sim.groups import layouts
 from sim.groups.parallel import Parallel
 from sim.workloads.training.accelerator import Accelerator
@@ -101,7 +102,9 @@ class TrainingJob:
             elif unit == "head" and self.pp > 1 and self.model.shares_embedding and not self.model.is_tied:
                 tensors = [*self.model.tensors["embedding"], *tensors]
             ways = {"whole": 1, "tp": self.tp, "expert": self.expert_tp * self.ep}
-            shares = [(-(-t.parameters // ways[t.cut]), t.cut == "expert") for t in tensors if t.parameters]
+            shares = [
+                (ceil_div(t.parameters, ways[t.cut]), t.cut == "expert") for t in tensors if t.parameters
+            ]
             self._weights[unit] = Weights(
                 tuple(share for share, is_expert in shares if not is_expert),
                 tuple(share for share, is_expert in shares if is_expert),
