@@ -4,12 +4,16 @@ from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
-from sim.base.errors import InputError, refuse_past_limit
+from sim.base.errors import InputError, refuse_past_limit, within
 from sim.base.integers import ceil_div
 from sim.groups import layouts
 from sim.groups.parallel import Parallel
 from sim.workloads.training.accelerator import Accelerator
+from sim.workloads.training.chunks import Chunk as Chunk
+from sim.workloads.training.chunks import chunks_in, counts_with_ends, even_counts, laid_out
 from sim.workloads.training.model import Unit
+from sim.workloads.training.orders import ORDERS, Sizes
+from sim.workloads.training.pipeline import Pipeline
 from sim.workloads.training.recipe import CP_ALGORITHMS, Recipe
 
 ELEMENT_BYTES = 2
@@ -17,7 +21,7 @@ ELEMENT_BYTES = 2
 
 MAX_PASSES = 500_000
 
-Chunk = tuple[Unit, ...]
+UNEVEN_KEYS = ("pipeline_layout", "first_stage_layers", "last_stage_layers")
 
 
 class Weights(NamedTuple):
@@ -28,7 +32,7 @@ class Weights(NamedTuple):
 
 
 class TrainingJob:
-    """A recipe on a parallel configuration, checked when built. Chunk c lies on stage c mod pp."""
+    """A recipe on a parallel configuration, checked when built."""
 
     def __init__(self, recipe: Recipe, parallel: Parallel, gpu: Accelerator) -> None:
         self.recipe, self.parallel, self.gpu, self.model = recipe, parallel, gpu, recipe.model
@@ -81,18 +85,41 @@ class TrainingJob:
         }
 
     @cached_property
+    def pipeline(self) -> Pipeline:
+        recipe = self.recipe
+        virtual = recipe.virtual_stages if ORDERS[recipe.pipeline_schedule].route == "loop" else 1
+        paired = self.pairs_passes and recipe.pipeline_schedule == "1f1b"
+        return Pipeline(recipe.pipeline_schedule, Sizes(self.pp, virtual, self.micro_batches, paired))
+
+    @property
+    def pairs_passes(self) -> bool:
+        """Whether one micro-batch's tokens travel to the experts while another micro-batch computes."""
+        recipe = self.recipe
+        if "ep" not in recipe.overlap or self.ep == 1:
+            return False
+        if recipe.pipeline_schedule != "1f1b":
+            return ORDERS[recipe.pipeline_schedule].has_pairs
+        has_partners = recipe.virtual_stages > 1 or (self.pp == 1 and self.micro_batches > 1)
+        return has_partners and recipe.recompute != "full" and not self.reshards
+
+    @cached_property
     def chunks(self) -> tuple[Chunk, ...]:
-        """The model's chunks. If the layers do not divide, the last and then the first have one fewer."""
-        layers, count = self.model.layers, self.pp * self.recipe.virtual_stages
-        each, spare = divmod(len(layers), count)
-        chunks, start = list[Chunk](), 0
-        for index in range(count):
-            end = start + each + (count - 1 - spare <= index < count - 1)
-            chunks.append(layers[start:end])
-            start = end
-        chunks[0] = ("embedding", *chunks[0])
-        chunks[-1] = (*chunks[-1], *self.model.prediction_units, "head")
-        return tuple(chunks)
+        """The model's chunks, in the order of the forward pass."""
+        recipe, pipeline = self.recipe, self.pipeline
+        first, last = recipe.first_stage_layers, recipe.last_stage_layers
+        if recipe.pipeline_layout is not None:
+            with within("training.pipeline_layout"):
+                if first is not None or last is not None:
+                    raise InputError("first_stage_layers or last_stage_layers is set too; keep one of them")
+                if (listed := chunks_in(recipe.pipeline_layout)) != pipeline.chunks:
+                    message = f"this has {listed:,} chunks, and the pipeline has {pipeline.chunks:,}"
+                    raise InputError(f"{message}; change it, pp or virtual_stages")
+                return laid_out(self.model, recipe.pipeline_layout)
+        if first is None and last is None:
+            return laid_out(self.model, even_counts(self.model, pipeline.chunks))
+        with within(f"training.{'last' if first is None else 'first'}_stage_layers"):
+            stages = [pipeline.stage_of(chunk) for chunk in range(pipeline.chunks)]
+            return laid_out(self.model, counts_with_ends(self.model, stages, first, last))
 
     def weights(self, unit: Unit) -> Weights:
         if unit not in self._weights:
@@ -112,7 +139,7 @@ class TrainingJob:
         return self._weights[unit]
 
     def stage_units(self, stage: int) -> Chunk:
-        return tuple(chain.from_iterable(self.chunks[stage :: self.pp]))
+        return tuple(chain.from_iterable(self.chunks[index] for index in self.pipeline.chunks_of(stage)))
 
     def parameters(self, units: Chunk) -> tuple[int, int]:
         """A rank's parameters of these units: outside the experts, and in them."""
@@ -208,18 +235,41 @@ class TrainingJob:
             raise InputError(
                 f"{self.pp} stages are more than the {layers} layers; lower pp", key="parallel.pp"
             )
-        if virtual > 1:
-            key = "training.virtual_stages"
+        name, key, chunks = self.recipe.pipeline_schedule, "training.virtual_stages", self.pipeline.chunks
+        if name != "1f1b":
+            self._check_schedule(name)
+        elif virtual > 1:
             if self.pp == 1:
                 raise InputError(f"{virtual} virtual stages need pp above 1; set this to 1", key=key)
-            if self.pp * virtual > layers + 2:
-                message = f"pp × virtual_stages = {self.pp * virtual} chunks are too many for {layers} layers"
-                raise InputError(f"{message}; lower one of the two", key=key)
             _require("to interleave, pp", self.pp, "the number of micro-batches", self.micro_batches, key)
-        passes = 2 * self.micro_batches * (layers if self.reshards else self.pp * virtual)
+        if chunks > layers + 2 and self.recipe.pipeline_layout is None:
+            message = f"{chunks} chunks are too many for {layers} layers; lower pp"
+            raise InputError(f"{message} or virtual_stages", key=key if name == "1f1b" else "parallel.pp")
+        passes = 2 * self.micro_batches * (layers if self.reshards else chunks)
         what = f"passes (of {self.micro_batches:,} micro-batches)"
         remedy = "raise micro_batch, or lower global_batch"
         refuse_past_limit(passes, MAX_PASSES, what, remedy, key="training.global_batch")
+        if any(getattr(self.recipe, key) is not None for key in UNEVEN_KEYS):
+            _ = self.chunks  # Cutting the model checks those keys.
+
+    def _check_schedule(self, name: str) -> None:
+        order, key = ORDERS[name], "training.pipeline_schedule"
+        if self.recipe.virtual_stages > (1 if order.route == "loop" else 2):
+            message = f"{name} sets the number of chunks on a stage itself; remove this key, or use 1f1b"
+            raise InputError(message, key="training.virtual_stages")
+        if self.pp == 1:
+            raise InputError(f"{name} needs pp above 1; raise pp, or remove this key", key=key)
+        if self.reshards:
+            raise InputError(f"{name} needs the weights to stay; set this to false", key="training.reshard")
+        given = f"global_batch / (dp × micro_batch) is {self.micro_batches:,}"
+        if order.route == "both_ends" and (self.pp % 2 or self.micro_batches % 2):
+            message = (
+                f"{name} needs even numbers of stages and of micro-batches; pp is {self.pp}, and {given}"
+            )
+            raise InputError(message, key=key)
+        if self.micro_batches < (least := order.least_micro_batches(self.pp)):
+            message = f"{name} on {self.pp} stages needs at least {least} micro-batches, and {given}"
+            raise InputError(f"{message}; raise global_batch, or lower pp", key=key)
 
 
 def predates_flash(recipe: Recipe) -> bool:

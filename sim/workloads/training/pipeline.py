@@ -1,8 +1,66 @@
 """Megatron-LM's pipeline schedules, 1F1B and interleaved, as one list for all stages."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
+
+from sim.workloads.training.orders import ORDERS, Order, Sizes
+
+
+class Pipeline(NamedTuple):
+    """A schedule at given sizes: where its chunks lie, and what its stages hold."""
+
+    schedule: str
+    sizes: Sizes
+
+    @property
+    def order(self) -> Order:
+        return ORDERS[self.schedule]
+
+    @property
+    def chunks(self) -> int:
+        """How many chunks the model is cut into."""
+        return self.sizes.stages * (2 if self.order.route == "v" else self.sizes.virtual)
+
+    def chunks_of(self, stage: int) -> tuple[int, ...]:
+        """The chunks whose weights a stage holds, in the order in which it first runs them."""
+        if self.order.route == "loop":
+            return tuple(range(stage, self.chunks, self.sizes.stages))
+        mirror = self.chunks - 1 - stage
+        return min(stage, mirror), max(stage, mirror)
+
+    def stage_of(self, chunk: int, micro_batch: int = 0) -> int:
+        """Where a micro-batch passes a chunk. In DualPipe the odd ones enter at the last stage."""
+        route, mirror = self.order.route, self.chunks - 1 - chunk
+        if route == "loop":
+            return chunk % self.sizes.stages
+        return min(chunk, mirror) if route == "v" else mirror if micro_batch % 2 else chunk
+
+    def peak_held(self, stage: int, amounts: Sequence[float]) -> float:
+        """The most that a stage holds at once, if a pass through chunk c holds `amounts[c]`.
+
+        A pass holds it from its forward pass until its weights' gradient is computed.
+        """
+        own = tuple(amounts[chunk] for chunk in self.chunks_of(stage))
+        # Nothing new happens once the steady state has gone round.
+        sizes = self.sizes._replace(micro_batches=min(self.sizes.micro_batches, 4 * self.sizes.stages))
+        return _peak_held(self.schedule, sizes, stage, own)
+
+
+@lru_cache(maxsize=4096)
+def _peak_held(schedule: str, sizes: Sizes, stage: int, amounts: tuple[float, ...]) -> float:
+    changes, unfinished = list[float](), deque[int]()
+    for turn in ORDERS[schedule].turns(stage, sizes):
+        for kind, own in turn:
+            if kind == "I":
+                unfinished.append(own)
+            else:
+                changes.append(
+                    amounts[own] if kind == "F" else -amounts[own if kind == "B" else unfinished.popleft()]
+                )
+    return max(accumulate(changes))
 
 
 class Pass(NamedTuple):

@@ -6,10 +6,12 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from sim.base.errors import InputError
-from sim.base.spec import UNKNOWN_KEY, Count, Number, Size, Spec, Time, one_of
+from sim.base.spec import UNKNOWN_KEY, Count, Index, Number, Size, Spec, Time, one_of
 from sim.collectives.algorithm import Algorithm
 from sim.workloads.training.accelerator import Accelerator
+from sim.workloads.training.chunks import Layout
 from sim.workloads.training.model import Model
+from sim.workloads.training.orders import ORDER_ALIASES, ORDERS
 
 DIMENSIONS = ("tp", "cp", "ep", "pp", "dp")
 KINDS = {
@@ -31,12 +33,23 @@ CP_ALGORITHMS = {
 }
 """Megatron-LM's and MindSpeed's names, and ours."""
 
+DISPATCHERS = ("all_to_all", "all_gather", "deepep", "hierarchical")
+_DISPATCHER_ALIASES = {
+    **dict.fromkeys(["flex", "hybridep"], "deepep"),
+    **dict.fromkeys(["hierarchical_alltoallv", "hierarchical_all_to_all"], "hierarchical"),
+    "alltoall_seq": "all_to_all",
+}
+
 _DP_MODES = ("all_reduce", "distributed_optimizer", "fsdp")
 _DP_ALIASES = {"ddp": "all_reduce", "zero1": "distributed_optimizer", "zero3": "fsdp"}
 _LONG_DTYPES = {"bfloat16": "bf16", "float16": "fp16"}
 """As `torch_dtype` has them."""
 
 _Large = Annotated[Count, Field(le=10**9)]
+_Overlap = Annotated[
+    tuple[Annotated[str, one_of("dimension with optional overlap", OVERLAPS)], ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
 
 
 class LayerTimes(Spec):
@@ -63,6 +76,10 @@ class Recipe(Spec):
     global_batch: _Large
     micro_batch: _Large = 1
     seq_len: _Large
+    pipeline_schedule: Annotated[str, one_of("pipeline_schedule", ORDERS, ORDER_ALIASES)] = "1f1b"
+    pipeline_layout: Layout | None = None
+    first_stage_layers: Index | None = None
+    last_stage_layers: Index | None = None
     virtual_stages: Count = 1
     precision: Annotated[str, one_of("precision", ("bf16", "fp16", "fp8"), _LONG_DTYPES)] = "bf16"
     gradient_dtype: (
@@ -76,11 +93,9 @@ class Recipe(Spec):
     dp_mode: Annotated[str, one_of("dp_mode", _DP_MODES, _DP_ALIASES)] = "distributed_optimizer"
     reshard: bool | None = None
     bucket_bytes: Size | None = Field(None, alias="bucket_size", ge=4)
-    overlap: Annotated[
-        tuple[Annotated[str, one_of("dimension with optional overlap", OVERLAPS)], ...],
-        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    ] = ()
-    dispatcher: Annotated[str, one_of("dispatcher", ("all_to_all", "all_gather"))] = "all_to_all"
+    given_overlap: _Overlap | None = Field(None, alias="overlap")
+    dispatcher: Annotated[str, one_of("dispatcher", DISPATCHERS, _DISPATCHER_ALIASES)] = "all_to_all"
+    dispatch_dtype: Annotated[str, one_of("dispatch_dtype", ("bf16", "fp16", "fp8"), _LONG_DTYPES)] = "bf16"
     routing_imbalance: Number = Field(1.0, ge=1)
     expert_grid: ExpertGrid | None = None
     gpu: Accelerator | None = None
@@ -108,12 +123,20 @@ class Recipe(Spec):
             ("reshard", self.reshard is not None, self.dp_mode == "fsdp", "`dp_mode: fsdp`"),
             ("bucket_size", self.bucket_bytes, self.has_buckets, "`overlap: [dp]`, without fsdp"),
             ("dispatcher", self.dispatcher != "all_to_all", is_moe, "a model with experts"),
+            ("dispatch_dtype", self.dispatch_dtype == "fp8", is_moe, "a model with experts"),
             ("routing_imbalance", self.routing_imbalance != 1, is_moe, "a model with experts"),
             ("expert_grid", self.expert_grid, is_moe, "a model with experts"),
         ):
             if is_set and not has_use:
                 raise InputError(f"this key is only for {use}; remove it", key=key)
         return self
+
+    @property
+    def overlap(self) -> tuple[str, ...]:
+        """DualPipe exists to hide the experts' and the pipeline's messages, so it does unless told not to."""
+        if self.given_overlap is not None:
+            return self.given_overlap
+        return ("ep", "pp") if ORDERS[self.pipeline_schedule].has_pairs else ()
 
     @property
     def has_buckets(self) -> bool:

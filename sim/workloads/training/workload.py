@@ -33,6 +33,13 @@ class Training(Recipe):
     TESTED: ClassVar[tuple[str, ...]] = (
         *("gpu", "layer_times", "algorithms", "cp_algo", "dispatcher", "flash_attention"),
         *("virtual_stages", "recompute", "sequence_parallel", "scatter_gather"),
+        *(
+            "pipeline_schedule",
+            "pipeline_layout",
+            "first_stage_layers",
+            "last_stage_layers",
+            "dispatch_dtype",
+        ),
         *("dp_mode", "reshard", "bucket_size", "overlap"),
     )
 
