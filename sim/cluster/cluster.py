@@ -7,7 +7,7 @@ from operator import mul
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, GetJsonSchemaHandler, model_validator
+from pydantic import Field, GetJsonSchemaHandler, field_validator, model_validator
 
 from sim.base.errors import InputError, refuse_past_limit, unknown
 from sim.base.spec import Count, Index, Spec
@@ -19,6 +19,7 @@ from sim.cluster.grid import refuse_too_many_ranks, resize
 from sim.cluster.level import Level
 from sim.cluster.presets import PRESETS
 from sim.cluster.sources import SOURCE_KEYS, count_node_levels, expand
+from sim.cluster.tiers import completed_tiers
 
 MAX_LEVELS = 20
 
@@ -48,6 +49,11 @@ class Cluster(Spec):
             return data
         refuse_newer_format(data.get("calibration"))
         return expand(data) if any(key in data for key in SOURCE_KEYS) else data
+
+    @field_validator("levels")
+    @classmethod
+    def _complete_tiers(cls, levels: tuple[Level, ...]) -> tuple[Level, ...]:
+        return completed_tiers(levels)
 
     @classmethod
     def keys_by_name(cls) -> dict[str, Any]:

@@ -17,9 +17,18 @@ class Level(Spec):
     name: str
     size: Count
     topology: Annotated[str, one_of("topology", TOPOLOGIES, {"fullmesh": "mesh", "clos": "switch"})]
-    bandwidth_bytes_per_s: Rate = Field(alias="bandwidth")
+    bandwidth_bytes_per_s: Rate = Field(0.0, alias="bandwidth")
+    """Only a tier may leave it out. `Cluster` then gives it that of the level inside."""
     latency_us: Time = Field(0.0, alias="latency")
     oversubscription: Number = Field(1.0, ge=1, le=1e6)
+    shares_port: bool | None = None
+    """Whether this switch is a higher tier of the switch just inside it, reached by that one's port."""
+    nics: Count | None = None
+    """The ports that a unit of the level below has. By default each of its ranks has one."""
+    rails: bool = False
+    """Whether only ports of equal index are joined."""
+    switch_reduce: bool = False
+    """Whether the switch can add and copy."""
     efficiency: Efficiency = ()
     scaling: Scaling = ()
     """A factor on the efficiency, by how many of the level's members a group has."""
@@ -36,6 +45,11 @@ class Level(Spec):
     def _check(self) -> Self:
         if self.oversubscription != 1 and not TOPOLOGIES[self.topology].switched:
             raise InputError(f"a {self.topology} has no uplink to share; remove it", key="oversubscription")
+        for key in ("shares_port", "nics", "rails", "switch_reduce"):
+            if getattr(self, key) and not TOPOLOGIES[self.topology].switched:
+                raise InputError(f"this key is for a switch, not a {self.topology}; remove it", key=key)
+        if not (self.bandwidth_bytes_per_s or self.shares_port):
+            raise InputError("this key is required; add it, such as `bandwidth: 50 GB/s`", key="bandwidth")
         if bool(self.alignment_bytes) != ("unaligned_efficiency" in self.model_fields_set):
             message = "give an alignment above 0 together with unaligned_efficiency, or neither"
             raise InputError(message, key="alignment")

@@ -67,4 +67,46 @@ class Pairs:
         return f"Pairs({self.sources.tolist()}, {self.targets.tolist()})"
 
 
-Pattern = Shift | AllPairs | Pairs
+class Periodic(NamedTuple):
+    """Listed transfers that repeat every `period` positions, such as those of a ring over several channels.
+
+    Sources are below `period`, which divides n. A target may lie outside it: it is taken modulo n. If the
+    period is a unit of the inner levels, the engine times one unit for all.
+    """
+
+    sources: tuple[int, ...]
+    targets: tuple[int, ...]
+    period: int
+
+    def transfers(self, n: int, senders: int) -> tuple[Ints, Ints]:
+        """Sources and targets of the first `senders` positions, period by period."""
+        firsts = np.arange(0, senders, self.period)[:, None]
+        return (firsts + self.sources).ravel(), (firsts + self.targets).ravel() % n
+
+    def streams(self, n: int) -> int:
+        return 1
+
+    def involves_all(self, n: int) -> bool:
+        """Whether every position sends or receives."""
+        return len({end % self.period for end in (*self.sources, *self.targets)}) == self.period
+
+
+class InSwitch(NamedTuple):
+    """Every position exchanges with the switch, which adds or copies. All start and end together.
+
+    A position sends `sent` times the step's size and receives `received` times that size.
+    """
+
+    sent: float
+    received: float
+
+    def transfers(self, n: int, senders: int) -> tuple[Ints, Ints]:
+        """A transfer from each position to a far one, so that each port is crossed once each way."""
+        sources = np.arange(senders)
+        return sources, (sources + n // 2) % n
+
+    def streams(self, n: int) -> int:
+        return 1
+
+
+Pattern = Shift | AllPairs | Pairs | Periodic | InSwitch

@@ -16,6 +16,8 @@ class Network:
         self.fabric = fabric_of(cluster, faults)
         self.latencies_us = tuple([level.latency_us for level in cluster.levels])
         self.us_per_byte = tuple([1e6 / level.bandwidth_bytes_per_s for level in cluster.levels])
+        device = cluster.device
+        self.has_local_costs = bool(device.task_us or device.copy_bytes_per_s or device.reduce_bytes_per_s)
         self.delays_us: Floats | None = faults.delays_us(cluster) if faults else None
 
     def start_of(self, cohort: Cohort) -> Clock:

@@ -11,7 +11,8 @@ from simpy import Environment, Event
 from sim.base.errors import OverBudgetError
 from sim.collectives.schedule import Cost, Schedule
 from sim.engine.clocks import ROUNDING, Clock, Handover, later, latest
-from sim.engine.executor import Executor, Observer
+from sim.engine.contention.branches import Observer
+from sim.engine.executor import Executor, time_fork
 from sim.engine.graph import Collective, Operation, Program, issue_order, waits_of
 from sim.engine.network import Network
 from sim.engine.resources import Devices, ResourceDemand, Stall, alike_ranks, demand_of, stalls_of
@@ -61,11 +62,11 @@ class _Run:
         self.streams: dict[tuple[Cohort, str], list[Operation]] = defaultdict(list)
         for operation in operations:
             self.streams[operation.cohort, operation.stream].append(operation)
-        self.timers = {cohort: UncontendedTimer(network, cohort) for cohort, _ in self.streams}
+        self.timers = {cohort: UncontendedTimer(network, cohort, time_fork) for cohort, _ in self.streams}
         self.alike = alike = alike_ranks(self.timers, network.fabric.places)
         self.waits = waits_of(operations, alike)
         self.devices = Devices(self.env, network, self.streams.values(), self.demands, alike)
-        self.executor = Executor(self.env, network, observer)
+        self.executor = Executor(self.env, network, observer, len(self.streams))
         self.starts: dict[Operation, Clock] = {}
         self.ends: dict[Operation, Clock] = {}
         self.finished: dict[Operation, Event] = {}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sim.base.types import Floats, Ints
+from sim.collectives.patterns import InSwitch
 from sim.engine.clocks import Clock, simplest
 from sim.engine.fabric.symmetry import Span
 from sim.engine.fabric.traffic import Traffic
@@ -47,17 +48,25 @@ def after_all_pairs(span: Span, duration_us: Clock, clock: Clock) -> Clock:
 def starts_of(traffic: Traffic, clock: Clock) -> tuple[Floats, Floats]:
     """The lines of the clock, and when both ranks of each listed transfer have reached it."""
     span, axis = traffic.span, traffic.span.dims.start
-    lines = span.lines(clock, span.grid[span.dims])
-    lines = np.broadcast_to(lines, np.broadcast_shapes(lines.shape, traffic.lines.shape))
-    return lines, np.maximum(lines.take(traffic.sources, axis), lines.take(traffic.targets, axis))
+    lines = span.lines(clock, traffic.dims)
+    routed = (*traffic.shape[:axis], 1, *traffic.shape[axis + 1 :])
+    lines = np.broadcast_to(lines, np.broadcast_shapes(lines.shape, routed))
+    if isinstance(traffic.pattern, InSwitch):
+        return lines, np.broadcast_to(lines.max(axis, keepdims=True), lines.shape)
+    return lines, np.maximum(
+        lines.take(traffic.sources, axis), lines.take(traffic.targets, axis, mode="wrap")
+    )
 
 
 def after_listed(traffic: Traffic, lines: Floats, ends_us: Floats) -> Clock:
     """A rank is through when all its listed transfers are."""
+    if isinstance(traffic.pattern, InSwitch):
+        ends_us = ends_us.reshape(lines.shape).max(traffic.span.dims.start, keepdims=True)
+        return traffic.span.clock(ends_us, (1,) * len(traffic.dims))
     through = lines.flatten()
     for ranks in traffic.indices_in(lines.shape):
         np.maximum.at(through, ranks, ends_us.ravel())
-    return traffic.span.clock(through.reshape(lines.shape), traffic.span.grid[traffic.span.dims])
+    return traffic.span.clock(through.reshape(lines.shape), traffic.dims)
 
 
 def after_chain(span: Span, sources: Ints, targets: Ints, durations_us: Floats, clock: Clock) -> Clock:

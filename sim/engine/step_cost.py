@@ -37,13 +37,24 @@ class Prices(NamedTuple):
 class StepCost:
     """The cost of an exchange with a given load, at any size. Its times are those of each transfer."""
 
-    __slots__ = ("_by_level", "_fixed_us", "_prices", "_task_us", "_us_per_byte", "load")
+    __slots__ = (
+        "_by_level",
+        "_fixed_us",
+        "_prices",
+        "_task_us",
+        "_us_per_byte",
+        "kind_bits",
+        "latency_us",
+        "load",
+    )
 
-    def __init__(self, load: StepLoad, prices: Prices) -> None:
+    def __init__(self, load: StepLoad, prices: Prices, kind_bits: int = 0) -> None:
+        self.kind_bits = kind_bits
         self.load, self._prices, self._task_us = load, prices, prices.task_us
-        self._fixed_us: Clock = step_notifies(load.streams) * prices.notify_us
+        self.latency_us: Clock = 0.0
         for level, crossed in load.crossed.items():
-            self._fixed_us = self._fixed_us + crossed * prices.latencies_us[level]
+            self.latency_us = self.latency_us + crossed * prices.latencies_us[level]
+        self._fixed_us = step_notifies(load.streams) * prices.notify_us + self.latency_us
         # A level without an efficiency curve is linear in the size, so all such levels reduce to one figure.
         self._us_per_byte: Clock = 0.0
         self._by_level: dict[int, Clock] = {}
@@ -54,7 +65,7 @@ class StepCost:
                 self._us_per_byte = maximum(self._us_per_byte, share * prices.us_per_byte[kind.level])
 
     def times_us(self, size_bytes: float | Floats, writes: int) -> tuple[Clock, Clock]:
-        """The time in which a transfer holds no link, and the time in which it holds its links."""
+        """The time in which a transfer holds no link, `latency_us` included, and that in which it does."""
         wire_us = size_bytes * self._us_per_byte
         for level in self._by_level:
             wire_us = maximum(wire_us, self._by_level[level] * self._prices.nominal_us(level, size_bytes))

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 from math import prod
+from operator import le
 
 import numpy as np
 
 from sim.base.cache import Cache
 from sim.base.types import Floats
 from sim.base.units import MIB
-from sim.collectives.patterns import AllPairs, Pairs, Pattern, Shift
+from sim.collectives.patterns import AllPairs, Pattern, Shift
 from sim.collectives.schedule import Chain, Exchange, Local, Step
 from sim.engine import step_clocks
 from sim.engine.clocks import Clock
@@ -18,7 +19,7 @@ from sim.engine.fabric.symmetry import Span, span_of
 from sim.engine.fabric.traffic import Traffic, can_fold, chain_load, load_by_rank, traffic_of
 from sim.engine.network import Network
 from sim.engine.step_cost import Prices, StepCost, local_us
-from sim.engine.tree_timer import TreeTimer
+from sim.engine.tree_timer import LOCAL_ENGINE, ForkTimer, TreeTimer
 from sim.groups.placement import Placement
 
 Advance = Callable[[Clock], Clock]
@@ -27,10 +28,10 @@ Advance = Callable[[Clock], Clock]
 class StepTimer(TreeTimer[Step]):
     """It picks the quickest way to advance the clocks, which broadcast over the placement's grid."""
 
-    def __init__(self, network: Network, placement: Placement, op: str) -> None:
-        self.network, self.placement = network, placement
+    def __init__(self, network: Network, placement: Placement, op: str, time_fork: ForkTimer) -> None:
+        super().__init__(network, time_fork)
+        self.placement = placement
         device, levels = network.device, network.cluster.levels
-        self.notify_us = device.notify_us
         members = [table.shape[1] for table in placement.tables or ()] or placement.sizes
         efficiencies = tuple(
             level.link_efficiency(op, members[i], prod(members[:i])) if i in placement.levels else None
@@ -44,18 +45,30 @@ class StepTimer(TreeTimer[Step]):
         self._even: dict[tuple[range, Pattern], StepCost | None]
         self._even = ROUTE_CACHE.get(key) or ROUTE_CACHE.keep(key, {}, 512 * placement.group_ranks)
         self._costs: Cache[Traffic, StepCost] = Cache(32 * MIB)
-        self._prepared: Cache[Exchange | Chain, Advance] = Cache(8 * MIB)
+        self._prepared: Cache[Exchange | Chain, tuple[Advance, int]] = Cache(8 * MIB)
 
     def leaf(self, leaf: Step | Chain, clock: Clock) -> Clock:
         if type(leaf) is Exchange and isinstance(clock, float) and (cost := self.even_cost(leaf)):
+            self.used |= cost.kind_bits
             setup_us, wire_us = cost.times_us(leaf.size_bytes, leaf.writes)
             return clock + setup_us + wire_us
         if isinstance(leaf, Local):
-            return clock + local_us(leaf, self.network.device)
-        if (advance := self._prepared.get(leaf)) is None:
-            advance = self._prepare_chain(leaf) if isinstance(leaf, Chain) else self._prepare(leaf)
-            self._prepared.keep(leaf, advance, 16 * self.placement.size)
-        return advance(clock)
+            if duration_us := local_us(leaf, self.network.device):
+                self.used |= LOCAL_ENGINE
+            return clock + duration_us
+        if (prepared := self._prepared.get(leaf)) is None:
+            if isinstance(leaf, Chain):
+                prepared = self._prepare_chain(leaf)
+            else:
+                prepared = self._prepare(leaf, traffic := self.traffic(leaf)), traffic.kind_bits
+            self._prepared.keep(leaf, prepared, 16 * self.placement.size)
+        self.used |= prepared[1]
+        return prepared[0](clock)
+
+    def leaf_kinds(self, leaf: Step) -> int:
+        if isinstance(leaf, Local):
+            return LOCAL_ENGINE if local_us(leaf, self.network.device) else 0
+        return (self.even_cost(leaf) or self.traffic(leaf)).kind_bits
 
     def even_cost(self, step: Exchange) -> StepCost | None:
         """The step's cost, if it is the same for every rank."""
@@ -65,7 +78,7 @@ class StepTimer(TreeTimer[Step]):
             span, cost = self.span(step), None
             if self.placement.tables and not span.faulty:
                 traffic = traffic_of(span, step.pattern, folded=True)
-                cost = StepCost(traffic.load, self.prices) if traffic.even else None
+                cost = StepCost(traffic.load, self.prices, traffic.kind_bits) if traffic.even else None
             self._even[step.axes, step.pattern] = cost
         return None if isinstance(step.size_bytes, np.ndarray) else cost
 
@@ -78,8 +91,10 @@ class StepTimer(TreeTimer[Step]):
         folded = not isinstance(step.size_bytes, np.ndarray) and can_fold(span, step.pattern)
         return traffic_of(span, step.pattern, folded)
 
-    def cost(self, traffic: Traffic) -> StepCost:
+    def cost(self, step: Exchange, traffic: Traffic) -> StepCost:
         """The cost of each transfer; or at each rank, if the traffic was folded in spite of faults."""
+        if isinstance(sizes_bytes := self.sizes_bytes(step), np.ndarray):
+            return StepCost(traffic.load_of_sizes(sizes_bytes), self.prices)
         if (cost := self._costs.get(traffic)) is None:
             load = load_by_rank(traffic) if traffic.fold and traffic.span.faulty else traffic.load
             cost = self._costs.keep(traffic, StepCost(load, self.prices), 16 * self.placement.size)
@@ -91,13 +106,12 @@ class StepTimer(TreeTimer[Step]):
             return step.size_bytes
         return step.size_bytes.reshape(self.span(step).merged((1,) * len(self.placement.grid)))
 
-    def _prepare(self, step: Exchange, traffic: Traffic | None = None) -> Advance:
-        traffic = traffic or self.traffic(step)
+    def _prepare(self, step: Exchange, traffic: Traffic) -> Advance:
         span, pattern = traffic.span, step.pattern
-        setup_us, wire_us = self.cost(traffic).times_us(self.sizes_bytes(step), step.writes)
-        if not (span.faulty and traffic.fold) or isinstance(pattern, Pairs):
+        setup_us, wire_us = self.cost(step, traffic).times_us(self.sizes_bytes(step), step.writes)
+        if not (span.faulty and traffic.fold):
             return self._by_transfer(traffic, step, setup_us + wire_us)
-        if isinstance(pattern, AllPairs):
+        if not isinstance(pattern, Shift):
             return partial(step_clocks.after_all_pairs, span, setup_us + wire_us)
         lines = span.lines(setup_us + wire_us, span.grid[span.dims])
         durations_us: list[Clock] = [
@@ -105,7 +119,7 @@ class StepTimer(TreeTimer[Step]):
         ]
         return partial(step_clocks.after_shift, span, pattern.distances, durations_us, span.length)
 
-    def _prepare_chain(self, chain: Chain) -> Advance:
+    def _prepare_chain(self, chain: Chain) -> tuple[Advance, int]:
         steps = [part for part in chain.parts if isinstance(part, Exchange)]
         span = self.span(steps[0])
         transfers = [step.pattern.transfers(span.length, span.length) for step in steps]
@@ -113,8 +127,12 @@ class StepTimer(TreeTimer[Step]):
         cost = StepCost(chain_load(span, sources, targets), self.prices)
         durations_us = np.add(*cost.times_us(float(steps[0].size_bytes), steps[0].writes))
         # Local work delays all ranks alike, so it can be done first.
-        locals_us = sum(self.leaf(part, 0.0) for part in chain.parts if isinstance(part, Local))
-        return lambda clock: step_clocks.after_chain(span, sources, targets, durations_us, clock + locals_us)
+        locals_us = sum(
+            local_us(part, self.network.device) for part in chain.parts if isinstance(part, Local)
+        )
+        advance = partial(step_clocks.after_chain, span, sources, targets, durations_us)
+        kinds = sum(span.fabric.bits[kind] for kind in span.kinds) | (LOCAL_ENGINE if locals_us else 0)
+        return lambda clock: advance(clock + locals_us), kinds
 
     def _by_transfer(self, traffic: Traffic, step: Exchange, duration_us: Clock) -> Advance:
         span, pattern, axis = traffic.span, step.pattern, traffic.span.dims.start
@@ -133,11 +151,9 @@ class StepTimer(TreeTimer[Step]):
                     [duration_us] * count if alike else [*np.split(duration_us, count, axis)]
                 )
                 return step_clocks.after_shift(span, pattern.distances, durations_us, traffic.senders, clock)
-            if traffic.senders == span.length:
+            if in_step or all(map(le, np.shape(clock)[span.dims], traffic.dims)):
                 lines, starts_us = step_clocks.starts_of(traffic, clock)
                 return step_clocks.after_listed(traffic, lines, starts_us + duration_us)
-            if in_step and traffic.senders == 1 and np.size(duration_us) == len(traffic.sources):
-                return clock + float(np.max(duration_us))
             return self._prepare(step, traffic_of(span, pattern, folded=False))(clock)
 
         return advance

@@ -9,10 +9,10 @@ from sim.base.errors import refuse_past_limit
 from sim.base.types import Ints
 from sim.collectives.schedule import Exchange, fold
 from sim.engine.clocks import Clock, later, latest, simplest
-from sim.engine.graph import Collective, Compute, Program
+from sim.engine.graph import Collective, Compute, Program, Work
 from sim.engine.network import Network
 from sim.engine.step_timer import StepTimer
-from sim.engine.tree_timer import TreeTimer
+from sim.engine.tree_timer import ForkTimer, TreeTimer
 from sim.groups.cohort import Cohort
 from sim.groups.placement import Placement
 
@@ -24,39 +24,52 @@ _SKEW_QUANTUM = 2.0**-42
 class UncontendedTimer(TreeTimer[Collective]):
     """Its clocks have an entry per slot of the cohort."""
 
-    def __init__(self, network: Network, cohort: Cohort) -> None:
-        self.network, self.cohort = network, cohort
-        self.notify_us = network.device.notify_us
+    def __init__(self, network: Network, cohort: Cohort, time_fork: ForkTimer) -> None:
+        super().__init__(network, time_fork)
+        self.cohort = cohort
         self._step_timers: dict[tuple[Placement, str], StepTimer] = {}
         self._slots: dict[Placement, Ints] = {}
         self._checked: set[Collective] = set()
-        self._from_zero: dict[Program, Clock] = {}
-        self._from_skew: Cache[tuple[Program, float, bytes], Clock] = Cache()
+        self._known: Cache[object, tuple[Clock, int]] = Cache()
 
     def end_if_uncontended(self, node: Program, clock: Clock) -> Clock:
         """A program takes the same time whenever it meets the same skew, so each pair is timed once."""
         if isinstance(node, Compute):
             return clock + node.duration_us
+        key: object = node
         if isinstance(clock, float):
-            if (elapsed := self._from_zero.get(node)) is None:
-                elapsed = self._from_zero[node] = super().end_if_uncontended(node, 0.0)
-            return clock + elapsed
-        last_us = latest(clock)
-        quantum_us = _SKEW_QUANTUM * 2.0 ** frexp(last_us)[1]  # Coarser than the clocks' rounding noise.
-        key = (node, quantum_us, ((last_us - clock) / quantum_us + 0.5).astype(np.int64).tobytes())
-        if (elapsed := self._from_skew.get(key)) is None:
-            elapsed = self._from_skew.keep(
-                key, super().end_if_uncontended(node, clock) - last_us, 2 * clock.nbytes
-            )
-        return last_us + elapsed
+            start: Clock = 0.0
+            last_us = clock
+        else:
+            start, last_us = clock, latest(clock)
+            quantum_us = _SKEW_QUANTUM * 2.0 ** frexp(last_us)[1]  # Coarser than the clocks' rounding noise.
+            key = (node, quantum_us, ((last_us - clock) / quantum_us + 0.5).astype(np.int64).tobytes())
+        if (known := self._known.get(key)) is None:
+            before, self.used = self.used, 0
+            elapsed = super().end_if_uncontended(node, start) - latest(start)
+            known, self.used = (elapsed, self.used), before
+            if isinstance(elapsed, float) and isinstance(clock, float):
+                self._known[key] = known
+            else:
+                self._known.keep(key, known, 16 * self.cohort.clocks)
+        self.used |= known[1]
+        return last_us + known[0]
 
     def leaf(self, leaf: Collective, clock: Clock) -> Clock:
-        end = self.step_timer(leaf).end_if_uncontended(leaf.schedule.tree, self.enter(leaf, clock))
+        timer = self.step_timer(leaf)
+        timer.used = 0
+        end = timer.end_if_uncontended(leaf.schedule.tree, self.enter(leaf, clock))
+        self.used |= timer.used
         return self.leave(leaf, clock, end)
+
+    def leaf_kinds(self, leaf: Work) -> int:
+        return 0 if isinstance(leaf, Compute) else self.step_timer(leaf).kinds(leaf.schedule.tree)
 
     def step_timer(self, collective: Collective) -> StepTimer:
         key = (collective.placement, collective.schedule.request.op)
-        return self._step_timers.get(key) or self._step_timers.setdefault(key, StepTimer(self.network, *key))
+        return self._step_timers.get(key) or self._step_timers.setdefault(
+            key, StepTimer(self.network, *key, self._time_fork)
+        )
 
     def enter(self, collective: Collective, clock: Clock) -> Clock:
         """The placement's clocks once the collective is launched."""

@@ -118,7 +118,7 @@ class Meter:
         targets = traffic.ends_in(traffic.lines)[1]
         transfers_us = np.broadcast_to(nominal_us, traffic.shape).ravel()
         for transfer, link, cost in traffic.routes().links.get(kind, ()):
-            for ends in (kind.owners(link), targets[transfer]):
+            for ends in (link % self._network.fabric.places, targets[transfer]):
                 extra = crossings_per_link(link) * (np.minimum(slowdown[ends], cost) - 1)
                 np.maximum.at(step_us, ends, extra * transfers_us[transfer])
         self._excess_us[kind.level] += step_us

@@ -2,15 +2,16 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import or_
+from typing import cast
 
 import numpy as np
-from simpy import Process
 
-from sim.engine.fabric.grid import Fabric
 from sim.engine.fabric.links import LinkKind
+from sim.engine.graph import Collective, Program, parts_of
+from sim.engine.network import Network
 from sim.groups.placement import Placement
 
 _FEW_RANKS = 64
@@ -19,34 +20,50 @@ _FEW_RANKS = 64
 class Footprint:
     """The placements that some work uses. Sets of footprints are bit masks."""
 
-    __slots__ = ("bit", "claims", "compared", "competitors", "placements", "units")
+    __slots__ = ("bit", "claims", "compared", "competitors", "placements", "sleepers", "units")
 
     def __init__(
-        self, index: int, placements: frozenset[Placement], units: set[tuple[LinkKind, int]]
+        self, index: int, placements: frozenset[Placement], units: set[tuple[LinkKind | None, int]]
     ) -> None:
         """`units` lists those whose links it may use, by kind and number, unless they are too many."""
         self.bit, self.placements, self.units = 1 << index, placements, units
         self.compared = self.competitors = 0
-        self.claims: list[Claim] = []
+        self.claims: dict[Claim, None] = {}
+        self.sleepers: dict[Claim, None] = {}
 
 
 class Claim:
-    __slots__ = ("footprint", "owner", "sleeper")
+    """Running work that may use the links of a footprint."""
 
-    def __init__(self, footprint: Footprint, owner: object, sleeper: Process | None) -> None:
-        self.footprint, self.owner, self.sleeper = footprint, owner, sleeper
+    __slots__ = ("footprint", "owner", "wake")
+
+    def __init__(self, footprint: Footprint, owner: object, wake: Callable[[], None] | None) -> None:
+        self.footprint, self.owner, self.wake = footprint, owner, wake
 
 
 class ConflictIndex:
-    """A false alarm costs speed only: `FairShare` decides what is really shared."""
+    """Finds work that may want the same links, or the same ranks' local engines.
 
-    def __init__(self, fabric: Fabric) -> None:
-        self._fabric = fabric
+    A false alarm costs speed only: `FairShare` decides what is really shared.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._fabric, self._share_engines = network.fabric, network.has_local_costs
+        self._by_program: dict[Program, Footprint | None] = {}
         self._by_placements: dict[frozenset[Placement], Footprint] = {}
         self._footprints: list[Footprint] = []
         self._firsts, self._lasts = array("q"), array("q")
-        self._users: dict[tuple[LinkKind, int], int] = defaultdict(int)
-        self._claimed = self._unlisted = 0
+        self._users: dict[tuple[LinkKind | None, int], int] = defaultdict(int)
+        self._claimed = self._unlisted = self._sleepers = 0
+
+    def footprint_of(self, program: Program) -> Footprint | None:
+        """`None` if the program has no collective."""
+        if program not in self._by_program:
+            parts = filter(None, map(self.footprint_of, parts_of(program)))
+            own = [program.placement] if isinstance(program, Collective) else []
+            placements = frozenset(own).union(*(part.placements for part in parts))
+            self._by_program[program] = self.footprint(placements) if placements else None
+        return self._by_program[program]
 
     def footprint(self, placements: frozenset[Placement]) -> Footprint:
         if placements not in self._by_placements:
@@ -61,23 +78,42 @@ class ConflictIndex:
             self._lasts.append(max(extent.stop for extent in extents) - 1)
         return self._by_placements[placements]
 
-    def competitors(self, footprint: Footprint, owner: object) -> list[Claim]:
-        """Others' claims that may share a link with the footprint."""
+    def has_competitor(self, footprint: Footprint, owner: object) -> bool:
+        """Whether another owner's claim may share a link with the footprint."""
         if self._claimed & ~footprint.compared:
             self._compare(footprint)
-        if not (near := self._claimed & footprint.competitors):
-            return []
-        return [claim for other in self._among(near) for claim in other.claims if claim.owner is not owner]
+        near = self._claimed & footprint.competitors
+        while near:
+            other = self._footprints[near.bit_length() - 1]
+            for claim in other.claims:
+                if claim.owner is not owner:
+                    return True
+            near ^= other.bit
+        return False
 
-    def add(self, footprint: Footprint, owner: object, sleeper: Process | None = None) -> Claim:
-        """`sleeper` is interrupted when a competitor appears."""
-        claim = Claim(footprint, owner, sleeper)
-        footprint.claims.append(claim)
+    def wake_competitors(self, footprint: Footprint, owner: object) -> None:
+        """Drop the claims of the competitors that took themselves to be alone, and tell them."""
+        if self._sleepers and self.has_competitor(footprint, owner):
+            near = self._among(self._claimed & footprint.competitors)
+            for claim in [claim for other in near for claim in other.sleepers if claim.owner is not owner]:
+                self.drop(claim)
+                cast(Callable[[], None], claim.wake)()
+
+    def add(self, footprint: Footprint, owner: object, wake: Callable[[], None] | None = None) -> Claim:
+        """`wake` is called when a competitor appears."""
+        claim = Claim(footprint, owner, wake)
+        if wake:
+            footprint.sleepers[claim] = None
+            self._sleepers += 1
+        footprint.claims[claim] = None
         self._claimed |= footprint.bit
         return claim
 
     def drop(self, claim: Claim) -> None:
-        claim.footprint.claims.remove(claim)
+        del claim.footprint.claims[claim]
+        if claim.wake:
+            del claim.footprint.sleepers[claim]
+            self._sleepers -= 1
         if not claim.footprint.claims:
             self._claimed ^= claim.footprint.bit
 
@@ -85,14 +121,17 @@ class ConflictIndex:
         new = self._claimed & ~footprint.compared
         for other in self._among(new & self._near(footprint)):
             if any(
-                self._fabric.may_share(ours, theirs)
-                for ours in footprint.placements
-                for theirs in other.placements
+                self._may_meet(ours, theirs) for ours in footprint.placements for theirs in other.placements
             ):
                 footprint.competitors |= other.bit
                 other.competitors |= footprint.bit
             other.compared |= footprint.bit
         footprint.compared |= new
+
+    def _may_meet(self, first: Placement, second: Placement) -> bool:
+        if self._share_engines and (first is second or len(first.cohort.common(second.cohort))):
+            return True
+        return self._fabric.may_share(first, second)
 
     def _near(self, footprint: Footprint) -> int:
         """All footprints that could be its competitors, found without visiting each."""
@@ -109,8 +148,10 @@ class ConflictIndex:
             mask ^= footprint.bit
             yield footprint
 
-    def _units_of(self, placements: frozenset[Placement]) -> set[tuple[LinkKind, int]]:
+    def _units_of(self, placements: frozenset[Placement]) -> set[tuple[LinkKind | None, int]]:
         if sum(each.size for each in placements) > _FEW_RANKS:
             return set()
         units = [self._fabric.units(each) for each in placements]
-        return set() if None in units else set().union(*filter(None, units))
+        ranks = [each.cohort.places.tolist() for each in placements if self._share_engines]
+        engines = [{(None, place) for place in places} for places in ranks]
+        return set() if None in units else set().union(*filter(None, units), *engines)

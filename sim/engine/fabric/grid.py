@@ -12,7 +12,7 @@ from sim.base.units import MIB
 from sim.cluster.cluster import Cluster
 from sim.cluster.faults import Faults
 from sim.cluster.topologies import TOPOLOGIES
-from sim.engine.fabric.links import Crossings, Fold, LinkKind, link_kinds, wiring_of
+from sim.engine.fabric.links import CardLayout, Crossings, Fold, LinkKind, link_kinds, wiring_of
 from sim.groups.placement import Placement
 
 ROUTE_CACHE: Cache[Any, Any] = Cache(512 * MIB)
@@ -38,6 +38,9 @@ class Fabric:
         self.topologies = [TOPOLOGIES[level.topology] for level in cluster.levels]
         slowdowns: list[Floats | None] = faults.slowdowns(cluster) if faults else [None] * len(self.sizes)
         self.kinds = list(link_kinds(cluster, slowdowns))
+        self.bits = {kind: 2 << index for index, kind in enumerate(self.kinds)}
+        """For sets of kinds as bit masks. Bit 0 is left for the local engine."""
+        self._cards = [CardLayout.of(cluster, level) for level in range(len(self.sizes))]
         self._kinds_on: dict[tuple[int, ...], list[LinkKind]] = {}
 
     def kinds_on(self, levels: tuple[int, ...]) -> list[LinkKind]:
@@ -61,28 +64,34 @@ class Fabric:
                 transfers, starts, finishes = map(np.concatenate, zip(*own, strict=True))
                 found = kind.crossings(starts, finishes, fold)
                 links[kind] = [each._replace(transfer=transfers[each.transfer]) for each in found]
-        return Routes({level: hop[0] for level, hop in hops.items()}, links)
+        return Routes({level: hops[level][0] for level in sorted(hops)}, links)
 
     def _hops(
         self, levels: tuple[int, ...], sources: Ints, targets: Ints
     ) -> Iterator[tuple[int, Ints, Ints, Ints]]:
         """For each level: the transfers that cross it, and the places where they enter and leave it.
 
-        A transfer takes the outermost level on which its ends differ if that is a switch. Otherwise it takes
-        each such level in turn, from the innermost.
+        A transfer takes the outermost level on which its ends differ. If that is a switch it needs no other,
+        unless it must change rail. Otherwise it first takes each inner level on which its ends differ.
         """
-        strides, sizes = self.strides, self.sizes
-        ahead = [targets // strides[at] % sizes[at] - sources // strides[at] % sizes[at] for at in levels]
-        outermost = np.full(len(sources), -1)
-        for level, distance in zip(levels, ahead, strict=True):
-            outermost[distance != 0] = level
-        direct = np.array([topology.switched for topology in self.topologies])[outermost]
-        reached = sources
-        for level, distance in zip(levels, ahead, strict=True):
-            crossing = np.flatnonzero(np.where(direct, outermost == level, distance != 0))
-            starts = reached[crossing]
-            reached = reached + np.where(direct, 0, distance * strides[level])
-            yield level, crossing, starts, np.where(direct, targets, reached)[crossing]
+        in_turn = np.zeros(len(sources), dtype=np.bool_)
+        for level in reversed(levels):
+            stride, cards = self.strides[level], self._cards[level]
+            crossing = np.flatnonzero(sources // stride != targets // stride)
+            starts, finishes = sources[crossing], targets[crossing]
+            if not self.topologies[level].switched:
+                in_turn[crossing] = True
+            relayed = in_turn[crossing]
+            if cards.rails:
+                relayed = relayed | (cards.first_on_card(starts) != cards.first_on_card(finishes))
+            starts = starts + relayed * (finishes % cards.ranks - starts % cards.ranks)
+            yield level, crossing, starts, finishes
+            targets = targets.copy()
+            targets[crossing] = starts
+
+    def rail_levels(self, level: int) -> int:
+        """How many of the innermost levels decide the rail of a transfer on this level; 0 without rails."""
+        return self._cards[level].level * self._cards[level].rails
 
     def extent(self, placement: Placement) -> range:
         """The places outside this range share no link with the groups."""
@@ -118,9 +127,11 @@ class Fabric:
 
     def _detours(self, placement: Placement) -> bool:
         """Whether a route that goes level by level may pass through ranks outside the groups."""
-        return placement.tables is None and not all(
-            self.topologies[at].switched for at in placement.levels[1:]
-        )
+        return placement.tables is None and self.relays(placement.levels)
+
+    def relays(self, levels: tuple[int, ...]) -> bool:
+        """Whether a transfer between places that differ on these levels may cross several of them in turn."""
+        return any(not self.topologies[at].switched or self.rail_levels(at) > levels[0] for at in levels[1:])
 
 
 def _have_a_common_pair(ours: Ints, theirs: Ints) -> bool:

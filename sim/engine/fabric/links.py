@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from math import prod
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +12,12 @@ import numpy as np
 from sim.base.errors import refuse_past_limit
 from sim.base.types import Floats, Ints
 from sim.cluster.cluster import Cluster
+from sim.cluster.tiers import port_level, same_port_figures
 from sim.cluster.topologies import TOPOLOGIES
 
 MAX_CROSSINGS = 20_000_000
+
+_WIRING_KEYS = attrgetter("name", "size", "topology", "oversubscription", "shares_port", "nics", "rails")
 
 
 class Fold(NamedTuple):
@@ -46,11 +51,15 @@ class LinkKind(ABC):
     """How many times slower each place's links are, if faults slow any."""
     between_pairs = False
     """Whether each link carries only the transfers between its own two ranks."""
+    unfolded_levels = 0
+    """How many of the innermost levels have members that differ in which of these links they use."""
 
     def __init__(self, cluster: Cluster, level: int) -> None:
         self.level = level
         """The level whose bandwidth and efficiency the links have."""
-        self.crossed_on = [level]
+        levels = cluster.levels
+        tiers = takewhile(lambda above: levels[above].shares_port, range(level + 1, len(levels)))
+        self.crossed_on = [level, *tiers]
         """The levels whose transfers cross these links."""
         self._sizes, self._strides, self._places = cluster.sizes, cluster.strides, prod(cluster.sizes)
 
@@ -58,9 +67,9 @@ class LinkKind(ABC):
     def crossings(self, starts: Ints, finishes: Ints, fold: Fold | None) -> Iterator[Crossings]:
         """The links that transfers between these places cross. Each link appears in one result only."""
 
-    def owners(self, links: Ints) -> Ints:
-        """The place that each link belongs to."""
-        return links % self._places
+    def owners(self, places: Ints, fold: Fold | None = None) -> Ints:
+        """For each place, the first that uses the same links. A link's number is owner + port · places."""
+        return self._folded(places, fold)
 
     def _folded(self, places: Ints, fold: Fold | None) -> Ints:
         """The routed place that stands for each of these."""
@@ -78,7 +87,7 @@ class RankLinks(LinkKind):
         self._topology = topology = TOPOLOGIES[cluster.levels[level].topology]
         self.name, self.slowdown = "port" if topology.switched else "link", slowdown
         self.unit = stride * size if topology.relays else 1
-        self.capacity_links = self._places * topology.links_in(size, size)
+        self.capacity_links = self._places * (1 if topology.switched else topology.links_in(size, size))
         self.between_pairs = not (topology.switched or topology.relays)
 
     def crossings(self, starts: Ints, finishes: Ints, fold: Fold | None) -> Iterator[Crossings]:
@@ -95,35 +104,102 @@ class RankLinks(LinkKind):
             yield Crossings(transfers[hops.transfer], link, cost)
 
 
-class Uplinks(LinkKind):
-    """What the ranks of each unit inside an oversubscribed switch share, in each direction."""
+class CardLayout(NamedTuple):
+    """How the ranks of each unit inside a network's first tier are spread over its network cards."""
+
+    level: int
+    ranks: int
+    nics: int
+    rails: bool
+
+    @classmethod
+    def of(cls, cluster: Cluster, level: int) -> "CardLayout":
+        first = port_level(cluster.levels, level)
+        ranks, spec = cluster.strides[first], cluster.levels[first]
+        return cls(first, ranks, spec.nics or ranks, spec.rails)
+
+    def first_on_card(self, places: Ints) -> Ints:
+        """The index, within its unit, of the first rank on each place's card."""
+        return -(-(places % self.ranks * self.nics // self.ranks) * self.ranks // self.nics)
+
+
+class _SharedLinks(LinkKind):
+    """Links into a switch that several ranks share, one in each direction."""
+
+    _by_card: CardLayout | None = None
+    _cost = 1.0
+    _inner_levels: int
+
+    def owners(self, places: Ints, fold: Fold | None = None) -> Ints:
+        firsts = self._folded(places, fold) // self.unit * self.unit
+        return firsts + self._by_card.first_on_card(places) if self._by_card else firsts
+
+    def crossings(self, starts: Ints, finishes: Ints, fold: Fold | None) -> Iterator[Crossings]:
+        cost = self._cost * (prod(fold.copies[: self._inner_levels]) if fold else 1)
+        for direction, ends in enumerate((starts, finishes)):
+            slowed = cost if fold or self.slowdown is None else cost * self.slowdown[ends]
+            yield Crossings(np.arange(len(ends)), self.owners(ends, fold) + direction * self._places, slowed)
+
+
+class Cards(_SharedLinks):
+    """Network cards, where a unit has fewer than it has ranks. A fault of one rank slows its whole card."""
+
+    name = "card"
+
+    def __init__(self, cluster: Cluster, level: int, slowdown: Floats | None) -> None:
+        super().__init__(cluster, level)
+        self._by_card = cards = CardLayout.of(cluster, level)
+        self.unit, self.unfolded_levels, self._inner_levels = cards.ranks, cards.level, cards.level
+        self.capacity_links = self._places // cards.ranks * cards.nics
+        if slowdown is not None:
+            owners, worst = self.owners(np.arange(self._places)), np.ones(self._places)
+            np.maximum.at(worst, owners, slowdown)
+            self.slowdown = worst[owners]
+
+
+class Uplinks(_SharedLinks):
+    """What leaves each unit inside an oversubscribed switch: its ports' total rate over the oversubscription.
+
+    Just above a tier of rails, each rail is a switch of its own and has its own uplink.
+    """
 
     name = "uplink"
 
     def __init__(self, cluster: Cluster, level: int) -> None:
         super().__init__(cluster, level)
-        self.unit, oversubscription = self._strides[level], cluster.levels[level].oversubscription
-        self.capacity_links = self._places * (self._sizes[level] > 1) / oversubscription
-        self._cost = oversubscription / self.unit
-
-    def crossings(self, starts: Ints, finishes: Ints, fold: Fold | None) -> Iterator[Crossings]:
-        cost = self._cost * (prod(fold.copies[: self.level]) if fold else 1)
-        for direction, ends in enumerate((starts, finishes)):
-            link = self._folded(ends, fold) // self.unit * self.unit + direction * self._places
-            yield Crossings(np.arange(len(ends)), link, cost)
+        cards, oversubscription = CardLayout.of(cluster, level), cluster.levels[level].oversubscription
+        self.unit, self._inner_levels = self._strides[level], level
+        self.capacity_links = self._places // cards.ranks * cards.nics / oversubscription
+        ports = self.unit // cards.ranks
+        if cards.rails and level == cards.level + 1:
+            self._by_card, self.unfolded_levels = cards, cards.level
+        else:
+            ports *= cards.nics
+        self._cost = oversubscription / ports
 
 
 def link_kinds(cluster: Cluster, slowdowns: list[Floats | None]) -> Iterator[LinkKind]:
     """Every kind of link in the cluster. It may depend only on what `wiring_of` lists."""
     for index, level in enumerate(cluster.levels):
-        yield RankLinks(cluster, index, slowdowns[index])
+        if _has_own_rate(cluster, index) or slowdowns[index] is not None:
+            cards = CardLayout.of(cluster, index)
+            yield (Cards if cards.nics < cards.ranks else RankLinks)(cluster, index, slowdowns[index])
         if level.oversubscription > 1:
             yield Uplinks(cluster, index)
 
 
 def wiring_of(cluster: Cluster) -> list[tuple[object, ...]]:
     """The keys of each level that decide its links. Clusters that agree in them share their routes."""
-    return [(level.name, level.size, level.topology, level.oversubscription) for level in cluster.levels]
+    return [
+        (_WIRING_KEYS(level), level.shares_port and _has_own_rate(cluster, index))
+        for index, level in enumerate(cluster.levels)
+    ]
+
+
+def _has_own_rate(cluster: Cluster, index: int) -> bool:
+    """A tier with figures of its own limits each port to them too, beside the limit of the port itself."""
+    level = cluster.levels[index]
+    return not (level.shares_port and same_port_figures(level, cluster.levels[index - 1]))
 
 
 def check_crossings(count: int) -> None:

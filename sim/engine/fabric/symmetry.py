@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.base.types import Floats, Ints
-from sim.collectives.patterns import Pairs, Pattern, Shift
+from sim.collectives.patterns import AllPairs, Pairs, Pattern, Periodic, Shift
 from sim.engine.clocks import Clock, simplest
 from sim.engine.fabric.grid import ROUTE_CACHE, Fabric
 from sim.engine.fabric.links import Fold, LinkKind
@@ -25,7 +25,8 @@ class Span:
         self.levels = placement.levels_along(axes)
         self.kinds, self.faulty = fabric.kinds_on(self.levels), fabric.is_faulty(self.levels)
         self._slowdowns: dict[LinkKind, Floats] = {}
-        self._folded: dict[type, tuple[Ints, Fold]] = {}
+        self._folded: dict[tuple[int, ...], tuple[Ints, Fold]] = {}
+        self._unfolded_levels = max((kind.unfolded_levels for kind in self.kinds), default=0)
 
     def merged(self, shape: tuple[int, ...], length: int = -1) -> tuple[int, ...]:
         """The shape with one dimension in place of the line's."""
@@ -59,9 +60,10 @@ class Span:
 
     def folded(self, pattern: Pattern) -> tuple[Ints, Fold]:
         """The fewest places that stand for all in this pattern."""
-        if type(pattern) not in self._folded:
-            self._folded[type(pattern)] = self._fold(self._cycles(pattern))
-        return self._folded[type(pattern)]
+        cycles = self._cycles(pattern)
+        if (key := tuple(cycles)) not in self._folded:
+            self._folded[key] = self._fold(cycles)
+        return self._folded[key]
 
     def equivalent(self, pattern: Pattern) -> Pattern:
         """One pattern for all that load healthy links alike, so that n distances are not routed n times."""
@@ -72,7 +74,11 @@ class Span:
         distance = pattern.distances[0] % self.length
         if not unit <= distance <= self.length - unit:
             return pattern
-        return Shift((unit if topology.switched else unit + distance % unit,))
+        # Through a switch, only a change of rail depends on the distance.
+        on_rails = prod(
+            tables[at].shape[1] for at in self.levels if at < self.fabric.rail_levels(self.levels[-1])
+        )
+        return Shift((unit + distance % (on_rails if topology.switched else unit),))
 
     def _cycles(self, pattern: Pattern) -> dict[int, int]:
         """The levels along which the pattern looks the same from every member, and their member counts."""
@@ -84,8 +90,12 @@ class Span:
             members = tables[level].shape[1]
             if self.fabric.topologies[level].relays and members < self.fabric.sizes[level]:
                 break
+            if level < self._unfolded_levels:
+                break
+            if isinstance(pattern, Periodic) and self.length // members % pattern.period:
+                break
             cycles[level] = members
-            if isinstance(pattern, Shift):  # A carry breaks the symmetry of the inner levels.
+            if not isinstance(pattern, AllPairs):  # A carry breaks the symmetry of the inner levels.
                 break
         return cycles
 
@@ -94,6 +104,8 @@ class Span:
         for level, table in enumerate(self.placement.tables or ()):
             if level in cycles:
                 kept = np.arange(cycles[level])[None]
+            elif level < self._unfolded_levels:
+                kept = table
             elif level not in self.levels:
                 kept = table[:1, :1]
             else:  # Groups on one level share its links only where transfers pass through other members.

@@ -1,12 +1,14 @@
 """What the transfers of a pattern put on the links, before sizes and nominal rates are known."""
 
+from collections.abc import Iterator
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from sim.base.types import Floats, Ints
-from sim.collectives.patterns import AllPairs, Pairs, Pattern
+from sim.collectives.patterns import AllPairs, InSwitch, Pairs, Pattern, Periodic, Shift
 from sim.engine.fabric.grid import ROUTE_CACHE, Routes
 from sim.engine.fabric.links import MAX_CROSSINGS, Fold, LinkKind, check_crossings, crossings_per_link
 from sim.engine.fabric.symmetry import Span
@@ -37,22 +39,56 @@ class Traffic:
         self.sources, self.targets = pattern.transfers(span.length, self.senders)
         self.shape = span.merged(places.shape, len(self.sources))
         self._indices: tuple[tuple[int, ...], tuple[Ints, Ints]] | None = None
-        on_levels, on_kinds = _loads(self.routes(), prod(self.shape), prod(self.shape))
+        cycled = {len(span.grid) - 1 - level for level in self.fold.cycles} if self.fold else set()
+        self.dims = tuple(1 if dim in cycled else size for dim, size in enumerate(span.grid))[span.dims]
+        """The dimensions of the line that the senders fill."""
+        routes = self.routes()
+        on_levels, on_kinds = _loads(routes, prod(self.shape), prod(self.shape))
+        self.kind_bits = sum(span.fabric.bits[kind] for kind in routes.links)
         crossed = {level: self._compact(values) for level, values in on_levels.items()}
         loads = {kind: self._compact(values) for kind, values in on_kinds.items()}
         self.load = StepLoad(crossed, loads, pattern.streams(span.length))
         alike = all(isinstance(value, float) for value in (*crossed.values(), *loads.values()))
-        self.even = alike and (not isinstance(pattern, Pairs) or pattern.involves_all(span.length))
+        self.even = alike and (not isinstance(pattern, Pairs | Periodic) or pattern.involves_all(span.length))
         """Whether every rank takes as long as every other."""
 
     def routes(self) -> Routes:
         """The routes of the transfers, which are numbered as the entries of an array of `self.shape`."""
-        return self.span.fabric.routes(self.span.levels, *self.ends_in(self.lines), self.fold)
+        fabric = self.span.fabric
+        routes = fabric.routes(self.span.levels, *self.ends_in(self.lines), self.fold)
+        if isinstance(self.pattern, InSwitch):
+            factors = np.array(self.pattern, dtype=np.float64)
+            for found in routes.links.values():
+                found[:] = [
+                    each._replace(cost=each.cost * factors[each.link // fabric.places]) for each in found
+                ]
+        return routes
+
+    def crossing_loads(self, sizes: Floats | None = None) -> Iterator[tuple[LinkKind, Ints, Ints, Floats]]:
+        """The kind, transfer, link and load of every crossing. `sizes` has an entry for each transfer."""
+        for kind, found in self.routes().links.items():
+            for transfer, link, cost in found:
+                sharers = crossings_per_link(link) if sizes is None else _sharers(link, sizes[transfer])
+                yield kind, transfer, link, sharers * cost
+
+    def load_of_sizes(self, sizes: Floats) -> StepLoad:
+        """The load if the transfers differ in size. `sizes` broadcasts over `self.shape`."""
+        if not self._shares_links:
+            return self.load
+        loads = {kind: np.zeros(self.shape) for kind in self.load.loads}
+        for kind, transfer, _, load in self.crossing_loads(np.broadcast_to(sizes, self.shape).ravel()):
+            np.maximum.at(loads[kind].reshape(-1), transfer, load)
+        return self.load._replace(loads={**loads})
+
+    @cached_property
+    def _shares_links(self) -> bool:
+        found = (each for crossings in self.routes().links.values() for each in crossings)
+        return any(crossings_per_link(each.link).max() > 1 for each in found)
 
     def ends_in(self, lines: Ints) -> tuple[Ints, Ints]:
         """What `lines` holds at each transfer's source and at its target."""
         axis = self.span.dims.start
-        return lines.take(self.sources, axis).ravel(), lines.take(self.targets, axis).ravel()
+        return lines.take(self.sources, axis).ravel(), lines.take(self.targets, axis, mode="wrap").ravel()
 
     def indices_in(self, shape: tuple[int, ...]) -> tuple[Ints, Ints]:
         """The flat index of each transfer's source and target, in an array of lines of this shape."""
@@ -77,6 +113,21 @@ def _loads(routes: Routes, count: int, per_step: int) -> tuple[dict[int, Floats]
     return crossed, loads
 
 
+def _sharers(links: Ints, sizes: Floats) -> Floats:
+    """For each crossing: the bytes that its link carries until it is through, over its own bytes.
+
+    The transfers on a link advance equally, and each leaves the link to the others when it ends.
+    """
+    order = np.lexsort((sizes, links))
+    links, sizes = links[order], sizes[order]
+    first, beyond = links.searchsorted(links), links.searchsorted(links, side="right")
+    before = np.cumsum(sizes) - sizes
+    shorter = np.divide(before - before[first], sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+    sharers = np.empty(len(sizes))
+    sharers[order] = (shorter + beyond - np.arange(len(sizes))) * (sizes > 0)
+    return sharers
+
+
 def traffic_of(span: Span, pattern: Pattern, folded: bool) -> Traffic:
     """The pattern's traffic. Folded traffic is that of healthy links, and only sub-grids can be folded."""
     key = (Traffic, span, span.equivalent(pattern) if folded else pattern, folded)
@@ -95,7 +146,7 @@ def can_fold(span: Span, pattern: Pattern) -> bool:
     """
     if span.placement.tables is None or not span.faulty:
         return span.placement.tables is not None
-    if isinstance(pattern, Pairs) or span.fabric.topologies[span.levels[-1]].relays:
+    if not isinstance(pattern, Shift | AllPairs) or span.fabric.topologies[span.levels[-1]].relays:
         return False
     if isinstance(pattern, AllPairs) and len(span.levels) > 1:
         return False

@@ -9,7 +9,7 @@ import numpy as np
 from sim.base.errors import InputError, refuse_past_limit
 from sim.base.types import Floats, Ints
 from sim.collectives.schedule import fold
-from sim.engine.executor import Observer
+from sim.engine.contention.branches import Observer
 from sim.engine.graph import Collective, collectives_in
 from sim.engine.simulate import Timeline, simulate
 from sim.engine.uncontended import MAX_RANK_STEPS

@@ -10,7 +10,7 @@ import numpy as np
 from sim.base.types import Row
 from sim.collectives.schedule import Exchange, Local
 from sim.engine.clocks import latest
-from sim.engine.executor import Observation
+from sim.engine.contention.branches import Observation
 from sim.engine.graph import Compute, Operation
 from sim.engine.resources import alike_ranks
 from sim.engine.simulate import Timeline

@@ -13,7 +13,7 @@ from sim.base.errors import InputError, refuse_past_limit
 from sim.base.outputs import Kind, Output
 from sim.collectives.schedule import Exchange, Local
 from sim.engine.clocks import Clock
-from sim.engine.executor import Observation
+from sim.engine.contention.branches import Observation
 from sim.engine.step_timer import StepTimer
 from sim.engine.usage import Meter, sends_of
 from sim.groups.cohort import Cohort

@@ -1,0 +1,118 @@
+"""A step among competitors is timed as if alone, plus what each of its flows loses while it holds its links.
+
+A transfer pays the device's costs, then holds its links, and then pays its latency.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sim.base.types import Floats, Ints
+from sim.collectives.schedule import Exchange, Local, Step
+from sim.engine import step_clocks
+from sim.engine.clocks import Clock, latest
+from sim.engine.contention.flows import LinkSet, even_flows, flow_groups, local_engines
+from sim.engine.contention.sharing import Flow
+from sim.engine.fabric.traffic import Traffic, traffic_of
+from sim.engine.step_cost import local_us
+from sim.engine.step_timer import StepTimer
+
+Finish = Callable[[Clock, list[Flow]], Clock]
+"""The clocks after a step, given those before it and its ended flows."""
+
+
+class _EvenStep(NamedTuple):
+    device_us: float
+    works: list[tuple[LinkSet, float]]
+    finish: Finish
+
+
+class Holds:
+    """Makes the flows of steps. Only the kinds of link in the mask `contended` get any."""
+
+    def __init__(self) -> None:
+        self._even: dict[tuple[StepTimer, Exchange, int], _EvenStep | None] = {}
+
+    def of(
+        self, branch: object, timer: StepTimer, step: Step, clock: Clock, contended: int
+    ) -> tuple[list[Flow], Finish]:
+        if isinstance(step, Local):
+            work_us = local_us(step, timer.network.device)
+            return [Flow(branch, local_engines(timer.placement), latest(clock), work_us)], _after_local
+        if isinstance(clock, float):
+            if (key := (timer, step, contended)) not in self._even:
+                self._even[key] = _even_step(*key)
+            if even := self._even[key]:
+                begin_us = clock + even.device_us
+                return [Flow(branch, links, begin_us, work_us) for links, work_us in even.works], even.finish
+        return _listed_flows(branch, timer, step, clock, contended)
+
+
+def _after_local(clock: Clock, flows: list[Any]) -> Clock:
+    end: Clock = clock + (flows[0].work_us + flows[0].lost_us)
+    return end
+
+
+def _even_step(timer: StepTimer, step: Exchange, contended: int) -> _EvenStep | None:
+    cost = timer.even_cost(step)
+    if not cost or (flows := even_flows(timer.span(step), step.pattern)) is None:
+        return None
+    fixed_us, wire_us = map(float, cost.times_us(step.size_bytes, step.writes))
+    bits, nominal_us = timer.network.fabric.bits, timer.prices.nominal_us
+    works = [
+        (links, load * float(nominal_us(level, step.size_bytes)))
+        for links, level, load in flows
+        if step.size_bytes and links.kind and bits[links.kind] & contended
+    ]
+    return _EvenStep(fixed_us - float(cost.latency_us), works, partial(_after_even, fixed_us, wire_us))
+
+
+def _after_even(fixed_us: float, wire_us: float, clock: Clock, flows: list[Any]) -> Clock:
+    for flow in flows:
+        if flow.lost_us and flow.work_us + flow.lost_us > wire_us:
+            wire_us = flow.work_us + flow.lost_us
+    return clock + fixed_us + wire_us
+
+
+def _listed_flows(
+    branch: object, timer: StepTimer, step: Exchange, clock: Clock, contended: int
+) -> tuple[list[Flow], Finish]:
+    """Each class of links is held when, and for as long as, the transfer that leaves it last holds it."""
+    traffic, sizes_bytes = traffic_of(timer.span(step), step.pattern, folded=False), timer.sizes_bytes(step)
+
+    def each(values: Clock) -> Floats:
+        return np.broadcast_to(values, traffic.shape).ravel()
+
+    cost = timer.cost(step, traffic)
+    fixed_us, wires_us = cost.times_us(sizes_bytes, step.writes)
+    begins_us = (step_clocks.starts_of(traffic, clock)[1] + (fixed_us - cost.latency_us)).ravel()
+    flows, crossings, bits = [], [], timer.network.fabric.bits
+    for group in flow_groups(traffic, each(sizes_bytes) if isinstance(sizes_bytes, np.ndarray) else None):
+        if not (group.links.kind and bits[group.links.kind] & contended):
+            continue
+        nominal_us = timer.prices.nominal_us(group.level, sizes_bytes)
+        holds_us = group.loads * (each(nominal_us)[group.transfers] if np.ndim(nominal_us) else nominal_us)
+        last = (begins_us[group.transfers] + holds_us).argmax()
+        if holds_us[last]:
+            flows.append(
+                Flow(branch, group.links, float(begins_us[group.transfers[last]]), float(holds_us[last]))
+            )
+            crossings.append((group.transfers, holds_us))
+    return flows, partial(_after_listed, traffic, fixed_us, each(wires_us).copy(), crossings)
+
+
+def _after_listed(
+    traffic: Traffic,
+    fixed_us: Clock,
+    wires_us: Floats,
+    crossings: list[tuple[Ints, Floats]],
+    clock: Clock,
+    flows: list[Flow],
+) -> Clock:
+    for flow, (transfers, holds_us) in zip(flows, crossings, strict=True):
+        if flow.lost_us:
+            np.maximum.at(wires_us, transfers, holds_us * (1 + flow.lost_us / flow.work_us))
+    lines, starts_us = step_clocks.starts_of(traffic, clock)
+    return step_clocks.after_listed(traffic, lines, starts_us + (fixed_us + wires_us.reshape(traffic.shape)))
