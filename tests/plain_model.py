@@ -3,14 +3,15 @@
 It is written straight from docs/timing-model.md and shares only the schedule types with the engine.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import product
 from math import prod
 
 import numpy as np
 import simpy
 
-from sim.collectives.patterns import AllPairs, Shift
+from sim.collectives.patterns import AllPairs, InSwitch, Periodic, Shift
 from sim.collectives.schedule import Fork, Local, Repeat, Serial
 
 
@@ -36,6 +37,9 @@ class PlainModel:
         self.tables, self.meetings = {}, {}
         self.on_link = defaultdict(lambda: defaultdict(set))
         self.ends = defaultdict(self.env.event)
+        self.engines = defaultdict(lambda: simpy.Resource(self.env))
+        self.busy_us = defaultdict(float)
+        """For each link, the time that all its bytes take at its rate."""
 
     def time_us(self, ops):
         self.ops = ops
@@ -58,144 +62,232 @@ class PlainModel:
                 elif not self.members[other] & self.members[index]:
                     yield self.env.all_of([self.ends[other, member] for member in self.members[other]])
             for turn in range(op.repeat):
-                yield self.env.timeout(self.device.launch_us if op.schedule else op.compute_us)
-                for number, loop in enumerate(op.schedule.loops if op.schedule else ()):
-                    yield from self.walk(
-                        Repeat(loop.body, loop.count), (index, turn, number), group[position]
-                    )
+                if op.schedule:
+                    yield from self.collective(op.schedule, (index, turn), group[position])
+                else:
+                    yield self.env.timeout(op.compute_us)
             self.ends[index, rank].succeed()
 
-    def walk(self, node, path, rank):
+    def collective(self, schedule, path, rank):
+        device, op, start_us = self.device, schedule.request.op, self.env.now
+        yield self.env.timeout(dict(device.launch_by_op).get(op, device.launch_us))
+        for number, loop in enumerate(schedule.loops):
+            yield from self.walk(Repeat(loop.body, loop.count), (*path, number), path[:1], rank)
+        yield self.env.timeout(
+            max(start_us + dict(device.floor_by_op).get(op, device.floor_us) - self.env.now, 0)
+        )
+
+    def walk(self, node, path, branch, rank):
         device = self.device
         if isinstance(node, Serial | Repeat):
             for index, part in enumerate(
                 node.parts if isinstance(node, Serial) else [node.body] * node.count
             ):
-                yield from self.walk(part, (*path, index), rank)
+                yield from self.walk(part, (*path, index), branch, rank)
         elif isinstance(node, Fork):
             yield self.env.timeout(device.notify_us * len(node.parts))
             yield self.env.all_of(
-                [self.env.process(self.walk(part, (*path, i), rank)) for i, part in enumerate(node.parts)]
+                [
+                    self.env.process(self.walk(part, (*path, i), (*branch, i), rank))
+                    for i, part in enumerate(node.parts)
+                ]
             )
             yield self.env.timeout(device.notify_us * len(node.parts))
         elif isinstance(node, Local):
             rate = device.reduce_bytes_per_s if node.reduces else device.copy_bytes_per_s
-            yield self.env.timeout(
-                node.tasks * device.task_us + (node.size_bytes / rate * 1e6 if rate else 0)
-            )
+            with self.engines[rank].request() as turn:
+                yield turn
+                yield self.env.timeout(
+                    node.tasks * device.task_us + (node.size_bytes / rate * 1e6 if rate else 0)
+                )
         else:
             yield self.env.all_of(
-                [self.meet(path, *transfer) for transfer in self.table(path[0], node)[rank]]
+                [self.meet(path, branch, *each) for each in self.table(path[0], node)[rank]]
             )
 
     def table(self, index, step):
-        """Each rank's transfers in a step, with their setup times and their shares of their links."""
+        """Each rank's transfers in a step: who meets for one, its costs, and how long it holds each link."""
         if (index, step) in self.tables:
             return self.tables[index, step]
-        schedule = self.ops[index].schedule
+        schedule, pattern = self.ops[index].schedule, step.pattern
         sizes = [axis.size for axis in schedule.shape.axes]
         stride, n = prod(sizes[: step.axes.start]), prod(sizes[step.axes.start : step.axes.stop])
-        if isinstance(step.pattern, AllPairs | Shift):
-            distances = step.pattern.distances if isinstance(step.pattern, Shift) else range(1, n)
-            pairs, streams = [(p, (p + d) % n) for d in distances for p in range(n)], len(distances)
-        else:
-            pairs, streams = list(zip(step.pattern.sources, step.pattern.targets, strict=True)), 1
-        transfers = [
-            (group[first + p * stride], group[first + q * stride], float(size))
+        pairs, streams = pairs_of(pattern, n)
+        lines = [
+            [group[first + p * stride] for p in range(n)]
             for group in self.ops[index].groups
             for first in range(len(group))
             if first // stride % n == 0
-            for (p, q), size in zip(pairs, np.broadcast_to(step.size_bytes, len(pairs)), strict=True)
         ]
-        routes = [self.route(source, target) for source, target, _ in transfers]
-        counts = Counter(link for route in routes for link in route)
+        transfers, on_link = [], defaultdict(list)
+        for line in lines:
+            for (p, q), size in zip(
+                pairs, np.broadcast_to(step.size_bytes, len(pairs)).tolist(), strict=True
+            ):
+                levels, rates = self.route(line[p], line[q])
+                if isinstance(pattern, InSwitch):
+                    rates = {link: rate / pattern[link[1].endswith("in")] for link, rate in rates.items()}
+                for link in rates:
+                    on_link[link].append(size)
+                transfers.append(
+                    (line if isinstance(pattern, InSwitch) else [line[p], line[q]], size, levels, rates)
+                )
+        device_us = step.writes * self.device.task_us + 2 * (streams - 1) * self.device.notify_us
         table = self.tables[index, step] = defaultdict(list)
-        for number, ((source, target, size), route) in enumerate(zip(transfers, routes, strict=True)):
-            setup_us = sum(self.levels[level].latency_us for level in {link[0] for link in route})
-            setup_us += step.writes * self.device.task_us + 2 * (streams - 1) * self.device.notify_us
-            shares = {
-                link: rate * self.efficiency(link[0], schedule.request.op, size) / counts[link]
-                for link, rate in route.items()
+        for number, (ranks, size, levels, rates) in enumerate(transfers):
+            holds_us = {
+                link: sum(min(size, other) for other in on_link[link])
+                / (rate * self.efficiency(link[0], index, size))
+                for link, rate in rates.items()
+                if size
             }
-            for rank in (source, target):
-                table[rank].append((number, setup_us, size, shares))
+            wires_us = {link: size / rate for link, rate in rates.items()}
+            latency_us = sum(self.levels[level].latency_us for level in levels)
+            for rank in ranks:
+                table[rank].append((number, len(ranks), device_us, holds_us, wires_us, latency_us))
         return table
 
-    def efficiency(self, level, op, size):
-        curves = dict(self.levels[level].efficiency)
-        points = np.log(curves.get(op) or curves.get("default") or [(1, 1)])
-        return np.exp(np.interp(np.log(max(size, 1)), *points.T)) if curves else 1.0
+    def efficiency(self, level, index, size):
+        spec, schedule = self.levels[level], self.ops[index].schedule
+        members = spec.size if schedule.shape.uneven else schedule.shape.axes[level].size
+        share = min(
+            curve_at(spec.efficiency, schedule.request.op, size)
+            * curve_at(spec.scaling, schedule.request.op, members),
+            1,
+        )
+        return (
+            share * spec.unaligned_efficiency
+            if spec.alignment_bytes and size % spec.alignment_bytes
+            else share
+        )
 
     def route(self, source, target):
-        """Bytes per microsecond of each link crossed."""
+        """The levels whose latency a transfer pays, and the bytes per microsecond of each of its links."""
         here, there = (
             [r // prod(self.sizes[:i]) % n for i, n in enumerate(self.sizes)] for r in (source, target)
         )
         differing = [level for level in range(len(here)) if here[level] != there[level]]
-        if self.levels[differing[-1]].topology == "switch":
-            return self.switched(differing[-1], here, there)
-        links = {}
+        if not differing:
+            return set(), {}
+        top = differing[-1]
+        if self.levels[top].topology == "switch":
+            first = self.first_tier(top)
+            relay = here
+            if self.levels[first].rails and self.card(first, here) != self.card(first, there):
+                relay = there[:first] + here[first:]
+            levels, links = self.route(source, self.place(relay))
+            return levels | {top}, links | self.switched(top, relay, there)
+        levels, links = set(), {}
         for level in differing:
             n, topology = self.sizes[level], self.levels[level].topology
+            first = self.first_tier(level)
+            if any(self.first_tier(above) == first for above in differing if above > level):
+                continue  # The tiers of one network are crossed at once.
+            levels.add(level)
             direction = 1 if (there[level] - here[level]) % n <= n / 2 else -1
             while here[level] != there[level]:
-                onward = list(here)
-                onward[level] = (here[level] + direction) % n if topology == "ring" else there[level]
+                onward = there[: level + 1] + here[level + 1 :]
+                if topology == "ring":
+                    onward[level] = (here[level] + direction) % n
                 if topology == "switch":
                     links |= self.switched(level, here, onward)
                 else:
-                    links[level, tuple(here), tuple(onward)] = min(
+                    links[level, "link", tuple(here), tuple(onward)] = min(
                         self.rate(level, here), self.rate(level, onward)
                     )
                 here = onward
-        return links
+        return levels, links
+
+    def first_tier(self, level):
+        return self.first_tier(level - 1) if self.levels[level].shares_port else level
+
+    def card(self, first, coordinates):
+        ranks = prod(self.sizes[:first])
+        return self.place(coordinates) % ranks * (self.levels[first].nics or ranks) // ranks
 
     def switched(self, level, here, there):
-        links, spec = {}, self.levels[level]
+        links, first = {}, self.first_tier(level)
+        ranks = prod(self.sizes[:first])
         for side, end in (("out", here), ("in", there)):
-            links[level, side, tuple(end)] = self.rate(level, end)
-            if spec.oversubscription > 1:
-                ports = prod(self.sizes[:level]) * spec.bandwidth_bytes_per_s / 1e6
-                links[level, f"uplink {side}", tuple(end[level:])] = ports / spec.oversubscription
+            card = self.card(first, end)
+            unit = [[*inner[::-1], *end[first:]] for inner in product(*map(range, self.sizes[:first][::-1]))]
+            on_card = [member for member in unit if self.card(first, member) == card]
+            for tier in range(first, level + 1):
+                spec = self.levels[tier]
+                links[tier, f"port {side}", card, *end[first:]] = min(
+                    self.rate(tier, each) for each in on_card
+                )
+                if spec.oversubscription > 1:
+                    per_rail = self.levels[first].rails and tier == first + 1
+                    ports = prod(self.sizes[first:tier]) * (
+                        1 if per_rail else self.levels[first].nics or ranks
+                    )
+                    rate = ports * spec.bandwidth_bytes_per_s / 1e6 / spec.oversubscription
+                    links[tier, f"uplink {side}", card if per_rail else None, *end[tier:]] = rate
         return links
 
+    def place(self, coordinates):
+        return sum(c * prod(self.sizes[:i]) for i, c in enumerate(coordinates))
+
     def rate(self, level, coordinates):
-        place = sum(c * prod(self.sizes[:i]) for i, c in enumerate(coordinates))
-        factor = 1 if self.factors is None else self.factors[level][place]
+        factor = 1 if self.factors is None else self.factors[level][self.place(coordinates)]
         return self.levels[level].bandwidth_bytes_per_s / 1e6 * factor
 
-    def meet(self, step, number, *transfer):
-        """The transfer's end. It starts when the second of its two ranks gets here."""
-        if (step, number) not in self.meetings:
-            self.meetings[step, number] = self.env.event()
-            return self.meetings[step, number]
-        done = self.meetings.pop((step, number))
-        self.env.process(self.transfer(step[0], done, *transfer))
+    def meet(self, step, branch, number, ranks, *transfer):
+        """The transfer's end. It starts when the last of its ranks gets here."""
+        done, arrived = self.meetings.pop((step, number), None) or (self.env.event(), 0)
+        if arrived + 1 < ranks:
+            self.meetings[step, number] = done, arrived + 1
+        else:
+            self.env.process(self.transfer(branch, done, *transfer))
         return done
 
-    def transfer(self, op, done, setup_us, left_bytes, shares):
-        """Links are shared between operations: the steps of one keep their fixed shares."""
-        env, me = self.env, self.env.active_process
-        yield env.timeout(setup_us)
-        for link in shares:
-            self.on_link[link][op].add(me)
-            if len(self.on_link[link][op]) == 1:
-                self.reshare(link, op)
-        while left_bytes > 0:
-            rate, since = min(share / len(self.on_link[link]) for link, share in shares.items()), env.now
-            try:
-                yield env.timeout(left_bytes / rate)
-                break
-            except simpy.Interrupt:
-                left_bytes -= rate * (env.now - since)
-        for link in shares:
-            self.on_link[link][op].remove(me)
-            if not self.on_link[link][op]:
-                del self.on_link[link][op]
-                self.reshare(link, op)
+    def transfer(self, branch, done, device_us, holds_us, wires_us, latency_us):
+        for link, wire_us in wires_us.items():
+            self.busy_us[link] += wire_us
+        yield self.env.timeout(device_us)
+        yield self.env.all_of([self.env.process(self.hold(branch, *each)) for each in holds_us.items()])
+        yield self.env.timeout(latency_us)
         done.succeed()
 
+    def hold(self, branch, link, left_us):
+        """Branches and operations share a link equally. The steps of one keep their fixed shares."""
+        env, me, users = self.env, self.env.active_process, self.on_link[link]
+        users[branch].add(me)
+        if len(users[branch]) == 1:
+            self.reshare(link, branch)
+        while left_us > 0:
+            sharers, since_us = len(users), env.now
+            try:
+                yield env.timeout(left_us * sharers)
+                break
+            except simpy.Interrupt:
+                left_us -= (env.now - since_us) / sharers
+        users[branch].remove(me)
+        if not users[branch]:
+            del users[branch]
+            self.reshare(link, branch)
+
     def reshare(self, link, changed):
-        for op, transfers in self.on_link[link].items():
-            for transfer in transfers if op != changed else ():
-                transfer.interrupt()
+        for branch, holds in self.on_link[link].items():
+            for hold in holds if branch != changed else ():
+                hold.interrupt()
+
+
+def pairs_of(pattern, n):
+    """The (source, target) positions of a pattern, and the streams that it takes."""
+    if isinstance(pattern, AllPairs | Shift):
+        distances = pattern.distances if isinstance(pattern, Shift) else range(1, n)
+        return [(p, (p + d) % n) for d in distances for p in range(n)], len(distances)
+    if isinstance(pattern, InSwitch):
+        return [(p, (p + n // 2) % n) for p in range(n)], 1
+    pairs = list(zip(pattern.sources, pattern.targets, strict=True))
+    if isinstance(pattern, Periodic):
+        return [(first + p, (first + q) % n) for first in range(0, n, pattern.period) for p, q in pairs], 1
+    return pairs, 1
+
+
+def curve_at(curves, op, x):
+    curves = dict(curves)
+    points = np.log(curves.get(op) or curves.get("default") or [(1, 1)])
+    return float(np.exp(np.interp(np.log(max(x, 1)), *points.T))) if curves else 1.0

@@ -14,7 +14,11 @@ TEMPLATES = ["mesh", "ring", "nhr", "rhd", "double_ring", "nb", "pairwise", "tre
 
 
 def plain_time_us(data):
-    """The scenario's schedules, timed by the plain model."""
+    return plain_run(data)[0]
+
+
+def plain_run(data):
+    """The time of the scenario's schedules on the plain model, and the time that its busiest link needs."""
     scenario = Scenario.parse(data)
     setting, cluster = scenario.setting(), scenario.cluster
     entries = scenario.ops or [scenario.collective]
@@ -32,11 +36,13 @@ def plain_time_us(data):
                 getattr(entry, "repeat", 1),
             )
         )
-    if not scenario.faults:
-        return PlainModel(cluster).time_us(ops)
-    ones = [1.0] * prod(cluster.sizes)
-    factors = [ones if slow is None else 1 / slow for slow in scenario.faults.slowdowns(cluster)]
-    return PlainModel(cluster, factors, scenario.faults.delays_us(cluster)).time_us(ops)
+    model = PlainModel(cluster)
+    if faults := scenario.faults:
+        factors = [
+            [1.0] * prod(cluster.sizes) if slow is None else 1 / slow for slow in faults.slowdowns(cluster)
+        ]
+        model = PlainModel(cluster, factors, faults.delays_us(cluster))
+    return model.time_us(ops), max(model.busy_us.values(), default=0.0)
 
 
 class Trial(random.Random):
@@ -50,6 +56,23 @@ class Trial(random.Random):
             ["ideal", "ideal", "a2", {"base": "950", "buffer": "2 MiB", "queue_depth": None}]
         )
         return {"levels": self.levels, "device": device}
+
+    def fabric(self, most_ranks=36):
+        """A cluster that may have tiers, cards, rails and switches that add."""
+        cluster = self.cluster(most_ranks)
+        for inner, level in zip([{}, *self.levels], self.levels, strict=False):
+            if self.random() < 0.4:
+                level["topology"] = "switch"
+            if level["topology"] != "switch":
+                continue
+            level["switch_reduce"] = self.random() < 0.3
+            if inner.get("topology") == "switch" and self.random() < 0.6:
+                level |= {"shares_port": True, "oversubscription": self.choice([1, 2, 3])}
+                if self.random() < 0.8:
+                    del level["bandwidth"]
+            elif inner:
+                level |= {"nics": self.choice([None, 1, 2, 3]), "rails": self.random() < 0.4}
+        return cluster
 
     def level(self, name, size):
         level = {"name": name, "size": size, "topology": self.choice(["mesh", "ring", "switch", "switch"])}
@@ -103,7 +126,7 @@ class Trial(random.Random):
 
 
 def one_collective(trial):
-    scenario = {"cluster": trial.cluster()}
+    scenario = {"cluster": trial.fabric()}
     if trial.ranks > 4 and trial.random() < 0.1:
         scenario["cluster"]["absent"] = trial.sample(range(trial.ranks), 2)
         trial.ranks -= 2
@@ -138,7 +161,7 @@ def sequence(trial):
 
 def concurrent(trial, faults, anything=False):
     """Two or three collectives at once: in the world by a multi-level algorithm, or else `anything`."""
-    scenario = {"cluster": trial.cluster(24) | {"device": "ideal"}}
+    scenario = {"cluster": trial.fabric(24) | {"device": "ideal"}}
     keys, groups = trial.groups()
     ops = [
         trial.call(groups if anything else ["world"], MAIN_OPS)

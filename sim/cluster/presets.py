@@ -66,7 +66,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "device": "a3",
         "levels": [
             _level("server", 16, "switch", "196 GB/s", "2 us", efficiency=0.8),
-            _level("superpod", 1, "switch", "196 GB/s", "3 us", efficiency=0.8, capacity=48),
+            _level(
+                "superpod", 1, "switch", "196 GB/s", "3 us", efficiency=0.8, capacity=48, shares_port=True
+            ),
             _level("network", 1, "switch", "20 GB/s", "10 us"),
         ],
         "node_levels": 1,

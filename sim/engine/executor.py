@@ -47,8 +47,8 @@ class Executor:
         if not handed:
             self._hand_over(operation, timer, clock, env.now, handed)
             self._set_alarm(env.now)
-        end = yield handed[0]
-        return end
+        contended_end: Clock = yield handed[0]
+        return contended_end
 
     def _hand_over(
         self,
@@ -65,7 +65,7 @@ class Executor:
         handed.append(done)
 
         def on_end(end: Clock) -> None:
-            env.timeout(max(agenda.now_us - env.now, 0)).callbacks.append(lambda _: done.succeed(end))
+            env.timeout(max(agenda.now_us - env.now, 0), end).callbacks.append(done.trigger)
 
         branch = contention.start(operation.program, clock, since_us, on_end)
         branch.operation, branch.timer, branch.uncontended_until_us = operation, timer, agenda.now_us

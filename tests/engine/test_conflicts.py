@@ -12,7 +12,7 @@ def claimed(cluster, groups):
     data = {"cluster": cluster, "groups": groups, "ops": [{"compute": 0}]}
     setting = Scenario.parse(data).setting()
     fabric, links, footprints = setting.network.fabric, {}, {}
-    claims = ConflictIndex(fabric)
+    claims = ConflictIndex(setting.network)
     for name, ranks in groups.items():
         placement = setting.groups.placement(name)
         routes = fabric.routes(placement.levels, *np.array(list(permutations(ranks, 2))).T)
@@ -20,10 +20,13 @@ def claimed(cluster, groups):
             (kind, link) for kind, found in routes.links.items() for each in found for link in each.link
         }
         footprints[name] = claims.footprint(frozenset([placement]))
-        claims.add(footprints[name], name)
-    return links, {
-        name: {each.owner for each in claims.competitors(footprints[name], name)} for name in groups
-    }
+    competitors = {name: set() for name in groups}
+    for first, second in permutations(groups, 2):
+        claim = claims.add(footprints[second], second)
+        if claims.has_competitor(footprints[first], first):
+            competitors[first].add(second)
+        claims.drop(claim)
+    return links, competitors
 
 
 def test_groups_that_can_meet_on_a_link_compete():

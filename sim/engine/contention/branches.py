@@ -192,6 +192,9 @@ class Contention:
             self._run(branch)
 
     def _open(self, branch: Branch, node: Any) -> bool:
+        if node is branch.frames[-1].rest:  # The rounds go on in their own frame, which may be watched.
+            branch.frames[-1].index -= node.count
+            return True
         frame = Frame(node, branch.clock)
         branch.frames.append(frame)
         if type(node) is Fork:
@@ -245,20 +248,22 @@ class Contention:
     def _next_round(self, branch: Branch, frame: Frame) -> Any:
         """The next round of a `Repeat`, or all the rounds that are left if nothing competes with them."""
         timer: Any = branch.step_timer or branch.timer
-        body, count, conflicts = frame.node.body, frame.node.count, self._conflicts
+        body, count = frame.node.body, frame.node.count
         if not (self._observer or (branch.contended and branch.contended & timer.kinds(body))):
             if branch.uncontended_until_us > latest(branch.clock):
                 self._catch_up(branch, frame, partial(timer.end_if_uncontended, body))
-            elif (
-                conflicts and frame.index and (footprint := conflicts.footprint_of(branch.collective or body))
-            ):
-                if not conflicts.has_competitor(footprint, branch.owner):
-                    rest, frame.index = Repeat(body, count - frame.index), count
-                    return rest
+            elif frame.index and self._is_alone(branch, body):
+                frame.rest, frame.index = Repeat(body, count - frame.index), count
+                return frame.rest
         frame.index, frame.start = frame.index + 1, branch.clock
         if not self._observer:
             self._steady.watch(branch, frame)
         return body
+
+    def _is_alone(self, branch: Branch, node: Any) -> bool:
+        conflicts = self._conflicts
+        footprint = conflicts and conflicts.footprint_of(branch.collective or node)
+        return not (conflicts and footprint and conflicts.has_competitor(footprint, branch.owner))
 
     def _catch_up(self, branch: Branch, frame: Frame, advance: Callable[[Clock], Clock]) -> None:
         """Pass the rounds that ended before a competitor came, found by bisection."""

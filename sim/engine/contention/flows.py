@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -133,7 +133,7 @@ def _even_flows(span: Span, pattern: Pattern) -> list[EvenFlow] | None:
 def _list_links(span: Span, pattern: Pattern, kind: LinkKind, ports: list[int] | None) -> Ints:
     places = span.placement.cohort.places
     if span.fabric.topologies[kind.level].switched:
-        links = (np.unique(kind.owners(places)) + np.array([[0], [span.fabric.places]])).ravel()
+        links: Ints = (np.unique(kind.owners(places)) + np.array([[0], [span.fabric.places]])).ravel()
     else:
         found = traffic_of(span, pattern, folded=False).routes().links[kind]
         links = np.unique(np.concatenate([each.link for each in found]))
@@ -141,7 +141,7 @@ def _list_links(span: Span, pattern: Pattern, kind: LinkKind, ports: list[int] |
 
 
 def _flow_groups(traffic: Traffic, sizes: Floats | None) -> list[FlowGroup]:
-    by_kind: dict[LinkKind, list[list[Ints | Floats]]] = {}
+    by_kind: dict[LinkKind, list[list[Any]]] = {}
     for kind, *arrays in traffic.crossing_loads(sizes):
         by_kind.setdefault(kind, []).append(arrays)
     groups = []

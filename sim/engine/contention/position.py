@@ -15,7 +15,7 @@ from sim.engine.uncontended import UncontendedTimer
 class Frame:
     """A node of a tree that a branch has entered and not yet left."""
 
-    __slots__ = ("claim", "index", "node", "start")
+    __slots__ = ("claim", "index", "node", "rest", "start")
 
     def __init__(self, node: Any, start: Clock) -> None:
         self.node, self.index = node, 0
@@ -23,6 +23,8 @@ class Frame:
         self.start = start
         """The clocks at its start; for a `Repeat`, at the start of the present round."""
         self.claim: Claim | None = None
+        self.rest: Any = None
+        """The rounds of a `Repeat` that were left when it last found no competitor."""
 
 
 class Branch:
@@ -53,10 +55,10 @@ class Branch:
         self, frame: Frame, on_end: Callable[["Branch"], None], parent: "Branch | None" = None
     ) -> None:
         self.frames, self.clock, self.on_end = [frame], frame.start, on_end
-        self.operation: Operation | None = parent and parent.operation
-        self.timer: UncontendedTimer | None = parent and parent.timer
-        self.collective: Collective | None = parent and parent.collective
-        self.step_timer: StepTimer | None = parent and parent.step_timer
+        self.operation: Operation | None = parent.operation if parent else None
+        self.timer: UncontendedTimer | None = parent.timer if parent else None
+        self.collective: Collective | None = parent.collective if parent else None
+        self.step_timer: StepTimer | None = parent.step_timer if parent else None
         """It is set while the branch is inside a collective. `clock` is then the placement's."""
         self.owner: object = parent.owner if parent and parent.step_timer else self
         self.path: tuple[int, ...] = ()
