@@ -1,5 +1,10 @@
-"""The least time that any algorithm needs on the nominal links: the bytes that cross a cut, over its rate."""
+"""The least time that any algorithm needs on the nominal links: the bytes that cross a cut, over its rate.
 
+A cut divides a grid into equal parts. Each part is a sub-grid that spans some of the axes, which are given
+as a bit mask.
+"""
+
+from collections.abc import Iterator
 from functools import lru_cache
 from math import prod
 
@@ -9,8 +14,7 @@ from sim.base.operations import ROOTED_OPS
 from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.request import block_ends, true_block_bytes
 from sim.collectives.schedule import Request
-from sim.groups.shape import Axis, Shape
-from sim.slicing.bound import least_time_per_byte
+from sim.groups.shape import Shape, Units
 
 
 def bound_us(request: Request, shape: Shape) -> float:
@@ -22,43 +26,82 @@ def bound_us(request: Request, shape: Shape) -> float:
 
 @lru_cache(maxsize=1024)
 def _us_per_byte(op: str, shape: Shape) -> float:
-    axes = shape.spanned_axes
-    if not axes:
+    if shape.ranks == 1:
         return 0.0
-    if op in (*ROOTED_OPS, "send_recv"):
-        return 1e6 / min(rate for _, rate in _units(shape))
+    cuts = [(cut, shape.axes[0].switch_reduce) for cut in shape.cuts]
+    if op in (*ROOTED_OPS, "send_recv"):  # One part may be at work while the others are idle.
+        cuts += [((Units(shape.ranks // ranks, ranks, rate),), False) for ranks, rate in _units(shape)]
+    else:
+        cuts += [_cut(shape, spanned) for spanned in _masks(op, shape)]
+    return 1e6 * max(_s_per_byte(op, shape.ranks, *cut) for cut in cuts)
+
+
+def _s_per_byte(op: str, ranks: int, cut: tuple[Units, ...], switch_reduces: bool) -> float:
+    """The time, in seconds for each byte of the request, that the parts of a cut need."""
+    parts = sum(some.units for some in cut)
+    if parts == 1:
+        return 0.0
+    if op in ("all_gather", "reduce_scatter"):
+        return max((1 - own / ranks) / rate for _, own, rate in cut)
     if op == "all_to_all":
-        return 1e6 * _all_to_all_s_per_byte(axes)
-    one_way = least_time_per_byte([axis.size for axis in axes], [axis.inbound_bytes_per_s for axis in axes])
-    return 1e6 * one_way * (2 if op == "all_reduce" else 1)
+        return max(own * (1 - own / ranks) / rate for _, own, rate in cut)
+    once = 1 / min(some.bytes_per_s for some in cut)
+    if op != "all_reduce" or switch_reduces:
+        return once
+    # If only ranks add, each element goes from part to part 2·(parts − 1) times, wherever it is summed.
+    return max(once, 2 * (parts - 1) / sum(units * rate for units, _, rate in cut))
 
 
-def _all_to_all_s_per_byte(axes: list[Axis]) -> float:
-    ranks = prod(axis.size for axis in axes)
-    times = []
-    for index, axis in enumerate(axes):
-        # What comes from another unit crosses this level or one outside it.
-        unit = prod(inner.size for inner in axes[:index])
-        times.append((1 - unit / ranks) / sum(outer.inbound_bytes_per_s for outer in axes[index:]))
-        # What comes from another place on this level crosses it, or goes round it through a switch.
-        ways = [axis, *(outer for outer in axes[index + 1 :] if TOPOLOGIES[outer.topology].switched)]
-        times.append((1 - 1 / axis.size) / sum(way.inbound_bytes_per_s for way in ways))
-    return max(times)
+def _masks(op: str, shape: Shape) -> list[int]:
+    """The cuts to try: all of them, or for an all-to-all those round a unit and those across one level."""
+    bits = [1 << index for index, size in enumerate(shape.sizes) if size > 1]
+    every, masks = sum(bits), [0]
+    if op == "all_to_all":
+        return [mask for bit in bits for mask in (every & bit - 1, every ^ bit)]
+    for bit in bits:
+        masks += [mask | bit for mask in masks]
+    return masks[:-1]
+
+
+def _cut(shape: Shape, spanned: int) -> tuple[tuple[Units], bool]:
+    """The parts that span these axes, and whether a switch between them can add."""
+    ranks = prod(size for index, size in enumerate(shape.sizes) if spanned >> index & 1)
+    networks = list(_ways_out(shape, spanned))
+    rate = ranks * sum(shape.axes[tiers[0]].inbound_bytes_per_s for tiers in networks)
+    reduces = any(shape.axes[index].switch_reduce for tiers in networks for index in tiers)
+    return (Units(shape.ranks // ranks, ranks, rate),), reduces
+
+
+def _ways_out(shape: Shape, spanned: int) -> Iterator[list[int]]:
+    """For each network that leads out of a part, the tiers that do. All of them use the first one's links."""
+    sizes = shape.sizes
+    lacking = next(index for index, size in enumerate(sizes) if size > 1 and not spanned >> index & 1)
+    for tiers in shape.networks:
+        axis = shape.axes[tiers[0]]
+        # A switch reaches every rank of another unit, so it also leads round an inner level. Rails do not.
+        on_own_rails = axis.rails and axis.nics == prod(sizes[: tiers[0]])
+        goes_round = TOPOLOGIES[axis.topology].switched and lacking < tiers[0] and not on_own_rails
+        for at, index in enumerate(tiers):
+            if goes_round or not spanned >> index & 1:
+                yield tiers[at:]
+                break
 
 
 def _units(shape: Shape) -> list[tuple[int, float]]:
     """The ranks of each unit of inner levels, from one rank up, and the greatest B/s into or out of it."""
-    below = [prod(shape.sizes[:index]) for index in range(len(shape.axes))]
-    levels = [(unit, axis) for unit, axis in zip(below, shape.axes, strict=True) if axis.size > 1]
-    return [
-        (unit, sum(peak_bytes_per_s(axis, unit, sharing) for sharing, axis in levels[index:]))
-        for index, (unit, _) in enumerate(levels)
-    ]
+    found = []
+    for index, size in enumerate(shape.sizes):
+        if size > 1:
+            ranks, ways = prod(shape.sizes[:index]), _ways_out(shape, (1 << index) - 1)
+            found.append((ranks, sum(peak_bytes_per_s(shape, tiers[0], ranks) for tiers in ways)))
+    return found
 
 
-def peak_bytes_per_s(axis: Axis, ranks: int, sharing: int) -> float:
-    """The greatest rate, in B/s, into `ranks` on a level whose units have `sharing` ranks, the rest idle."""
-    return axis.inbound_bytes_per_s * (sharing if TOPOLOGIES[axis.topology].switched else ranks)
+def peak_bytes_per_s(shape: Shape, index: int, ranks: int) -> float:
+    """The greatest rate, in B/s, into `ranks` of one unit on an axis, while the unit's others are idle."""
+    axis = shape.axes[index]
+    sharers = prod(shape.sizes[:index]) if TOPOLOGIES[axis.topology].switched else ranks
+    return axis.inbound_bytes_per_s * sharers
 
 
 def _listed_bound_us(request: Request, shape: Shape) -> float:

@@ -1,5 +1,6 @@
 """Where groups that work at the same time lie on the cluster."""
 
+from collections import Counter
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Self
@@ -8,9 +9,9 @@ import numpy as np
 
 from sim.base.types import Ints
 from sim.cluster.cluster import Cluster
-from sim.cluster.topologies import TOPOLOGIES
 from sim.groups.cohort import Cohort
-from sim.groups.shape import Axis, Shape
+from sim.groups.rates import CardUse, Spread, card_use, grid_shape, uneven_shape
+from sim.groups.shape import Shape
 
 
 class Placement:
@@ -32,6 +33,8 @@ class Placement:
             self.levels = tuple(level for level, c in enumerate(_coordinates(places, sizes)) if _varies(c))
         self.group_ranks = prod(self.grid[len(self.grid) // 2 :])
         self.size = prod(self.grid)
+        self._card_uses: dict[tuple[int, int], CardUse] = {}
+        self._spreads: dict[int, Spread] = {}
 
     @classmethod
     @lru_cache(maxsize=1024)
@@ -64,24 +67,26 @@ class Placement:
         return tuple(level for level in self.levels if self.tables is None or level in axes)
 
     def shape(self, cluster: Cluster) -> Shape:
-        """One group's own grid, with the cluster's nominal rates."""
-        if self.tables is not None:
-            return Shape(tuple(self._axis(cluster, level, t.shape[1]) for level, t in enumerate(self.tables)))
-        spanned = [self._axis(cluster, level, self.sizes[level]) for level in self.levels or (0,)]
-        inbound_bytes_per_s = sum(axis.inbound_bytes_per_s for axis in spanned)
-        outer = spanned[-1]
-        line = Axis(outer.name, self.group_ranks, outer.topology, inbound_bytes_per_s, 1, outer.latency_us)
-        return Shape((line,), uneven=True)
+        """One group's own grid, with what it gets of the cluster's nominal rates."""
+        if self.tables is None:
+            return uneven_shape(cluster, self.levels, self.group_ranks, self._spread)
+        return grid_shape(cluster, self.tables, self._card_use)
 
-    def _axis(self, cluster: Cluster, index: int, members: int) -> Axis:
-        level = cluster.levels[index]
-        links_in = TOPOLOGIES[level.topology].links_in(members, level.size)
-        link_bytes_per_s = level.bandwidth_bytes_per_s
-        if level.oversubscription > 1 and self.tables is not None:
-            # Ranks that take no part leave their share of the uplink to those that do.
-            in_use = prod(table.size for table in self.tables[:index]) / prod(self.sizes[:index])
-            link_bytes_per_s /= max(level.oversubscription * in_use, 1.0)
-        return Axis(level.name, members, level.topology, link_bytes_per_s, links_in, level.latency_us)
+    def _card_use(self, level: int, nics: int) -> CardUse:
+        """How sub-grids use the `nics` cards of a unit inside this level."""
+        if (level, nics) not in self._card_uses:
+            places = places_in(self.sizes[:level], (self.tables or ())[:level])
+            by_group = places.reshape(prod(places.shape[:level]), -1)
+            self._card_uses[level, nics] = card_use(by_group * nics // prod(self.sizes[:level]))
+        return self._card_uses[level, nics]
+
+    def _spread(self, level: int) -> Spread:
+        """How the group that reaches the most units inside this level is spread over them."""
+        if level not in self._spreads:
+            units = np.sort(self.places // prod(self.sizes[:level]))
+            widest = units[np.count_nonzero(np.diff(units), axis=1).argmax()]
+            self._spreads[level] = Counter(np.unique(widest, return_counts=True)[1].tolist())
+        return self._spreads[level]
 
 
 def places_in(sizes: tuple[int, ...], tables: tuple[Ints, ...]) -> Ints:

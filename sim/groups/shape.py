@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,14 +13,35 @@ class Axis:
     size: int
     topology: str
     link_bytes_per_s: float
-    """The rate of one link in one direction; on a switch, that of a port over its oversubscription."""
+    """The rate of one link in one direction.
+
+    On a switch it is what the slowest rank gets of its port, card and uplinks, when the ranks of all the
+    groups send on this level at once. The tiers of one network cannot all have this rate at the same time.
+    """
     links_in: int
     """How many such links can bring data to a member."""
     latency_us: float
+    inbound_bytes_per_s: float
+    """The most that the members can take in on this level, on average, when all the groups work at once."""
+    shares_port: bool = False
+    """Whether the level is a higher tier of the one just inside it, and is reached by the same port."""
+    nics: int = 1
+    """How many ports or cards the group has in one unit inside the network's first tier."""
+    cards: tuple[int, ...] = ()
+    """The card of each of the first group's ranks in such a unit. It is empty if no cards are shared."""
+    rails: bool = False
+    """Whether a transfer between different cards first crosses the levels inside the network."""
+    switch_reduce: bool = False
+    """Whether the switch can add and copy."""
 
-    @property
-    def inbound_bytes_per_s(self) -> float:
-        return self.links_in * self.link_bytes_per_s
+
+class Units(NamedTuple):
+    """Units of one level that each hold equally many ranks of an uneven group."""
+
+    units: int
+    ranks_each: int
+    bytes_per_s: float
+    """The greatest rate into or out of one of them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +55,8 @@ class Shape:
 
     axes: tuple[Axis, ...]
     uneven: bool = False
+    cuts: tuple[tuple[Units, ...], ...] = ()
+    """How an uneven group is spread over the units inside each level that has shared cards or is a tier."""
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -46,3 +70,14 @@ class Shape:
     @property
     def ranks(self) -> int:
         return prod(axis.size for axis in self.axes)
+
+    @property
+    def networks(self) -> list[list[int]]:
+        """The indices of the axes larger than 1, innermost first. Tiers that share a port are in one list."""
+        networks: list[list[int]] = []
+        for index, axis in enumerate(self.axes):
+            if not axis.shares_port:
+                networks.append([])
+            if axis.size > 1:
+                networks[-1].append(index)
+        return [tiers for tiers in networks if tiers]

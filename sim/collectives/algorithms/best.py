@@ -14,7 +14,7 @@ from sim.collectives.algorithms import hccl
 from sim.collectives.algorithms.hierarchical import lines_of
 from sim.collectives.bounds import bound_us, peak_bytes_per_s
 from sim.collectives.build import build_schedule, named
-from sim.collectives.patterns import Pairs
+from sim.collectives.patterns import AllPairs, Shift
 from sim.collectives.schedule import Cost, Exchange, Request, Schedule, Step, fold
 from sim.collectives.templates import TEMPLATES, default_template
 from sim.groups.shape import Axis, Shape
@@ -142,7 +142,7 @@ def lower_bound_us(schedule: Schedule) -> float:
     crossings = _crossings(schedule.shape)
 
     def step_us(step: Step) -> float:
-        if not isinstance(step, Exchange) or isinstance(step.pattern, Pairs):
+        if not isinstance(step, Exchange) or not isinstance(step.pattern, Shift | AllPairs):
             return 0.0
         latency_us, us_per_byte = crossings[max(axis for axis in step.axes if axis in crossings)]
         return latency_us + (step.size_bytes if isinstance(step.size_bytes, int | float) else 0) * us_per_byte
@@ -162,7 +162,7 @@ def chain_lower_bound_us(request: Request, shape: Shape) -> float:
 def _crossings(shape: Shape) -> dict[int, tuple[float, float]]:
     """The least latency and time per byte, both in µs, of a transfer on each axis larger than 1."""
     return {
-        index: (axis.latency_us, 1e6 / peak_bytes_per_s(axis, 1, prod(shape.sizes[:index])))
+        index: (axis.latency_us, 1e6 / peak_bytes_per_s(shape, index, 1))
         for index, axis in enumerate(shape.axes)
         if axis.size > 1
     }
