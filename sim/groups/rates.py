@@ -61,9 +61,22 @@ def grid_shape(cluster: Cluster, tables: Sequence[Ints], use_of: Callable[[int, 
             else:
                 least, mean = (min(rate, per_card * installed_nics / node_busy) for rate in (least, mean))
         links_in = TOPOLOGIES[level.topology].links_in(members, level.size)
-        link = (least, links_in, level.latency_us, links_in * mean)
-        ports = (bool(level.shares_port), use.nics, use.cards, rails, level.switch_reduce)
-        axes.append(Axis(level.name, members, level.topology, *link, *ports))
+        axes.append(
+            Axis(
+                level.name,
+                members,
+                level.topology,
+                link_bytes_per_s=least,
+                links_in=links_in,
+                latency_us=level.latency_us,
+                inbound_bytes_per_s=links_in * mean,
+                shares_port=bool(level.shares_port),
+                nics=use.nics,
+                cards=use.cards,
+                rails=rails,
+                switch_reduce=level.switch_reduce,
+            )
+        )
         own, busy, installed = own * members, busy * table.size, installed * level.size
     return Shape(tuple(axes))
 

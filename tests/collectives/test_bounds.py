@@ -22,8 +22,10 @@ def test_the_bound_is_the_worst_subset_of_the_levels(shape):
     for count in range(len(shape)):
         for subset in combinations(range(len(shape)), count):
             spanned = prod(shape[index]["size"] for index in subset)
-            rate = sum(inbound_bytes_per_us(one) for index, one in enumerate(shape) if index not in subset)
-            if spanned < ranks:
+            others = [index for index, one in enumerate(shape) if index not in subset and one["size"] > 1]
+            if others:
+                round_them = [at for at in subset if at > others[0] and shape[at]["topology"] == "switch"]
+                rate = sum(inbound_bytes_per_us(shape[index]) for index in others + round_them)
                 worst = max(worst, (ranks - spanned) * size / (ranks * spanned * rate))
     assert case.bound_us == pytest.approx(worst)
     assert built(cluster(*shape), "flat", "all_reduce", size).bound_us == pytest.approx(2 * worst)
