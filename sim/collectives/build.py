@@ -16,15 +16,22 @@ _module = cache(import_module)
 def build_schedule(
     algorithm: Algorithm | None, request: Request, shape: Shape, device: Device, cost: Cost
 ) -> Schedule:
-    """The algorithm's schedule. With none given: OmniPipe where it can run, else hierarchical, else flat."""
+    """The schedule of the algorithm, or of the default one if none is given."""
     if algorithm is None:
-        chain = map(named, ("omnipipe", "hierarchical", "flat"))
-        algorithm = next(one for one in chain if not why_not(one, request, shape))
+        algorithm = _default(request, shape)
     elif reason := why_not(algorithm, request, shape):
         raise InputError(f"{algorithm.name} cannot run this {request.op}: {reason}", key="algorithm")
     build = _module(ALGORITHMS[algorithm.name].module).build
     schedule: Schedule = build(algorithm, request, shape, device, cost)
     return schedule
+
+
+def _default(request: Request, shape: Shape) -> Algorithm:
+    """OmniPipe where it can run and every level has links of its own, else hierarchical, else flat."""
+    # Tiers gain nothing from working side by side on their one port, and their contention is slow to time.
+    has_tiers = len(shape.networks) < len(shape.spanned_axes)
+    names = ("hierarchical", "flat") if has_tiers else ("omnipipe", "hierarchical", "flat")
+    return next(one for one in map(named, names) if not why_not(one, request, shape))
 
 
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:

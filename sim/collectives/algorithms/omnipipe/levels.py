@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from math import lcm
+from math import lcm, prod
 from typing import NamedTuple
 
 from sim.base.errors import InputError, within
@@ -93,15 +93,33 @@ def _planning_bandwidths(
     with within(key):
         name = pick("bandwidth table", source, ("links", *TABLES), {"default": "hccl"})
     if name == "links":
-        return {index: _per_peer(shape.axes[index], templates[index]) for index in places}
+        rates = _rates_side_by_side(shape)
+        return {index: _per_peer(shape.axes[index], rates[index], templates[index]) for index in places}
     if len(places) > MAX_LEVELS:
         raise InputError(f"HCCL's tables have {MAX_LEVELS} levels; give a figure for each level", key=key)
     return dict(zip(places, TABLES[name].per_peer(op, [shape.sizes[index] for index in places]), strict=True))
 
 
-def _per_peer(axis: Axis, template: Template) -> float:
+def _rates_side_by_side(shape: Shape) -> list[float]:
+    """The rate of a link on each axis, in B/s, while all the levels work at once.
+
+    The tiers of a network divide its port in proportion to the fewest bytes that they can carry: a block
+    enters a unit once, and the tiers inside spread it. The uplinks then carry as little as they can.
+    """
+    rates = [axis.link_bytes_per_s for axis in shape.axes]
+    for tiers in (tiers for tiers in shape.networks if len(tiers) > 1):
+        sizes = [shape.sizes[index] for index in tiers]
+        loads = [(1 - 1 / size) / prod(sizes[:at]) for at, size in enumerate(sizes)]
+        # The links of a tier carry the bytes of the higher tiers too.
+        time_s = max(sum(loads[at:]) / rates[index] for at, index in enumerate(tiers))
+        for index, load in zip(tiers, loads, strict=True):
+            rates[index] = load / time_s
+    return rates
+
+
+def _per_peer(axis: Axis, link_bytes_per_s: float, template: Template) -> float:
     """The bandwidth per peer, in GB/s. The peers share one link for each of the template's streams."""
-    link, peers = axis.link_bytes_per_s / 1e9, max(axis.size - 1, 1)
+    link, peers = link_bytes_per_s / 1e9, max(axis.size - 1, 1)
     links = min(template.streams(axis.size), axis.links_in) or 1
     if TOPOLOGIES[axis.topology].relays and template.name == "mesh":
         reach = axis.size // 2
