@@ -129,9 +129,8 @@ class PlainModel:
                     rates = {link: rate / pattern[link[1].endswith("in")] for link, rate in rates.items()}
                 for link in rates:
                     on_link[link].append(size)
-                transfers.append(
-                    (line if isinstance(pattern, InSwitch) else [line[p], line[q]], size, levels, rates)
-                )
+                together = isinstance(pattern, InSwitch) or getattr(pattern, "together", False)
+                transfers.append((line if together else [line[p], line[q]], size, levels, rates))
         device_us = step.writes * self.device.task_us + 2 * (streams - 1) * self.device.notify_us
         table = self.tables[index, step] = defaultdict(list)
         for number, (ranks, size, levels, rates) in enumerate(transfers):

@@ -12,8 +12,7 @@ from sim.base.operations import SHARDED_OPS
 from sim.base.spec import Count, Size, Spec, one_of, pick
 from sim.collectives.hccl_algo import bare_setting, parse_hccl_algo
 from sim.collectives.templates import TEMPLATES, LevelNames
-
-MAX_CHUNKS = 1024
+from sim.collectives.templates.chunked import MAX_CHUNKS
 
 
 class Kind(NamedTuple):
@@ -34,7 +33,7 @@ ALGORITHMS = {
     "omnipipe": Kind(f"{_HOME}.omnipipe", ("levels", *_SLICING_KEYS), SHARDED_OPS, needs_grid=True),
     "hierarchical": Kind(f"{_HOME}.hierarchical", ("levels", "chunks"), needs_grid=True),
     "pipeline": Kind(f"{_HOME}.pipeline", ops=SHARDED_OPS, needs_grid=True),
-    "flat": Kind(f"{_HOME}.hierarchical", ("levels",)),
+    "flat": Kind(f"{_HOME}.hierarchical", ("levels", "chunks")),
     "hccl": Kind(f"{_HOME}.hccl", ("hccl_algo",)),
     "best": Kind(f"{_HOME}.best"),
 }
@@ -88,7 +87,7 @@ class Algorithm(Spec):
         PlainValidator(_parse_levels, json_schema_input_type=str | list[str] | dict[str, str] | None),
         PlainSerializer(_format_levels),
     ] = None
-    chunks: Count = 1
+    chunks: Count | None = None
     slicing: str = "hccl"
     max_steps: Count | None = None
     alignment_bytes: Size = Field(512, alias="alignment")
@@ -119,15 +118,20 @@ class Algorithm(Spec):
         own_keys = ALGORITHMS[self.name].keys
         for field, info in type(self).model_fields.items():
             key = info.alias or field
-            if key != "name" and key not in own_keys and getattr(self, field) != info.default:
+            is_default = getattr(self, field) == info.default or (key == "chunks" and self.chunks == 1)
+            if key != "name" and key not in own_keys and not is_default:
                 users = " or ".join(name for name, kind in ALGORITHMS.items() if key in kind.keys)
                 raise InputError(f"{self.name} has no use for this key; remove it, or use {users}", key=key)
-        refuse_past_limit(self.chunks, MAX_CHUNKS, "chunks", key="chunks")
+        refuse_past_limit(self.chunks or 1, MAX_CHUNKS, "chunks", key="chunks")
         if self.alignment_bytes < 1:
             raise InputError("an alignment is at least 1 B, got 0", key="alignment")
         levels = self.levels
         if self.name == "flat" and isinstance(levels, tuple) and (levels[1:] or levels[0] not in TEMPLATES):
             raise InputError("flat runs one algorithm over the whole group; give one name", key="levels")
+        chunked = [name for name, template in TEMPLATES.items() if template.chunked_ops]
+        if self.name == "flat" and (self.chunks or 1) > 1 and not set(self.templates) & set(chunked):
+            message = f"flat has no use for this key, unless `levels` is one of {', '.join(chunked)}"
+            raise InputError(f"{message}; remove it, or use hierarchical", key="chunks")
         return self
 
     @property

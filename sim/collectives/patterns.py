@@ -38,12 +38,14 @@ class AllPairs(NamedTuple):
 class Pairs:
     """Any transfers, listed. Build one once per line length and reuse it: the engine caches by content."""
 
-    __slots__ = ("_content", "sources", "targets")
+    __slots__ = ("_content", "sources", "targets", "together")
 
-    def __init__(self, sources: Iterable[int], targets: Iterable[int]) -> None:
+    def __init__(self, sources: Iterable[int], targets: Iterable[int], together: bool = False) -> None:
+        self.together = together
+        """Whether all the members of a line start and end the step together."""
         self.sources: Ints = np.array(sources, dtype=np.int64)
         self.targets: Ints = np.array(targets, dtype=np.int64)
-        self._content = self.sources.tobytes() + self.targets.tobytes()
+        self._content = self.sources.tobytes() + self.targets.tobytes() + bytes(together)
 
     def transfers(self, n: int, senders: int) -> tuple[Ints, Ints]:
         """Sources and targets as listed. A list has no symmetry to exploit, so `senders` is always n."""
@@ -77,6 +79,8 @@ class Periodic(NamedTuple):
     sources: tuple[int, ...]
     targets: tuple[int, ...]
     period: int
+    together: bool = False
+    """Whether all the members of a line start and end the step together."""
 
     def transfers(self, n: int, senders: int) -> tuple[Ints, Ints]:
         """Sources and targets of the first `senders` positions, period by period."""
@@ -110,3 +114,8 @@ class InSwitch(NamedTuple):
 
 
 Pattern = Shift | AllPairs | Pairs | Periodic | InSwitch
+
+
+def is_together(pattern: Pattern) -> bool:
+    """Whether all the members of a line start and end the step together."""
+    return pattern.together if isinstance(pattern, Pairs | Periodic) else isinstance(pattern, InSwitch)

@@ -119,6 +119,11 @@ class Exchange:
     """How many byte ranges the verifier will find in a transfer; the most, if transfers differ."""
     adds_after_join: bool = False
     """Whether what arrives waits in scratch until the fork around the exchange has joined."""
+    filled: float = 1.0
+    """The share of the rounds around it in which a transfer carries data. A pipeline's steps are all timed as
+    full, though it fills and drains."""
+    copies_back: bool = False
+    """Whether each sum then returns, within the step, to all who added to it. Only a switch can do that."""
 
 
 @dataclass(slots=True, eq=False)

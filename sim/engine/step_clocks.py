@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sim.base.types import Floats, Ints
-from sim.collectives.patterns import InSwitch
+from sim.collectives.patterns import is_together
 from sim.engine.clocks import Clock, simplest
 from sim.engine.fabric.symmetry import Span
 from sim.engine.fabric.traffic import Traffic
@@ -45,14 +45,22 @@ def after_all_pairs(span: Span, duration_us: Clock, clock: Clock) -> Clock:
     return simplest(np.maximum(ends, clock + in_line(duration_us)))
 
 
+def after_together(span: Span, duration_us: Clock, clock: Clock) -> Clock:
+    """A line starts when its last rank has reached the step. `duration_us` has an entry for each line."""
+    if not isinstance(clock, float):
+        clock = clock.max(tuple(range(span.dims.start, span.dims.stop)), keepdims=True)
+    end = clock + duration_us
+    return end if isinstance(end, float) else simplest(end)
+
+
 def starts_of(traffic: Traffic, clock: Clock) -> tuple[Floats, Floats]:
     """The lines of the clock, and when both ranks of each listed transfer have reached it."""
     span, axis = traffic.span, traffic.span.dims.start
     lines = span.lines(clock, traffic.dims)
     routed = (*traffic.shape[:axis], 1, *traffic.shape[axis + 1 :])
     lines = np.broadcast_to(lines, np.broadcast_shapes(lines.shape, routed))
-    if isinstance(traffic.pattern, InSwitch):
-        return lines, np.broadcast_to(lines.max(axis, keepdims=True), lines.shape)
+    if is_together(traffic.pattern):
+        return lines, lines.max(axis, keepdims=True).repeat(len(traffic.sources), axis)
     return lines, np.maximum(
         lines.take(traffic.sources, axis), lines.take(traffic.targets, axis, mode="wrap")
     )
@@ -60,8 +68,8 @@ def starts_of(traffic: Traffic, clock: Clock) -> tuple[Floats, Floats]:
 
 def after_listed(traffic: Traffic, lines: Floats, ends_us: Floats) -> Clock:
     """A rank is through when all its listed transfers are."""
-    if isinstance(traffic.pattern, InSwitch):
-        ends_us = ends_us.reshape(lines.shape).max(traffic.span.dims.start, keepdims=True)
+    if is_together(traffic.pattern):
+        ends_us = ends_us.reshape(traffic.span.merged(lines.shape)).max(traffic.span.dims.start, keepdims=True)
         return traffic.span.clock(ends_us, (1,) * len(traffic.dims))
     through = lines.flatten()
     for ranks in traffic.indices_in(lines.shape):

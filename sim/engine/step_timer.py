@@ -10,7 +10,7 @@ import numpy as np
 from sim.base.cache import Cache
 from sim.base.types import Floats
 from sim.base.units import MIB
-from sim.collectives.patterns import AllPairs, Pattern, Shift
+from sim.collectives.patterns import AllPairs, Pattern, Shift, is_together
 from sim.collectives.schedule import Chain, Exchange, Local, Step
 from sim.engine import step_clocks
 from sim.engine.clocks import Clock
@@ -136,6 +136,10 @@ class StepTimer(TreeTimer[Step]):
 
     def _by_transfer(self, traffic: Traffic, step: Exchange, duration_us: Clock) -> Advance:
         span, pattern, axis = traffic.span, step.pattern, traffic.span.dims.start
+        if is_together(pattern):
+            if not isinstance(duration_us, float):
+                duration_us = span.clock(duration_us.max(axis, keepdims=True), (1,) * len(traffic.dims))
+            return partial(step_clocks.after_together, span, duration_us)
 
         def advance(clock: Clock) -> Clock:
             in_step = isinstance(clock, float) or set(clock.shape[span.dims]) == {1}

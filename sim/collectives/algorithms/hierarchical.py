@@ -17,8 +17,8 @@ from sim.collectives.payload import Part, Payload
 from sim.collectives.request import largest_block_bytes
 from sim.collectives.schedule import Cost, Fork, Node, Request, Schedule, Serial
 from sim.collectives.templates import TEMPLATES, default_template, level_templates
-from sim.collectives.templates.rounds import check_steps
-from sim.collectives.templates.template import Line, rooted_rounds, rounds_of
+from sim.collectives.templates.rounds import Rounds, check_steps
+from sim.collectives.templates.template import Line, LineJob
 from sim.groups.shape import Shape
 
 _OUTWARDS_AND_INWARDS = {
@@ -30,15 +30,27 @@ _OUTWARDS_AND_INWARDS = {
 }
 """What the inner lines do before and after the outermost one has performed the operation itself."""
 
-Phase = tuple[str, Line]
+Phase = tuple[LineJob, Line, Rounds]
 
 
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
-    if algorithm.chunks > 1 and request.op not in SHARDED_OPS:
-        return f"`chunks` is for {', '.join(SHARDED_OPS)}; remove it"
+    lines = lines_of(algorithm, request, shape) if algorithm.levels and shape.ranks > 1 else []
+    for line in lines:
+        if reason := line.template.why_not(shape, line.axes):
+            return reason
+    if (algorithm.chunks or 1) > 1 and shape.ranks > 1 and not _is_pipelined(request, lines):
+        if algorithm.name == "flat":
+            return f"{lines[0].template.name} has `chunks` for {', '.join(lines[0].template.chunked_ops)}; remove it"
+        if request.op not in SHARDED_OPS:
+            return f"`chunks` is for {', '.join(SHARDED_OPS)}, or for a chain on the outermost level; remove it"
     if request.peer_bytes and algorithm.name != "flat" and len(shape.spanned_axes) > 1:
         return "sizes per peer go straight from rank to rank; use flat"
     return why_not_sent(algorithm, request)
+
+
+def _is_pipelined(request: Request, lines: Sequence[Line]) -> bool:
+    """Whether `chunks` belongs to the outermost line's template, and not to the overlap of the levels."""
+    return bool(lines) and request.op in lines[-1].template.chunked_ops
 
 
 def lines_of(algorithm: Algorithm, request: Request, shape: Shape) -> list[Line]:
@@ -60,7 +72,7 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     if request.op == "send_recv":
         notifies = 2 * send_recv_peers(request, shape.ranks)
         return looped(name, request, shape, device, partial(send_recv, request, shape), 0, notifies)
-    body = partial(_body, request, shape, lines, algorithm.chunks)
+    body = partial(_body, request, shape, lines, algorithm.chunks, device.task_us)
     if request.op == "all_to_all":
         body = partial(all_to_all, request, shape, lines)
     streams = sum([line.template.streams(line.n) for line in lines])
@@ -69,31 +81,37 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
 
 
 def _body(
-    request: Request, shape: Shape, lines: Sequence[Line], chunks: int, start_bytes: int, block_bytes: int
+    request: Request, shape: Shape, lines: Sequence[Line], asked_chunks: int | None, task_us: float, start_bytes: int, block_bytes: int
 ) -> Node:
     outwards, inwards = _OUTWARDS_AND_INWARDS[request.op]
-    phases = [(request.op, lines[-1])]
+    sizes, elements = shape.sizes, block_bytes // request.element_bytes
+
+    def phase_of(op: str, line: Line) -> Phase:
+        inside = prod(sizes[: line.axes.start])
+        root, vector_bytes = request.root // inside, block_bytes * prod(sizes[line.axes.start :])
+        job = LineJob(op, shape, line.axes, line.n, root, vector_bytes, elements, asked_chunks, task_us)
+        return job, line, line.template.rounds_for(job)
+
+    phases = [phase_of(request.op, lines[-1])]
     for line in reversed(lines[:-1]):
-        phases = [(outwards, line), *phases] if outwards else phases
-        phases = [*phases, (inwards, line)] if inwards else phases
-    elements = block_bytes // request.element_bytes
-    chunks = min(chunks, elements)
-    steps = sum(len(rounds_of(line.template, op, line.n)) for op, line in phases)
+        phases = [phase_of(outwards, line), *phases] if outwards else phases
+        phases = [*phases, phase_of(inwards, line)] if inwards else phases
+    chunks = 1 if _is_pipelined(request, lines) else min(asked_chunks or 1, elements)
+    steps = sum([len(rounds) for _, _, rounds in phases])
     check_steps(chunks * steps, request.op if chunks == 1 else f"{request.op} in {chunks} chunks")
-    sizes = shape.sizes
     if chunks == 1:
         # A rooted operation sends the vector as it is, so the rounding of its blocks is not timed.
         largest_bytes = largest_block_bytes(request, shape.ranks)
         is_last = request.op in ROOTED_OPS and start_bytes + block_bytes == largest_bytes
         padding_bytes = largest_bytes - request.size_bytes / shape.ranks if is_last else 0
-        return Serial([_phase(phase, request, sizes, 0, block_bytes, padding_bytes) for phase in phases])
+        return Serial([_phase(phase, sizes, 0, block_bytes, padding_bytes) for phase in phases])
     cuts = [elements * chunk // chunks * request.element_bytes for chunk in range(chunks + 1)]
     stages: list[Node] = []
     for stage in range(chunks + len(phases) - 1):
         by_line: dict[range, list[Node]] = {}
         for chunk in range(max(stage - len(phases) + 1, 0), min(stage + 1, chunks)):
             phase = phases[stage - chunk]
-            node = _phase(phase, request, sizes, cuts[chunk], cuts[chunk + 1])
+            node = _phase(phase, sizes, cuts[chunk], cuts[chunk + 1])
             by_line.setdefault(phase[1].axes, []).append(node)
         branches: list[Node] = [Serial(nodes) for nodes in by_line.values()]
         stages.append(Fork(branches) if len(branches) > 1 else branches[0])
@@ -102,25 +120,22 @@ def _body(
 
 def _phase(
     phase: Phase,
-    request: Request,
     sizes: tuple[int, ...],
     low_bytes: int,
     high_bytes: int,
     padding_bytes: float = 0,
 ) -> Node:
     """One line's steps on a stretch of every block. The blocks of a set differ only further out."""
-    op, (template, axes, n, name) = phase
-    label = f"{name} {op} ({template.name})"
+    job, (template, axes, _, name), rounds = phase
+    label = f"{name} {job.op} ({template.name})"
     blocks = prod(sizes[axes.stop :])
     set_bytes = (high_bytes - low_bytes - padding_bytes) * blocks
     parts = partial(_parts, sizes, axes.stop, low_bytes, high_bytes)
     payload = Payload(set_bytes, blocks, parts, True, padding_bytes > 0)
-    if op not in (*ROOTED_OPS, "scatter", "gather"):
-        return template.steps(rounds_of(template, op, n), axes, payload, label)
+    if not job.is_rooted:
+        return template.steps(rounds, axes, payload, label)
     # Only the lines inside the root's unit have anything to scatter or gather.
-    root = request.root // prod(sizes[: axes.start])
     own = partial(_parts, sizes, len(sizes), low_bytes, high_bytes)
-    rounds = rooted_rounds(template, op, n, root, blocks)
     return template.steps(rounds, range(axes.start, len(sizes)), payload._replace(parts=own), label)
 
 

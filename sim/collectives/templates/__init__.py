@@ -3,6 +3,9 @@
 from sim.base.errors import InputError, unknown
 from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.schedule import Request
+from sim.collectives.templates.channels import ChunkedChain, MultiRing
+from sim.collectives.templates.double_tree import DoubleTree
+from sim.collectives.templates.in_switch import SwitchReduce
 from sim.collectives.templates.direct import Mesh, Pairwise
 from sim.collectives.templates.logarithmic import Nb, Nhr, Tree
 from sim.collectives.templates.rhd import Rhd
@@ -14,8 +17,11 @@ LevelNames = str | tuple[str, ...] | tuple[tuple[str, str], ...] | None
 """Template names: one for all levels, one for each level in order, or (level, name) pairs."""
 
 TEMPLATES: dict[str, Template] = {
-    template.name: template
-    for template in (Mesh(), Ring(), DoubleRing(), Rhd(), Nhr(), Nb(), Tree(), Pairwise())
+    kind.name: kind()
+    for kind in (
+        *(Mesh, Ring, DoubleRing, Rhd, Nhr, Nb, Tree, Pairwise),
+        *(ChunkedChain, MultiRing, DoubleTree, SwitchReduce),
+    )
 }
 
 

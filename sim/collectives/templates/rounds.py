@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from sim.base.errors import refuse_past_limit
 from sim.base.types import Floats, Ints
-from sim.collectives.patterns import Pairs, Pattern, Shift
+from sim.collectives.patterns import InSwitch, Pairs, Pattern, Periodic, Shift
 from sim.collectives.payload import PayloadRoutes
 
 MAX_STEPS = 100_000
@@ -38,6 +38,12 @@ class Round(NamedTuple):
     """Whether block sets are cut."""
     in_turn: bool = False
     """Whether the steps share out the pattern's transfers: step k has every `repeats`-th from the k-th."""
+    cuts: int = 1
+    """Into how many equal parts a block set is cut, if a transfer carries one part of each of its sets."""
+    filled: float = 1.0
+    """The share of the steps in which a transfer carries data: below 1 where a pipeline fills and drains."""
+    copies_back: bool = False
+    """Whether each sum then returns, within the step, to all who added to it."""
 
 
 Rounds = Sequence[Round]
@@ -110,9 +116,18 @@ def _opposite(one: Round) -> Pattern:
     pattern, order = one.pattern, -1 if one.in_turn else 1
     if isinstance(pattern, Shift):
         return Shift(tuple([-distance for distance in pattern.distances]))
-    return (
-        Pairs(pattern.targets[::order], pattern.sources[::order]) if isinstance(pattern, Pairs) else pattern
-    )
+    if isinstance(pattern, Pairs):
+        return Pairs(pattern.targets[::order], pattern.sources[::order], pattern.together)
+    if isinstance(pattern, Periodic):
+        return _opposite_periodic(pattern)
+    return InSwitch(pattern.received, pattern.sent) if isinstance(pattern, InSwitch) else pattern
+
+
+@lru_cache(maxsize=64)
+def _opposite_periodic(pattern: Periodic) -> Periodic:
+    periods, sources = np.divmod(pattern.targets, pattern.period)
+    targets = pattern.sources - periods * pattern.period
+    return pattern._replace(sources=tuple(sources.tolist()), targets=tuple(targets.tolist()))
 
 
 def _returning(one: Round, step: int) -> PayloadRoutes:

@@ -4,15 +4,45 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
-from math import ceil
+from math import ceil, prod
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from sim.collectives.patterns import Pairs
+from sim.base.operations import ROOTED_OPS
+from sim.collectives.patterns import InSwitch, Pairs
 from sim.collectives.payload import Payload, moves_of
 from sim.collectives.schedule import Chain, Exchange, Local, Moves, Node, Repeat, Replay, Serial
 from sim.collectives.templates.rounds import Mode, Round, Rounds, backwards, listed, rooted_at
+
+from sim.groups.shape import Axis, Shape
+
+_ROOTED = (*ROOTED_OPS, "scatter", "gather")
+
+
+class LineJob(NamedTuple):
+    """What a template is asked to do on a line, for those whose rounds depend on more than its length."""
+
+    op: str
+    shape: Shape
+    axes: range
+    n: int
+    root: int
+    """The root's position, counted on through the units outside the line."""
+    vector_bytes: int
+    """The bytes of all the line's block sets."""
+    block_elements: int
+    chunks: int | None
+    """The user's number of chunks, if any."""
+    task_us: float
+
+    @property
+    def spanned_axes(self) -> list[Axis]:
+        return [axis for axis in self.shape.axes[self.axes.start : self.axes.stop] if axis.size > 1]
+
+    @property
+    def is_rooted(self) -> bool:
+        return self.op in _ROOTED
 
 
 class Template(ABC):
@@ -24,6 +54,18 @@ class Template(ABC):
     name: str
     needs_scratch = False
     """Whether several peers send the same bytes at once, so that they cannot be added in the link."""
+    chunked_ops: tuple[str, ...] = ()
+    """The operations that it pipelines in chunks."""
+
+    def why_not(self, shape: Shape, axes: range) -> str | None:
+        """Why it cannot run on the line along these axes, with a remedy; None if it can."""
+        return None
+
+    def rounds_for(self, job: LineJob) -> Rounds:
+        """The rounds of a job. Those of a rooted operation are for a line that spans the outer axes too."""
+        if not job.is_rooted:
+            return rounds_of(self, job.op, job.n)
+        return rooted_rounds(self, job.op, job.n, job.root, prod(job.shape.sizes[job.axes.stop :]))
 
     @abstractmethod
     def all_gather_rounds(self, n: int) -> Rounds: ...
@@ -73,9 +115,9 @@ class Template(ABC):
         reduces_afterwards = self.needs_scratch or not in_link
         nodes: list[Node] = []
         for one in rounds:
-            pattern, block_sets, _, mode, repeats, sources, cut, in_turn = one
+            pattern, block_sets, _, mode, repeats, sources, cut, in_turn, cuts, filled, copies_back = one
             most = float(block_sets.max()) if isinstance(block_sets, np.ndarray) else block_sets
-            ranges = pieces * ceil(most)
+            ranges = pieces * (ceil(most) if cuts == 1 else round(most * cuts))
             writes = 1 if packed else ranges
             adds, hands_over = mode is Mode.ADD, mode is Mode.HAND_OVER
             moves, inexact = (
@@ -85,8 +127,9 @@ class Template(ABC):
             exchange = Exchange(
                 axes, pattern, block_sets * set_bytes, writes, adds, moves, label, hands_over, inexact, ranges
             )
+            exchange.filled, exchange.copies_back = filled, copies_back
             sums: list[Node] = []
-            if adds and reduces_afterwards and pieces:
+            if adds and reduces_afterwards and pieces and not isinstance(pattern, InSwitch):
                 sums.append(Local(sources * most * set_bytes, sources * writes, True, label))
             if in_turn:
                 nodes.append(

@@ -4,13 +4,14 @@ import numpy as np
 
 from sim.base.errors import VerificationError
 from sim.collectives.algorithms.loops import alike_loops
+from sim.collectives.patterns import InSwitch
 from sim.collectives.request import true_block_bytes
 from sim.collectives.schedule import Exchange, Fork, Local, Loop, Node, Repeat, Replay, Schedule, Serial
 from sim.collectives.verifier.limits import check_limits
 from sim.collectives.verifier.races import check_races
 from sim.collectives.verifier.record import Layout, Record, first_true
 from sim.collectives.verifier.replay import BlockHolders, replay_sums
-from sim.collectives.verifier.timed_sizes import checked_moves
+from sim.collectives.verifier.timed_sizes import check_switch, checked_moves
 
 
 def verify_schedule(schedule: Schedule, buffer_bytes: int | None) -> None:
@@ -62,7 +63,7 @@ class _Walk:
     """Numbers the exchanges of a loop in the order written, and checks each one and each fork."""
 
     def __init__(self, schedule: Schedule, layout: Layout, name: str) -> None:
-        self.request, self.sizes = schedule.request, schedule.shape.sizes
+        self.request, self.shape = schedule.request, schedule.shape
         self.layout, self.name = layout, name
         whole_blocks = self.request.op in ("all_to_all", "send_recv")
         self.holders = BlockHolders(self.request, layout) if whole_blocks else None
@@ -77,45 +78,45 @@ class _Walk:
         else:
             replay_sums(self.request, self.layout, self.records, end)
 
-    def _visit(self, node: Node, round: int) -> set[int]:
-        """Check the node, and return the axes that it uses."""
+    def _visit(self, node: Node, round: int) -> None:
         if isinstance(node, Exchange):
             self._exchange(node, round)
-            return {axis for axis in node.axes if self.sizes[axis] > 1}
-        if isinstance(node, Serial):
-            return set().union(*[self._visit(part, round) for part in node.parts])
-        if isinstance(node, Repeat):
-            return set().union(*[self._visit(node.body, index) for index in range(node.count)])
-        return self._fork(node, round) if isinstance(node, Fork) else set()
+        elif isinstance(node, Serial):
+            for part in node.parts:
+                self._visit(part, round)
+        elif isinstance(node, Repeat):
+            for index in range(node.count):
+                self._visit(node.body, index)
+        elif isinstance(node, Fork):
+            self._fork(node, round)
 
-    def _fork(self, fork: Fork[Exchange | Local], round: int) -> set[int]:
-        used: set[int] = set()
-        branches = []
+    def _fork(self, fork: Fork[Exchange | Local], round: int) -> None:
+        before, branches = self.steps, []
         for part in fork.parts:
-            first, where = len(self.records), f"{self.name}, step {self.steps + 1}"
-            axes = self._visit(part, round)
-            if self.holders and axes and used:
-                raise VerificationError(f"{where}: the steps of {self.request.op} must follow one another")
-            if axes & used:
+            first, steps = len(self.records), self.steps
+            self._visit(part, round)
+            if self.holders and before < steps < self.steps:
                 raise VerificationError(
-                    f"{where}: every rank uses its links on level {min(axes & used)} in two branches "
-                    "at once, but each is timed as if it had them to itself"
+                    f"{self.name}, step {steps + 1}: the steps of {self.request.op} must follow one another"
                 )
-            used |= axes
             branches.append(self.records[first:])
         if not self.holders:
             check_races(branches, self.layout)
-        return used
 
     def _exchange(self, exchange: Exchange, round: int) -> None:
         self.steps += 1
         where = f"{self.name}, step {self.steps}" + (f" ({exchange.label})" if exchange.label else "")
-        replay = Replay(self.sizes, self.layout.block_bytes, round, self.request.element_bytes)
+        replay = Replay(self.shape.sizes, self.layout.block_bytes, round, self.request.element_bytes)
         moves = checked_moves(exchange, replay, self.layout, where)
+        if isinstance(exchange.pattern, InSwitch) or exchange.copies_back:
+            check_switch(exchange, self.shape, where)
         if self.holders:
             self.holders.apply(moves, exchange.adds, where)
-        else:
-            batches = list(self.layout.batches(moves))
-            adds = exchange.adds
-            later = adds and exchange.adds_after_join
-            self.records.append(Record(where, adds, adds or exchange.hands_over, later, batches))
+            return
+        adds = exchange.adds
+        later = adds and exchange.adds_after_join
+        batches = list(self.layout.batches(moves))
+        self.records.append(Record(where, adds, adds or exchange.hands_over, later, batches))
+        if exchange.copies_back:
+            back = [batch._replace(sources=batch.targets, targets=batch.sources) for batch in batches]
+            self.records.append(Record(where, False, False, False, back))

@@ -1,11 +1,11 @@
 """Refuse a schedule that is too large to replay, before the replay begins."""
 
 from functools import partial
-from math import prod
+from math import ceil, prod
 
 from sim.base.errors import refuse_past_limit
 from sim.collectives.algorithms.omnipipe.builder import SlicedSchedule
-from sim.collectives.patterns import Pairs
+from sim.collectives.patterns import InSwitch, Pairs, Periodic
 from sim.collectives.schedule import Exchange, Schedule, Step, fold
 from sim.slicing.plan import steps_of
 
@@ -36,5 +36,10 @@ def _pieces(sizes: tuple[int, ...], step: Step) -> int:
     if not isinstance(step, Exchange):
         return 0
     n = prod(sizes[step.axes.start : step.axes.stop])
-    transfers = len(step.pattern.transfers(n, 1)[0]) * (1 if isinstance(step.pattern, Pairs) else n)
-    return prod(sizes) // n * transfers * step.pieces
+    pattern = step.pattern
+    if isinstance(pattern, InSwitch):
+        transfers = n * (n - 1) * (1 + step.copies_back)
+    else:
+        period = n if isinstance(pattern, Pairs) else pattern.period if isinstance(pattern, Periodic) else 1
+        transfers = len(pattern.transfers(n, period)[0]) * n // period
+    return ceil(prod(sizes) // n * transfers * step.pieces * step.filled)

@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from sim.base.errors import VerificationError
 from sim.base.types import Floats, Ints
+from sim.collectives.patterns import InSwitch, Periodic
+from sim.collectives.templates import TEMPLATES
+from sim.groups.shape import Shape
 from sim.collectives.schedule import Exchange, Moves, Replay
 from sim.collectives.verifier.record import Layout, first_true
 
@@ -40,9 +43,23 @@ def checked_moves(exchange: Exchange, replay: Replay, layout: Layout, where: str
     if not exchange.writes:
         refuse(size_bytes > 0, "but the step is timed with no write")
 
-    transfer, timed_bytes = _transfers(exchange, replay.sizes, source, target, where)
-    refuse(transfer < 0, "but the step's pattern has no such transfer")
+    axes, sizes = exchange.axes, replay.sizes
+    if axes.step != 1 or not 0 <= axes.start < axes.stop <= len(sizes):
+        raise VerificationError(f"{where}: the shape has no axes {list(axes)}")
     slack_bytes = _ROUNDINGS * replay.element_bytes if exchange.fractional else 0
+    if isinstance(exchange.pattern, InSwitch):
+        stride, span = prod(sizes[: axes.start]), prod(sizes[: axes.stop])
+        apart = (source % stride != target % stride) | (source // span != target // span)
+        refuse(apart | (source == target), "but the step's pattern has no such transfer")
+        ports_bytes = _port_bytes(exchange, moves, slack_bytes, layout.ranks)
+        for port_bytes, share in zip(ports_bytes, exchange.pattern, strict=True):
+            port_timed_bytes = float(share * exchange.size_bytes)
+            over = ~(port_bytes <= port_timed_bytes * (1 + 1e-12))
+            message_template = f"through a port that carries more than its timed {port_timed_bytes:g} bytes"
+            refuse(over[source] | over[target], message_template)
+        return moves
+    transfer, timed_bytes = _transfers(exchange, sizes, source, target, where)
+    refuse(transfer < 0, "but the step's pattern has no such transfer")
     sent_bytes = np.bincount(transfer, size_bytes - slack_bytes, len(timed_bytes))
     if (at := first_true(sent_bytes > timed_bytes * (1 + 1e-12))) is not None:
         message_template = (
@@ -52,14 +69,39 @@ def checked_moves(exchange: Exchange, replay: Replay, layout: Layout, where: str
     return moves
 
 
+def check_switch(exchange: Exchange, shape: Shape, where: str) -> None:
+    """Check that the switch can do what the exchange asks of it."""
+    if exchange.copies_back and not (isinstance(exchange.pattern, InSwitch) and exchange.adds):
+        raise VerificationError(f"{where}: only sums that are made in a switch can return within the step")
+    if reason := TEMPLATES["in_switch"].why_not(shape, exchange.axes):
+        raise VerificationError(f"{where}: {reason}")
+
+
+def _port_bytes(exchange: Exchange, moves: Moves, slack_bytes: int, ranks: int) -> tuple[Floats, Floats]:
+    """The bytes that leave each rank's port, and that enter it, when the switch adds or copies."""
+
+    def total(ends: Ints, once: bool) -> Floats:
+        size_bytes = moves.size_bytes
+        if once:  # The switch makes one piece of all the terms of a sum, or all the copies of one piece.
+            order = np.lexsort(keys := np.array([ends, *moves[2:]]))
+            firsts = order[np.diff(keys[:, order], prepend=-1).any(axis=0)]
+            ends, size_bytes = ends[firsts], size_bytes[firsts]
+        return np.bincount(ends, size_bytes - slack_bytes, ranks).astype(np.float64)
+
+    out_bytes, in_bytes = total(moves.source, not exchange.adds), total(moves.target, exchange.adds)
+    return (out_bytes + in_bytes,) * 2 if exchange.copies_back else (out_bytes, in_bytes)
+
+
 def _transfers(
     exchange: Exchange, sizes: tuple[int, ...], source: Ints, target: Ints, where: str
 ) -> tuple[Ints, Floats]:
     """Each piece's transfer (−1 if it has none), and the timed bytes of all the step's transfers."""
     axes, ranks = exchange.axes, prod(sizes)
-    if axes.step != 1 or not 0 <= axes.start < axes.stop <= len(sizes):
-        raise VerificationError(f"{where}: the shape has no axes {list(axes)}")
     stride, n = prod(sizes[: axes.start]), prod(sizes[axes.start : axes.stop])
+    if isinstance(pattern := exchange.pattern, Periodic) and (
+        pattern.period < 1 or n % pattern.period or not all(0 <= at < pattern.period for at in pattern.sources)
+    ):
+        raise VerificationError(f"{where}: the pattern does not repeat evenly in a line of {n}")
     senders, receivers = exchange.pattern.transfers(n, n)
     if (
         (senders == receivers) | (np.minimum(senders, receivers) < 0) | (np.maximum(senders, receivers) >= n)

@@ -12,6 +12,7 @@ from sim.collectives.algorithms import hierarchical
 from sim.collectives.algorithms.omnipipe.builder import ScheduleBuilder
 from sim.collectives.algorithms.omnipipe.levels import HALVES, Levels, levels_of
 from sim.collectives.schedule import Cost, Request, Schedule
+from sim.collectives.templates import level_templates
 from sim.groups.shape import Shape
 from sim.slicing import nested, tuned
 from sim.slicing.plan import Job, Policy
@@ -32,6 +33,11 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
             f"the group spans {levels} levels, and {algorithm.slicing} slicing serves {nested.MAX_LEVELS}; "
             "use `slicing: tuned`, or hierarchical"
         )
+    for index, template in enumerate(level_templates(algorithm.levels, shape) if algorithm.levels else ()):
+        if shape.axes[index].size > 1 and template.chunked_ops:
+            return f"it cuts the data itself, which leaves {template.name} nothing to do; use hierarchical or flat"
+        if shape.axes[index].size > 1 and (reason := template.why_not(shape, range(index, index + 1))):
+            return reason
     return None
 
 
