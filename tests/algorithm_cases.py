@@ -11,6 +11,7 @@ from sim.collectives.bounds import bound_us
 from sim.collectives.build import build_schedule
 from sim.collectives.request import make_request
 from sim.collectives.schedule import Schedule
+from sim.collectives.templates import TEMPLATES
 from sim.engine.network import Network
 from sim.engine.simulate import cost_on
 from sim.groups.placement import Placement
@@ -80,6 +81,11 @@ def scenario(section, algorithm, op, size, **keys):
 def row(section, algorithm, op, size, **keys):
     """The result of one point, through the public interface."""
     return sim.run(scenario(section, algorithm, op, size, **keys), jobs=1).iloc[0]
+
+
+PLAIN_TEMPLATES = tuple(name for name in TEMPLATES if name != "in_switch")
+"""Those that run on any level."""
+OMNIPIPE_TEMPLATES = tuple(name for name in PLAIN_TEMPLATES if not TEMPLATES[name].chunked_ops)
 
 
 def flat(template):

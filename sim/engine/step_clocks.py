@@ -69,7 +69,9 @@ def starts_of(traffic: Traffic, clock: Clock) -> tuple[Floats, Floats]:
 def after_listed(traffic: Traffic, lines: Floats, ends_us: Floats) -> Clock:
     """A rank is through when all its listed transfers are."""
     if is_together(traffic.pattern):
-        ends_us = ends_us.reshape(traffic.span.merged(lines.shape)).max(traffic.span.dims.start, keepdims=True)
+        ends_us = ends_us.reshape(traffic.span.merged(lines.shape)).max(
+            traffic.span.dims.start, keepdims=True
+        )
         return traffic.span.clock(ends_us, (1,) * len(traffic.dims))
     through = lines.flatten()
     for ranks in traffic.indices_in(lines.shape):

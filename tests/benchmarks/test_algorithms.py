@@ -5,16 +5,15 @@ from itertools import count
 import pytest
 
 import sim
-from sim.collectives.templates import TEMPLATES
 from sim.collectives.verifier import verify_schedule
-from tests.algorithm_cases import built, cluster, flat, level, scenario
+from tests.algorithm_cases import PLAIN_TEMPLATES, built, cluster, flat, level, scenario
 
 GIB = 2**30
 ALGORITHMS = {
     **{name: name for name in ("omnipipe", "hierarchical", "pipeline", "hccl", "best")},
     "chunks": {"name": "hierarchical", "chunks": 16},
-    **{f"hierarchical-{name}": {"name": "hierarchical", "levels": name} for name in TEMPLATES},
-    **{f"flat-{name}": flat(name) for name in TEMPLATES},
+    **{f"hierarchical-{name}": {"name": "hierarchical", "levels": name} for name in PLAIN_TEMPLATES},
+    **{f"flat-{name}": flat(name) for name in PLAIN_TEMPLATES},
 }
 
 

@@ -26,6 +26,7 @@ MARGIN = 1e-9
 # On longer lines these take long to simulate, so they are tried only where they are the default.
 _SHORT_LINE, _SHORT_RING = 256, 16
 _LONGEST_LINE = {"mesh": 16_384, "rhd": 4096, "tree": 16_384, "nb": 4096, "pairwise": _SHORT_LINE}
+_LONGEST_LINE |= {"double_tree": 4096}
 
 
 class Choice(NamedTuple):

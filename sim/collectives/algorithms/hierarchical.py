@@ -40,9 +40,12 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
             return reason
     if (algorithm.chunks or 1) > 1 and shape.ranks > 1 and not _is_pipelined(request, lines):
         if algorithm.name == "flat":
-            return f"{lines[0].template.name} has `chunks` for {', '.join(lines[0].template.chunked_ops)}; remove it"
+            template = lines[0].template
+            return f"{template.name} has `chunks` for {', '.join(template.chunked_ops)}; remove it"
         if request.op not in SHARDED_OPS:
-            return f"`chunks` is for {', '.join(SHARDED_OPS)}, or for a chain on the outermost level; remove it"
+            return (
+                f"`chunks` is for {', '.join(SHARDED_OPS)}, or for a chain on the outermost level; remove it"
+            )
     if request.peer_bytes and algorithm.name != "flat" and len(shape.spanned_axes) > 1:
         return "sizes per peer go straight from rank to rank; use flat"
     return why_not_sent(algorithm, request)
@@ -81,7 +84,13 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
 
 
 def _body(
-    request: Request, shape: Shape, lines: Sequence[Line], asked_chunks: int | None, task_us: float, start_bytes: int, block_bytes: int
+    request: Request,
+    shape: Shape,
+    lines: Sequence[Line],
+    asked_chunks: int | None,
+    task_us: float,
+    start_bytes: int,
+    block_bytes: int,
 ) -> Node:
     outwards, inwards = _OUTWARDS_AND_INWARDS[request.op]
     sizes, elements = shape.sizes, block_bytes // request.element_bytes

@@ -4,9 +4,9 @@ from sim.base.errors import InputError, unknown
 from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.schedule import Request
 from sim.collectives.templates.channels import ChunkedChain, MultiRing
+from sim.collectives.templates.direct import Mesh, Pairwise
 from sim.collectives.templates.double_tree import DoubleTree
 from sim.collectives.templates.in_switch import SwitchReduce
-from sim.collectives.templates.direct import Mesh, Pairwise
 from sim.collectives.templates.logarithmic import Nb, Nhr, Tree
 from sim.collectives.templates.rhd import Rhd
 from sim.collectives.templates.ring import DoubleRing, Ring

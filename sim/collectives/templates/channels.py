@@ -124,8 +124,8 @@ def channels_of(job: LineJob) -> Channels:
 
 @lru_cache(maxsize=64)
 def _entries(cards: Sequence[int]) -> tuple[int, ...]:
-    """A rank on each card, given each rank's card. A channel leaves by the rank before the one it enters at."""
+    """A rank on each card, given each rank's card. A channel leaves by the rank before its entry."""
     _, firsts, counts = np.unique(cards, return_index=True, return_counts=True)
-    # Where all cards have two ranks, a channel can enter and leave by one card, and so needs no change of rail.
+    # Where all cards have two ranks, a channel enters and leaves by one card, and so never changes rail.
     entries = firsts + (counts.min() > 1 and len(firsts) > 1)
     return tuple(entries[:: -(-len(entries) // MAX_CHANNELS)].tolist())

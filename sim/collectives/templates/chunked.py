@@ -60,7 +60,9 @@ def pipelined(forest: Forest, job: LineJob, slowest_share: float = 1.0) -> Round
 def _best_chunks(forest: Forest, job: LineJob, slowest_share: float) -> int:
     """With c chunks the time is (c + depth − 1)·(latency + wire/c), which is least at this c."""
     *inner, outer = job.spanned_axes
-    us_per_byte = 1e6 * max([slowest_share / outer.link_bytes_per_s, *(1 / a.link_bytes_per_s for a in inner)])
+    us_per_byte = 1e6 * max(
+        [slowest_share / outer.link_bytes_per_s, *(1 / a.link_bytes_per_s for a in inner)]
+    )
     fill_us, step_us = (forest.depth - 1) * job.vector_bytes * us_per_byte, outer.latency_us + job.task_us
     most = min(max(MAX_CHUNKS, forest.depth), int(job.vector_bytes / forest.channels / _LEAST_CHUNK_BYTES))
     if fill_us >= step_us * most**2:

@@ -49,8 +49,8 @@ def _binary_tree(n: int) -> tuple[Ints, Ints]:
     """The parent of each member but 0, and that parent's depth. The members lie in order, left to right."""
     member = np.arange(n)
     bit = member & -member
-    parents = (member - bit) | (2 * bit)
-    parents = np.where(parents < n, parents, member - bit)
+    nearest = (member - bit) | (2 * bit)
+    parents: Ints = np.where(nearest < n, nearest, member - bit)
     depths, above = np.zeros(n - 1, dtype=np.int64), parents[1:]
     while above.any():
         depths, above = depths + (above > 0), parents[above]

@@ -22,7 +22,7 @@ class SwitchReduce(Mesh):
         outer = shape.axes[spanned[-1]]
         if not outer.switch_reduce:
             return (
-                f"in_switch needs a switch that can add, and level {outer.name} has no `switch_reduce: true`; "
+                f"in_switch needs a switch that adds, and level {outer.name} has no `switch_reduce: true`; "
                 "set it, or choose another template for that level"
             )
         if len(spanned) > 1 and any(axis.rails for axis in shape.axes[spanned[0] + 1 : spanned[-1] + 1]):

@@ -83,7 +83,8 @@ def _both_ways(rounds: Rounds, n: int) -> Rounds:
 def _mirrored(pattern: Pattern, n: int) -> Pattern:
     if not isinstance(pattern, Pairs):
         return Shift((1, -1))
-    return Pairs(*(np.concatenate((ends, -ends % n)) for ends in (pattern.sources, pattern.targets)))
+    sources, targets = (np.concatenate((ends, -ends % n)) for ends in (pattern.sources, pattern.targets))
+    return Pairs(sources, targets)
 
 
 def _halves(one: Round, n: int, step: int) -> PayloadRoutes:

@@ -14,7 +14,6 @@ from sim.collectives.patterns import InSwitch, Pairs
 from sim.collectives.payload import Payload, moves_of
 from sim.collectives.schedule import Chain, Exchange, Local, Moves, Node, Repeat, Replay, Serial
 from sim.collectives.templates.rounds import Mode, Round, Rounds, backwards, listed, rooted_at
-
 from sim.groups.shape import Axis, Shape
 
 _ROOTED = (*ROOTED_OPS, "scatter", "gather")

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from sim.base.errors import VerificationError
 from sim.base.types import Floats, Ints
 from sim.collectives.patterns import InSwitch, Periodic
-from sim.collectives.templates import TEMPLATES
-from sim.groups.shape import Shape
 from sim.collectives.schedule import Exchange, Moves, Replay
+from sim.collectives.templates import TEMPLATES
 from sim.collectives.verifier.record import Layout, first_true
+from sim.groups.shape import Shape
 
 _ROUNDINGS = 2
 """How often a piece of a fractional exchange can have been rounded: as a block, and as a cut."""
@@ -99,7 +99,9 @@ def _transfers(
     axes, ranks = exchange.axes, prod(sizes)
     stride, n = prod(sizes[: axes.start]), prod(sizes[axes.start : axes.stop])
     if isinstance(pattern := exchange.pattern, Periodic) and (
-        pattern.period < 1 or n % pattern.period or not all(0 <= at < pattern.period for at in pattern.sources)
+        pattern.period < 1
+        or n % pattern.period
+        or not all(0 <= at < pattern.period for at in pattern.sources)
     ):
         raise VerificationError(f"{where}: the pattern does not repeat evenly in a line of {n}")
     senders, receivers = exchange.pattern.transfers(n, n)

@@ -3,8 +3,7 @@
 import pytest
 
 import sim
-from sim.collectives.templates import TEMPLATES
-from tests.algorithm_cases import built, cluster, flat, level, row, scenario
+from tests.algorithm_cases import PLAIN_TEMPLATES, built, cluster, flat, level, row, scenario
 
 GIB = 2**30
 NAMED = ["omnipipe", "hierarchical", "pipeline", "flat", "hccl", "best"]
@@ -51,7 +50,7 @@ def test_size_0_costs_only_the_launch(algorithm):
     assert row(cluster(level(4, "mesh"), level(2), device="a2"), algorithm, "all_reduce", 0).time_us == 20
 
 
-@pytest.mark.parametrize("algorithm", ["hierarchical", "pipeline", "flat", *map(flat, TEMPLATES)])
+@pytest.mark.parametrize("algorithm", ["hierarchical", "pipeline", "flat", *map(flat, PLAIN_TEMPLATES)])
 @pytest.mark.parametrize("place", range(3))
 def test_a_level_of_size_1_does_nothing(algorithm, place):
     levels = [level(3, "mesh"), level(2, "ring", 5, 0)]

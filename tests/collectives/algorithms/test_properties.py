@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 import sim
 from sim.base.operations import OPS
 from sim.collectives.algorithms.all_to_all import ALL_TO_ALL, DIRECT
-from sim.collectives.templates import TEMPLATES
-from tests.algorithm_cases import SIZES, cluster, flat, levels, scenario
+from tests.algorithm_cases import OMNIPIPE_TEMPLATES, PLAIN_TEMPLATES, SIZES, cluster, flat, levels, scenario
 
 SHARED_OPS = st.sampled_from(["all_reduce", "all_gather", "reduce_scatter"])
 DEVICES = st.sampled_from(["ideal", "a2", {"buffer": "3 MiB"}])
@@ -24,7 +23,7 @@ def check(study):
     assert found.time_us >= found.bound_us * (1 - 1e-9)
 
 
-def templates(draw, shape, names=tuple(TEMPLATES)):
+def templates(draw, shape, names=PLAIN_TEMPLATES):
     return [draw(st.sampled_from(names)) for _ in shape]
 
 
@@ -41,7 +40,7 @@ def test_hierarchical_flat_and_pipeline(data, shape, op, size, dtype, device, ch
 @settings(max_examples=60)
 @given(st.data(), levels(), SHARED_OPS, SIZES, DTYPES, DEVICES, st.sampled_from(["hccl", "equal", "tuned"]))
 def test_omnipipe(data, shape, op, size, dtype, device, slicing):
-    chosen = templates(data.draw, shape) if data.draw(st.booleans()) else None
+    chosen = templates(data.draw, shape, OMNIPIPE_TEMPLATES) if data.draw(st.booleans()) else None
     algorithm = {"name": "omnipipe", "slicing": slicing, "levels": chosen}
     check(scenario(cluster(*shape, device=device), algorithm, op, size, dtype=dtype))
 
@@ -50,7 +49,7 @@ def test_omnipipe(data, shape, op, size, dtype, device, slicing):
 @given(st.data(), levels(), st.sampled_from(["broadcast", "reduce", "all_to_all"]), SIZES, DEVICES)
 def test_rooted_operations_and_all_to_all(data, shape, op, size, device):
     ranks = prod(level["size"] for level in shape)
-    chosen = templates(data.draw, shape, tuple(ALL_TO_ALL if op == "all_to_all" else TEMPLATES))
+    chosen = templates(data.draw, shape, tuple(ALL_TO_ALL if op == "all_to_all" else PLAIN_TEMPLATES))
     algorithm = data.draw(st.sampled_from([{"name": "hierarchical", "levels": chosen}, flat(chosen[0])]))
     root = 0 if op == "all_to_all" else data.draw(st.integers(0, ranks - 1))
     check(scenario(cluster(*shape, device=device), algorithm, op, size, root=root))

@@ -9,15 +9,14 @@ import pytest
 from sim import InputError, VerificationError
 from sim.collectives.patterns import Pairs, Shift
 from sim.collectives.schedule import Exchange, Fork, Moves, Repeat, Serial
-from sim.collectives.templates import TEMPLATES
 from sim.collectives.verifier import verify_schedule
-from tests.algorithm_cases import built, cluster, flat, level
+from tests.algorithm_cases import PLAIN_TEMPLATES, built, cluster, flat, level
 
 SIZE = 6 * 2**16
 SECTION = cluster(level(3, "mesh"), level(2))
 SHARED_OPS = ["all_gather", "reduce_scatter", "all_reduce"]
 CASES = [
-    *[(flat(name), op) for name in TEMPLATES for op in [*SHARED_OPS, "broadcast", "reduce"]],
+    *[(flat(name), op) for name in PLAIN_TEMPLATES for op in [*SHARED_OPS, "broadcast", "reduce"]],
     *[
         (name, op)
         for name in ("omnipipe", "pipeline", {"name": "hierarchical", "chunks": 2})
@@ -135,10 +134,12 @@ def test_additions_side_by_side_are_a_race_unless_they_wait_for_the_join():
     refused(schedule, "change beside it")
 
 
-def test_branches_may_not_share_links():
+def test_branches_may_share_links_but_not_bytes():
     schedule = schedule_of({"name": "hierarchical", "chunks": 2}, "all_gather", cluster(level(6, "mesh")))
     schedule.loops[0].body = Fork(schedule.loops[0].body.parts)
-    refused(schedule, "level 0 in two branches")
+    verify_schedule(schedule, None)
+    schedule.loops[0].body.parts[1] = schedule.loops[0].body.parts[0]
+    refused(schedule, "change beside it")
 
 
 @pytest.mark.parametrize("rounds", [4, 6])

@@ -2,9 +2,8 @@ import pytest
 
 from sim import InputError
 from sim.collectives import verifier
-from sim.collectives.templates import TEMPLATES
 from sim.collectives.verifier import limits, verify_schedule
-from tests.algorithm_cases import built, cluster, flat, level
+from tests.algorithm_cases import PLAIN_TEMPLATES, built, cluster, flat, level
 
 LARGEST = cluster(level(8, "mesh", 50), level(8, "mesh", 20), level(16, "mesh", 5))
 
@@ -27,7 +26,7 @@ def test_a_schedule_past_a_limit_is_refused_before_any_step_is_replayed(monkeypa
 
 @pytest.mark.parametrize("op", ["all_reduce", "broadcast"])
 @pytest.mark.parametrize(
-    "algorithm", [None, *({"name": "hierarchical", "levels": name} for name in TEMPLATES)]
+    "algorithm", [None, *({"name": "hierarchical", "levels": name} for name in PLAIN_TEMPLATES)]
 )
 def test_the_pieces_counted_beforehand_are_about_those_replayed(monkeypatch, algorithm, op):
     schedule = built(cluster(level(3, "mesh"), level(2), level(5)), algorithm, op, 30 << 20).schedule

@@ -35,7 +35,7 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
         )
     for index, template in enumerate(level_templates(algorithm.levels, shape) if algorithm.levels else ()):
         if shape.axes[index].size > 1 and template.chunked_ops:
-            return f"it cuts the data itself, which leaves {template.name} nothing to do; use hierarchical or flat"
+            return f"it cuts the data itself, so {template.name} adds nothing; use hierarchical or flat"
         if shape.axes[index].size > 1 and (reason := template.why_not(shape, range(index, index + 1))):
             return reason
     return None

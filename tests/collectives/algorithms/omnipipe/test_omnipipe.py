@@ -9,9 +9,8 @@ import sim
 from sim.base.errors import OverBudgetError
 from sim.collectives.request import true_block_bytes
 from sim.collectives.schedule import Request
-from sim.collectives.templates import TEMPLATES
 from sim.collectives.verifier import verify_schedule
-from tests.algorithm_cases import SIZES, built, cluster, level, levels
+from tests.algorithm_cases import OMNIPIPE_TEMPLATES, SIZES, built, cluster, level, levels
 from tests.reference import vectors
 
 OPS = ["all_gather", "reduce_scatter", "all_reduce"]
@@ -177,7 +176,7 @@ def test_schedules_are_right_and_never_beat_the_bound(shape, op, size, slicing, 
     buffer = data.draw(st.sampled_from([None, 1 << 22]))
     algorithm = omnipipe(
         slicing=slicing,
-        levels=[data.draw(st.sampled_from(list(TEMPLATES))) for _ in shape],
+        levels=[data.draw(st.sampled_from(list(OMNIPIPE_TEMPLATES))) for _ in shape],
         alignment=data.draw(st.sampled_from([512, 1, 100])),
         max_steps=data.draw(st.sampled_from([None, 2, 3])),
         outer_overlap=len(shape) < 3 or data.draw(st.booleans()),
