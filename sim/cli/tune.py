@@ -132,7 +132,7 @@ def _print_layouts(answer: Row) -> None:
     keys = [key for key in PARALLEL_KEYS if key != "ep" or any(row["ep"] > 1 for row in layouts)]
     keys += RECIPE_KEYS
     print_table(
-        [*keys, "iteration", "tokens/s", "MFU", "bubble", "memory"],
+        [*keys, "iteration", "tokens/s", "MFU", "bubble", "memory", "fit"],
         [
             [
                 *(row[key] for key in keys),
@@ -141,11 +141,14 @@ def _print_layouts(answer: Row) -> None:
                 f"{row['mfu']:.1%}",
                 f"{row['bubble_us'] / row['time_us']:.1%}",
                 format_size(row["memory_bytes"]),
+                row["fit"],
             ]
             for row in layouts
         ],
     )
     print_out()
+    if layouts[-1]["fit"] == "tight":
+        print_out("A tight layout may run out of memory, so those are ranked last.")
     rest = (
         "the others cannot be faster"
         if answer["exhaustive"]

@@ -89,7 +89,12 @@ def refit(table: Table, watcher: Watcher = SILENT) -> dict[str, Any]:
     """The fitted `numbers`, and the errors with each row's model, or its data set, left out of the fit."""
     frame, runs = read_runs(table)
     times_s = measured_s(frame)
-    rows = [Measured(*row) for row in zip(runs, times_s, datasets_of(frame), strict=True) if row[1] > 0]
+    times_s = times_s.where(np.array([isinstance(run, PublishedRun) for run in runs]))
+    rows = [
+        Measured(run, time_s, dataset)
+        for run, time_s, dataset in zip(runs, times_s, datasets_of(frame), strict=True)
+        if isinstance(run, PublishedRun) and time_s > 0
+    ]
     if not rows:
         raise InputError("no row has a time to fit to; add one", key="iteration_time_s")
     fitter, timed = Fitter(rows, watcher), frame[times_s.notna()]

@@ -1,42 +1,35 @@
 """A published run as a job on a cluster, from its configuration alone."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
+from math import gcd
 from typing import Any
 
-from pydantic import Field
-
 from sim.base.columns import match_columns
-from sim.base.errors import InputError, within
-from sim.base.integers import ceil_div, round_up
-from sim.base.spec import Count, Number, Spec
-from sim.cluster.cluster import Cluster
+from sim.base.errors import InputError, quoted
+from sim.base.integers import divisors, round_up
+from sim.base.spec import Count, Spec, pick
 from sim.engine.simulate import simulate
+from sim.groups.layouts import MINDSPEED
 from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
+from sim.studies.training_accuracy.machines import Machine
 from sim.studies.tune.training import RECIPE_KEYS, bound_us, recipe_choices
 from sim.workloads.training.accelerator import UNFITTED, Accelerator
+from sim.workloads.training.frameworks import FRAMEWORK_ALIASES, FRAMEWORKS
 from sim.workloads.training.iteration import Iteration
 from sim.workloads.training.job import TrainingJob, predates_flash
-from sim.workloads.training.memory import fits, peak_bytes
+from sim.workloads.training.memory import TOO_BIG, footprint
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import OVERLAPS, Recipe
-from sim.workloads.training.sheets import SHEETS
 from sim.workloads.training.workload import Training
 
-_TRAINING_KEYS = (
-    *("model", "gpu", "global_batch", "micro_batch", "seq_len", "virtual_stages", "precision"),
-    *("recompute", "sequence_parallel", "dp_mode", "overlap", "cp_algo", "flash_attention"),
-)
-_PRESETS = {"A100": "dgx-a100", "H100": "dgx-h100", "B200": "dgx-b200", "a3": "atlas-a3", "950": "ubx"}
+_TRAINING_KEYS = tuple(Training.keys_by_name())
 
 
-class _Machine(Spec):
-    gpus: Count | None = None
-    gpus_per_node: Count | None = None
-    node_network_gbps: Number | None = Field(None, gt=0)
+class _Sizes(Spec):
     tp: Count = 1
     cp: Count = 1
     ep: Count = 1
@@ -44,7 +37,7 @@ class _Machine(Spec):
     pp: Count = 1
 
 
-CONFIGURATION_KEYS = (*_TRAINING_KEYS, *_Machine.model_fields)
+CONFIGURATION_KEYS = (*_TRAINING_KEYS, *Machine.model_fields, *_Sizes.model_fields)
 """All that a prediction reads of a row."""
 
 _PARALLELISMS = {"tp": "tensor", "pp": "pipeline", "cp": "context", "ep": "expert", "dp": "data"}
@@ -80,28 +73,64 @@ class PublishedRun:
 
     def __init__(self, row: Mapping[str, Any]) -> None:
         """`row` has no nulls."""
-        machine = _Machine.parse({key: row[key] for key in _Machine.model_fields if key in row})
-        given = {key: row[key] for key in _TRAINING_KEYS if key in row}
-        if isinstance(given.get("overlap"), list | tuple):  # A ring of cp always overlaps.
-            given["overlap"] = [name for name in given["overlap"] if name != "cp"]
-        recipe = Training.parse(given)
+        machine, sizes = (
+            Machine.parse({key: row[key] for key in Machine.model_fields if key in row}),
+            _Sizes.parse({key: row[key] for key in _Sizes.model_fields if key in row}),
+        )
+        self.notes: list[str] = []
+        """What the prediction assumes in place of something that the row says."""
+        given = self._as_recipe_keys({key: row[key] for key in _TRAINING_KEYS if key in row})
+        # Whether a bucket size has a use depends on defaults that are not yet known.
+        recipe = Training.parse(given | {"bucket_size": None})
         if recipe.gpu is None:
             raise InputError("this key is required; add it", key="gpu")
         self.gpu = recipe.gpu
-        sizes = machine.model_dump(include={"tp", "cp", "dp", "pp"}, exclude_none=True)
-        parallel = Parallel.filling(sizes, machine.gpus) if machine.gpus else Parallel.parse(sizes)
+        written = sizes.model_dump(exclude={"ep"}, exclude_none=True)
+        parallel = Parallel.filling(written, machine.gpus) if machine.gpus else Parallel.parse(written)
         is_early = _is_early(recipe, self.gpu) and parallel.cp == 1
         keys = _period_defaults(recipe, is_early) | given
-        if not keys["sequence_parallel"] and parallel.tp > 1:
+        if not Training.parse(keys).sequence_parallel and parallel.tp > 1:
             keys["overlap"] = [name for name in Training.parse(keys).overlap if name != "tp"]
-            keys["scatter_gather"] = is_early
-        if parallel.dp % machine.ep:
-            keys["expert_grid"] = {"ep": machine.ep}
+            keys.setdefault("scatter_gather", is_early)
+        if "expert_grid" in keys or parallel.dp % sizes.ep:
+            keys.setdefault("expert_grid", {"ep": sizes.ep})
         else:
-            parallel = Parallel.parse(parallel.written() | {"ep": machine.ep})
-        cluster = _cluster(machine, parallel.world_size, self.gpu)
+            parallel = Parallel.parse(parallel.written() | {"ep": sizes.ep})
+        recipe = Training.parse(keys)
+        if recipe.cp_algo == "hybrid":
+            recipe, parallel = (
+                recipe.model_copy(update={"cp_algo": None}),
+                self._hybrid(parallel, recipe, machine),
+            )
+        cluster = machine.cluster(parallel.world_size, self.gpu)
         self._setting = Scenario(cluster=cluster, training=recipe).setting()
-        self.job = self._completed(Training.parse(keys), keys, parallel)
+        self.job = self._completed(recipe, keys, parallel)
+
+    def _as_recipe_keys(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """The keys, in the few places where a table of runs may say more than a scenario."""
+        if isinstance(keys.get("overlap"), list | tuple):  # A ring of cp always overlaps.
+            keys["overlap"] = [name for name in keys["overlap"] if name != "cp"]
+        if isinstance(name := keys.get("framework"), str):
+            try:
+                pick("framework", name, FRAMEWORKS, FRAMEWORK_ALIASES)
+            except InputError:
+                keys["framework"] = "other"
+                self.notes.append(
+                    f"framework {quoted(name)} is not known, so memory is counted as for megatron"
+                )
+        # Tables round a share of recomputed layers to `none` or `full`.
+        if "recomputed_share" in keys and keys.get("recompute", "none") == "none":
+            keys |= {"recompute": "full"} if keys["recomputed_share"] else {"recomputed_share": None}
+        return keys
+
+    def _hybrid(self, parallel: Parallel, recipe: Recipe, machine: Machine) -> Parallel:
+        """Hybrid context parallelism, with Ulysses over as many ranks of a node as leave a ring."""
+        heads = recipe.model.num_attention_heads // parallel.tp
+        most = min((machine.gpus_per_node or 8) // parallel.tp, parallel.cp // 2)
+        degree = max(size for size in divisors(gcd(parallel.cp, heads)) if size <= max(most, 2))
+        self.notes.append(f"hybrid context parallelism is taken to have Ulysses over {degree} ranks")
+        hybrid = {"layout": MINDSPEED, "cp_algo": "hybrid_cp_algo", "ulysses_degree": degree}
+        return Parallel.parse(parallel.written() | hybrid)
 
     def time_s(self, gpu: Accelerator | None = None) -> float:
         """The iteration's time whether or not it fits in memory, by default on the row's accelerator."""
@@ -121,13 +150,16 @@ class PublishedRun:
                 jobs.append(TrainingJob(choice, parallel, gpu))
         jobs = jobs or [TrainingJob(recipes[0], parallel, gpu)]
         self._placer = MessagePlacer(jobs[0], self._setting)
-        fitting = [job for job in jobs if fits(job)] or [min(jobs, key=peak_bytes)]
+        fitting = [job for job in jobs if footprint(job).verdict != TOO_BIG]
+        fitting = fitting or [min(jobs, key=lambda job: footprint(job).peak_bytes(0))]
         return min(fitting, key=lambda job: bound_us(job, self._placer)) if fitting[1:] else fitting[0]
 
 
 def _is_early(recipe: Recipe, gpu: Accelerator) -> bool:
     """Whether the run is taken to predate flash attention. GPT on Ampere does too, unless it used FSDP."""
     is_ampere = gpu.family == "A100"
+    if recipe.flash_attention:
+        return False
     return predates_flash(recipe) or (recipe.model.is_gpt2 and is_ampere and recipe.dp_mode != "fsdp")
 
 
@@ -142,22 +174,10 @@ def _period_defaults(recipe: Recipe, is_early: bool) -> dict[str, Any]:
 
 
 def _choices(recipe: Recipe, settled: Collection[str], parallel: Parallel) -> Iterator[Recipe]:
-    held = {key: [getattr(recipe, key)] for key in RECIPE_KEYS if key in settled}
+    held: dict[str, Sequence[Any]] = {key: [getattr(recipe, key)] for key in RECIPE_KEYS if key in settled}
+    if {"pipeline_layout", "first_stage_layers", "last_stage_layers"} & {*settled}:
+        held.setdefault("virtual_stages", range(1, recipe.model.num_hidden_layers // parallel.pp + 2))
     for choice in chain.from_iterable(recipe_choices(recipe, parallel, held)):
         # A batch that does not divide takes as long as the next one that does.
         step = parallel.dp * choice.micro_batch * (parallel.pp if recipe.virtual_stages > 1 else 1)
         yield choice.model_copy(update={"global_batch": round_up(recipe.global_batch, step)})
-
-
-def _cluster(machine: _Machine, ranks: int, gpu: Accelerator) -> Cluster:
-    """The preset nearest to the accelerator, with its own links and the row's network."""
-    sheet = SHEETS[gpu.base]
-    preset = _PRESETS.get(gpu.family, "dgx-h100" if sheet.link_gb_per_s else "atlas-a2")
-    per_node = machine.gpus_per_node or Cluster.parse({"preset": preset}).ranks_per_node
-    levels = {"server": {"bandwidth": f"{sheet.link_gb_per_s} GB/s"}} if sheet.link_gb_per_s else {}
-    if machine.node_network_gbps:
-        levels["network"] = {"bandwidth": f"{machine.node_network_gbps / per_node:f} Gb/s"}
-    nodes, width = ceil_div(ranks, per_node), min(per_node, ranks)
-    keys = {"preset": preset, "nodes": nodes, "ranks_per_node": width, "levels": levels}
-    with within("gpus"):
-        return Cluster.parse(keys | ({"absent": list(range(ranks, nodes * width))} if ranks % width else {}))

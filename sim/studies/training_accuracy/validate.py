@@ -3,71 +3,123 @@
 import json
 import re
 from collections.abc import Mapping
+from math import nan
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from sim.base.columns import match_columns
-from sim.base.errors import InputError, quoted
+from sim.base.errors import InputError, OverBudgetError, quoted
 from sim.base.files import read_text
 from sim.base.types import Row
+from sim.base.units import GIB
 from sim.studies.progress import SILENT, watched
 from sim.studies.sweep.execute import Watcher
 from sim.studies.training_accuracy.runs import PublishedRun, configuration_of
+from sim.workloads.training.memory import TOO_BIG, footprint
+from sim.workloads.training.model import read_model
 
 Table = pd.DataFrame | str | PathLike[str]
 
+_ROW_FAULTS = (InputError, OverBudgetError)
 _NEXT_ROW = re.compile(r"[^\s,\[\]].{0,200}")
 
 
+class Prediction(NamedTuple):
+    """The columns that `validate_iterations` adds to a row."""
+
+    predicted_s: float = nan
+    predicted_memory_gib: float = nan
+    predicted_fit: str | None = None
+    message: str = ""
+
+
 def validate_iterations(table: Table, *, watcher: Watcher = SILENT) -> pd.DataFrame:
-    """The table, or the JSON file's, plus `predicted_s`. Only each row's configuration is read."""
+    """The table, or the JSON file's, plus `predicted_s`, `predicted_memory_gib`, `predicted_fit`, `message`.
+
+    Only each row's configuration is read. A row that cannot be built has no time, and `message` says why.
+    """
     frame, runs = read_runs(table)
-    return frame.assign(predicted_s=np.array([run.time_s() for run in watched(runs, watcher)], dtype=float))
+    predictions = [predict(run) for run in watched(runs, watcher)]
+    added = pd.DataFrame(predictions, columns=list(Prediction._fields))
+    added = added.astype({"predicted_s": float, "predicted_memory_gib": float})
+    return frame.assign(**{str(name): column.array for name, column in added.items()})
 
 
-def read_runs(table: Table) -> tuple[pd.DataFrame, list[PublishedRun]]:
-    """The table, and each of its rows as a run."""
-    lines: list[int] = []
+def predict(run: PublishedRun | str) -> Prediction:
+    """The prediction for an entry of `read_runs`."""
+    if isinstance(run, str):
+        return Prediction(message=run)
+    memory, notes, time_s = footprint(run.job), list(run.notes), nan
+    try:
+        time_s = run.time_s()
+    except _ROW_FAULTS as error:
+        notes.insert(0, _reason(error))
+    if memory.verdict == TOO_BIG:
+        notes.append(memory.shortage(run.gpu))
+    return Prediction(time_s, memory.peak_bytes() / GIB, memory.verdict, "; ".join(notes))
+
+
+def read_runs(table: Table) -> tuple[pd.DataFrame, list[PublishedRun | str]]:
+    """The table, and for each row its run, or else the reason that it cannot be built."""
     if isinstance(table, str | PathLike):
-        rows, lines = _read_rows(Path(table))
+        rows, folder, file = _read_rows(Path(table)), Path(table).parent, str(table)
         frame = pd.DataFrame(rows)
     elif isinstance(table, pd.DataFrame):
-        frame = table
+        frame, folder, file = table, Path(), None
     else:
         raise InputError(f"expected a DataFrame or the path of a JSON Lines file, got {quoted(table)}")
-    runs = []
-    for place, cells in zip(lines or frame.index, frame.to_numpy(dtype=object), strict=True):
+    runs: list[PublishedRun | str] = []
+    misnamed = []
+    for cells in frame.to_numpy(dtype=object):
         try:
-            runs.append(PublishedRun(_configuration(dict(zip(map(str, frame.columns), cells, strict=True)))))
+            configuration = _configuration(dict(zip(map(str, frame.columns), cells, strict=True)))
         except InputError as error:
-            error.key = error.key and error.key.removeprefix("training.").removeprefix("parallel.")
-            error.file, error.line = (str(table), place) if lines else (f"row {place}", None)
-            raise
+            misnamed.append(error)
+            runs.append(_reason(error))
+        else:
+            runs.append(_run_or_reason(configuration, folder))
+    if misnamed and len(misnamed) == len(runs):  # Then the fault is in the table's header, not in a row.
+        misnamed[0].file = file
+        raise misnamed[0]
     return frame, runs
 
 
-def _read_rows(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
-    """A file's JSON objects and the line that each starts on. They may be indented, or be in a list."""
+def _run_or_reason(configuration: dict[str, Any], folder: Path) -> PublishedRun | str:
+    try:
+        if isinstance(name := configuration.get("model"), str):
+            configuration["model"] = read_model(name, folder)
+        return PublishedRun(configuration)
+    except _ROW_FAULTS as error:
+        return _reason(error)
+
+
+def _reason(error: Exception) -> str:
+    """The error's text, with its key named as a row has it."""
+    if isinstance(error, InputError) and error.key:
+        error.key = error.key.removeprefix("training.").removeprefix("parallel.")
+    return str(error)
+
+
+def _read_rows(path: Path) -> list[dict[str, Any]]:
+    """A file's JSON objects. They may be indented, or be in a list."""
     text, decoder = read_text(path), json.JSONDecoder()
-    rows, lines, line, counted, end = [], [], 1, 0, 0
+    rows, end = [], 0
     while found := _NEXT_ROW.search(text, end):
-        line, counted = line + text.count("\n", counted, found.start()), found.start()
         try:
             row, end = decoder.raw_decode(text, found.start())
         except (json.JSONDecodeError, RecursionError):
             row = None
         if not isinstance(row, dict):
             message = f"expected one whole JSON object for each run, got {quoted(found.group())}"
-            raise InputError(message, file=str(path), line=line)
+            raise InputError(message, file=str(path), line=text.count("\n", 0, found.start()) + 1)
         rows.append(row)
-        lines.append(line)
     if not rows:
         raise InputError("the file has no rows", file=str(path))
-    return rows, lines
+    return rows
 
 
 def _configuration(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -25,10 +25,10 @@ from sim.studies.sweep.execute import Execution, Watcher
 from sim.workloads.training.accelerator import accelerator_of
 from sim.workloads.training.iteration import pipeline_message, sends_block
 from sim.workloads.training.job import TrainingJob
-from sim.workloads.training.memory import peak_bytes
+from sim.workloads.training.memory import FITS, TIGHT, TOO_BIG, capacity_text, footprint
 from sim.workloads.training.passes import Passes
 from sim.workloads.training.placer import MessagePlacer
-from sim.workloads.training.recipe import RECOMPUTES, Recipe
+from sim.workloads.training.recipe import MODULES, Recipe
 from sim.workloads.training.replicas import closing_messages, segments_of
 from sim.workloads.training.work import Work, WorkTimer, serial
 from sim.workloads.training.workload import Training
@@ -49,6 +49,7 @@ MAX_SIMULATED = 100
 _SEARCHED = (*(f"parallel.{key}" for key in PARALLEL_KEYS), *(f"training.{key}" for key in RECIPE_KEYS))
 
 Sizes = tuple[int, ...]
+Recompute = str | tuple[str, ...]
 
 
 def recipe_choices(recipe: Recipe, parallel: Parallel, held: Held) -> Iterator[list[Recipe]]:
@@ -60,11 +61,27 @@ def recipe_choices(recipe: Recipe, parallel: Parallel, held: Held) -> Iterator[l
     stage_layers = -(-recipe.model.num_hidden_layers // parallel.pp)
     sizes = held.get("micro_batch") or [size for size in divisors(sequences) if size <= MAX_MICRO_BATCH]
     virtuals = held.get("virtual_stages") or (divisors(stage_layers) if parallel.pp > 1 else [1])
+    recomputes = sorted(held.get("recompute") or _recomputes(recipe), key=_recomputed_work)
     for size, virtual in product(sizes, virtuals):
         yield [
             recipe.model_copy(update={"micro_batch": size, "virtual_stages": virtual, "recompute": recompute})
-            for recompute in held.get("recompute") or RECOMPUTES
+            for recompute in recomputes
         ]
+
+
+def _recomputes(recipe: Recipe) -> list[Recompute]:
+    """The recomputations that are searched: with experts also the cheap modules, and any that are listed."""
+    found: list[Recompute] = ["none", "selective", "full"]
+    if recipe.model.has_experts:
+        found.append(("layernorm", *("mla_up_proj",) * recipe.model.has_latent_attention, "moe_act"))
+    return list(dict.fromkeys([*found, recipe.recompute]))
+
+
+def _recomputed_work(recompute: Recompute) -> int:
+    """A rough order of how much work is repeated."""
+    if isinstance(recompute, str):
+        return {"none": 0, "selective": 1, "full": 1 << len(MODULES)}[recompute]
+    return sum(1 << MODULES.index(name) for name in recompute)
 
 
 class Space:
@@ -77,18 +94,22 @@ class Space:
         self._own = scenario.parallel or Parallel()
         self._gpu = self._recipe.gpu or accelerator_of(scenario.cluster)
         self._held = {key: self._parsed(key, values) for key, values in held.items()}
-        self._needs_bytes: dict[tuple[object, ...], int] = {}
+        self._verdicts: dict[tuple[object, ...], str] = {}
+        self._least_bytes = inf
         self._fault = ""
         self.valid = 0
         parallels = watched(list(self._parallels()), watcher)
-        self.fitting = [job for parallel in parallels for job in self._fitting(parallel)]
+        self.jobs: dict[str, list[TrainingJob]] = {FITS: [], TIGHT: []}
+        self.fitting = self.roomy = 0
+        for parallel in parallels:
+            self._add(parallel)
         if not self.valid:
             raise InputError(f"no layout is valid on {self._ranks:,} ranks{self._fault}", key="training")
         if not self.fitting:
-            least = format_size(min(self._needs_bytes.values()))
+            least = format_size(int(self._least_bytes))
             raise OverBudgetError(
                 f"none of {self.valid:,} layouts fits: the leanest needs {least}, "
-                f"and {self._gpu.base} has {format_size(self._gpu.memory_bytes)}; add ranks"
+                f"and {capacity_text(self._gpu)}; add ranks"
             )
 
     def _parsed(self, key: str, values: Sequence[Any]) -> list[Any]:
@@ -100,8 +121,7 @@ class Space:
                 else Parallel.parse({key: value} | ({"dp": value} if key == "ep" else {}))
                 for value in values
             ]
-        parsed = list(dict.fromkeys(getattr(section, key) for section in sections))
-        return sorted(parsed, key=RECOMPUTES.index) if key == "recompute" else parsed
+        return list(dict.fromkeys(getattr(section, key) for section in sections))
 
     def _parallels(self) -> Iterator[Parallel]:
         own, both = self._own.written(), [MEGATRON, MEGATRON_DP_LAST]
@@ -124,8 +144,8 @@ class Space:
                     for ep in divisors(gcd(ranks // (tp * pp), experts)):
                         yield {"tp": tp, "cp": cp, "pp": pp, "dp": ranks // (tp * cp * pp), "ep": ep}
 
-    def _fitting(self, parallel: Parallel) -> Iterator[TrainingJob]:
-        """Each choice with the least recomputation that fits, since more is never faster."""
+    def _add(self, parallel: Parallel) -> None:
+        """Add each choice with the recomputations that can be the fastest of their verdict."""
         for recipes in recipe_choices(self._recipe, parallel, self._held):
             try:
                 leanest = TrainingJob(recipes[-1], parallel, self._gpu)
@@ -133,14 +153,34 @@ class Space:
                 self._fault = self._fault or f"; for one, {error}"
                 continue
             self.valid += 1
-            if self._fits(leanest):
-                jobs = (TrainingJob(recipe, parallel, self._gpu) for recipe in recipes[:-1])
-                yield next(filter(self._fits, jobs), leanest)
+            if recipes[-1].recompute == "full" and self._verdict(leanest) == TOO_BIG:
+                continue
+            found: list[tuple[str, Recipe]] = []
+            for recipe in recipes:
+                job = leanest if recipe is recipes[-1] else TrainingJob(recipe, parallel, self._gpu)
+                verdict = self._verdict(job)
+                rivals = [other for its, other in found if its in (FITS, verdict)]
+                if verdict != TOO_BIG and not any(_repeats_less(other, recipe) for other in rivals):
+                    found.append((verdict, recipe))
+                    self.jobs[verdict].append(job)
+                if verdict == FITS and recipe.recompute == "none":
+                    break
+            self.fitting += bool(found)
+            self.roomy += any(verdict == FITS for verdict, _ in found)
 
-    def _fits(self, job: TrainingJob) -> bool:
-        if (key := likeness(job)) not in self._needs_bytes:
-            self._needs_bytes[key] = peak_bytes(job)
-        return self._needs_bytes[key] <= self._gpu.memory_bytes
+    def _verdict(self, job: TrainingJob) -> str:
+        if (key := likeness(job)) not in self._verdicts:
+            memory = footprint(job)
+            self._verdicts[key] = memory.verdict
+            self._least_bytes = min(self._least_bytes, memory.peak_bytes(0))
+        return self._verdicts[key]
+
+
+def _repeats_less(one: Recipe, other: Recipe) -> bool:
+    """Whether all that `one` recomputes is recomputed by `other` too, so that `other` cannot be faster."""
+    if one.recompute == "none" or other.recompute == "full":
+        return True
+    return bool(one.recomputed_modules) and {*one.recomputed_modules} <= {*other.recomputed_modules}
 
 
 def likeness(job: TrainingJob) -> tuple[object, ...]:
@@ -211,21 +251,32 @@ def tune_training(study: Study, jobs: int | None = None, watcher: Watcher = SILE
 
 def _tune(scenario: Scenario, held: Held, execution: Execution) -> Row:
     space = Space(scenario, held, execution.watcher)
-    search = _Search(scenario, space.fitting, execution)
-    exhaustive = search.run()
-    if not search.best:
-        raise InputError(f"no layout that fits can run: {search.fault}", key="training")
-    ranked = [search.best[sizes] for sizes in sorted(search.best, key=search.time_us)[:RANKED]]
+    search = _Search(scenario, space.jobs[FITS], execution, RANKED, {})
+    exhaustive, ranked, simulated = search.run(), search.ranked(), search.simulated
+    if len(ranked) < RANKED:
+        # A tight layout is worth its risk only if it beats the one of its sizes that fits.
+        to_beat_us = {sizes: search.time_us(sizes) for sizes in search.best}
+        tight = _Search(scenario, space.jobs[TIGHT], execution, RANKED - len(ranked), to_beat_us)
+        exhaustive &= tight.run()
+        ranked, simulated = ranked + tight.ranked(), simulated + tight.simulated
+        if not ranked:
+            raise InputError(f"no layout that fits can run: {search.fault or tight.fault}", key="training")
     winner, row = ranked[0]
     settings = [f"parallel={as_text(winner)}", *(f"training.{key}={row[key]}" for key in RECIPE_KEYS)]
     return {
         "valid": space.valid,
-        "fitting": len(space.fitting),
-        "simulated": search.simulated,
+        "fitting": space.fitting,
+        "tight": space.fitting - space.roomy,
+        "simulated": simulated,
         "exhaustive": exhaustive,
         "layouts": [row for _, row in ranked],
         "paste": shlex.join(word for setting in settings for word in ("--set", setting)),
     }
+
+
+def _cell(value: int | Recompute) -> int | str:
+    """A searched key's value as `--set` takes it."""
+    return ",".join(value) if isinstance(value, tuple) else value
 
 
 def _sizes(job: TrainingJob) -> Sizes:
@@ -235,7 +286,16 @@ def _sizes(job: TrainingJob) -> Sizes:
 class _Search:
     """A search that ranks sets of parallel sizes, each with the best values of the other keys."""
 
-    def __init__(self, scenario: Scenario, candidates: list[TrainingJob], execution: Execution) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        candidates: list[TrainingJob],
+        execution: Execution,
+        places: int,
+        to_beat_us: Mapping[Sizes, float],
+    ) -> None:
+        """`places` is the length of the ranking. Sizes in `to_beat_us` enter it only with a shorter time."""
+        self._places, self._to_beat_us = places, to_beat_us
         self._scenario, self._candidates, self._execution = scenario, candidates, execution
         self._healthy = scenario.model_copy(update={"faults": None}).setting()
         self._placer: dict[Parallel, MessagePlacer] = {}
@@ -256,16 +316,21 @@ class _Search:
         return not batch
 
     def time_us(self, sizes: Sizes) -> float:
-        return float(self.best[sizes][1]["time_us"]) if sizes in self.best else inf
+        return (
+            float(self.best[sizes][1]["time_us"]) if sizes in self.best else self._to_beat_us.get(sizes, inf)
+        )
+
+    def ranked(self) -> list[tuple[Parallel, Row]]:
+        return [self.best[sizes] for sizes in sorted(self.best, key=self.time_us)[: self._places]]
 
     def _next_batch(self, queue: list[tuple[float, int, bool]]) -> list[TrainingJob]:
         """The most promising candidate of as many sets of sizes as are ranked."""
         times_us = sorted(map(self.time_us, self.best))
-        limit_us = times_us[RANKED - 1] if len(times_us) >= RANKED else inf
+        limit_us = times_us[self._places - 1] if len(times_us) >= self._places else inf
         batch: dict[Sizes, TrainingJob] = {}
         later = []
-        while queue and queue[0][0] < limit_us and len(batch) < RANKED:
-            self._execution.watcher.progress(len(batch), RANKED)
+        while queue and queue[0][0] < limit_us and len(batch) < self._places:
+            self._execution.watcher.progress(len(batch), self._places)
             least_us, index, has_messages = entry = heappop(queue)
             job = self._candidates[index]
             if least_us >= self.time_us(_sizes(job)):
@@ -276,7 +341,7 @@ class _Search:
                 batch[_sizes(job)] = job
             else:
                 heappush(queue, (self._bound_us(job), index, True))
-        self._execution.watcher.progress(RANKED, RANKED)
+        self._execution.watcher.progress(self._places, self._places)
         for entry in later:
             heappush(queue, entry)
         return list(batch.values())
@@ -293,7 +358,7 @@ class _Search:
     def _simulate(self, batch: list[TrainingJob]) -> None:
         together = {
             "parallel": [job.parallel.written() for job in batch],
-            **{f"training.{key}": [getattr(job.recipe, key) for job in batch] for key in RECIPE_KEYS},
+            **{f"training.{key}": [_cell(getattr(job.recipe, key)) for job in batch] for key in RECIPE_KEYS},
         }
         sections = {key: value for key, value in self._scenario if value and key != "parallel"}
         study = Study(sections | {"sweep": {"together": together}})
@@ -303,6 +368,6 @@ class _Search:
                 self.fault = row["message"]
             elif row["time_us"] < self.time_us(_sizes(job)):
                 keys = {key: getattr(job.parallel, key) for key in PARALLEL_KEYS}
-                keys |= {key: getattr(job.recipe, key) for key in RECIPE_KEYS}
+                keys |= {key: _cell(getattr(job.recipe, key)) for key in RECIPE_KEYS}
                 figures = {key: row[key] for key in ("time_us", *Training.COLUMNS)}
                 self.best[_sizes(job)] = job.parallel, keys | figures

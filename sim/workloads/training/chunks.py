@@ -89,6 +89,18 @@ def even_counts(model: Model, chunks: int) -> tuple[int, ...]:
     return (*others, last - predictions)
 
 
+def counts_by_cost(model: Model, chunks: int) -> tuple[int, ...]:
+    """The layers of each chunk as nanotron cuts them: each ends once it passes its share of the cost."""
+    layer = 4 * model.hidden_size + 3 * model.mlp_width
+    total = model.num_hidden_layers * layer + model.vocab_size
+    counts, chunk = [0] * chunks, 0
+    for done in range(1, model.num_hidden_layers + 1):
+        counts[chunk] += 1
+        chunk += done * layer * chunks > (chunk + 1) * total
+    # The head alone may fill the last chunk, but no chunk may be left with nothing.
+    return tuple(counts) if all(counts[:-1]) else even_counts(model, chunks)
+
+
 def _shares(layers: int, chunks: int, spared: int) -> list[int]:
     """Nearly equal shares. The larger ones come last, but for `spared` at the very end."""
     each, spare = divmod(layers, chunks)

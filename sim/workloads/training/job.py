@@ -10,7 +10,7 @@ from sim.groups import layouts
 from sim.groups.parallel import Parallel
 from sim.workloads.training.accelerator import Accelerator
 from sim.workloads.training.chunks import Chunk as Chunk
-from sim.workloads.training.chunks import chunks_in, counts_with_ends, even_counts, laid_out
+from sim.workloads.training.chunks import chunks_in, counts_by_cost, counts_with_ends, even_counts, laid_out
 from sim.workloads.training.model import Unit
 from sim.workloads.training.orders import ORDERS, Sizes
 from sim.workloads.training.pipeline import Pipeline
@@ -100,7 +100,8 @@ class TrainingJob:
         if recipe.pipeline_schedule != "1f1b":
             return ORDERS[recipe.pipeline_schedule].has_pairs
         has_partners = recipe.virtual_stages > 1 or (self.pp == 1 and self.micro_batches > 1)
-        return has_partners and recipe.recompute != "full" and not self.reshards
+        repeats_dispatch = recipe.recompute == "full" or "moe" in recipe.recomputed_modules
+        return has_partners and not repeats_dispatch and not self.reshards
 
     @cached_property
     def chunks(self) -> tuple[Chunk, ...]:
@@ -116,7 +117,8 @@ class TrainingJob:
                     raise InputError(f"{message}; change it, pp or virtual_stages")
                 return laid_out(self.model, recipe.pipeline_layout)
         if first is None and last is None:
-            return laid_out(self.model, even_counts(self.model, pipeline.chunks))
+            counts = counts_by_cost if recipe.habits.cuts_by_cost else even_counts
+            return laid_out(self.model, counts(self.model, pipeline.chunks))
         with within(f"training.{'last' if first is None else 'first'}_stage_layers"):
             stages = [pipeline.stage_of(chunk) for chunk in range(pipeline.chunks)]
             return laid_out(self.model, counts_with_ends(self.model, stages, first, last))

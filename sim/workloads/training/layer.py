@@ -14,7 +14,7 @@ def attention(job: TrainingJob, unit: Unit, windows_apart: bool) -> ForwardBackw
     model, kernels = job.model, Kernels(job, "attention")
     queries, keys, values, _ = widths_of(job)
     core = _core(job, unit, kernels, windows_apart)
-    if job.recipe.recompute == "selective":
+    if "core_attn" in job.recipe.recomputed_modules:
         core = ForwardBackward(core.forward, core.forward + core.backward)
     # Rotary positions, or in GPT-2 the change of layout; latent attention also joins its keys' two parts.
     copies = 2 + model.has_latent_attention

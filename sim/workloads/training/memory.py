@@ -1,99 +1,151 @@
-"""The memory that a rank needs at its peak. Fragmentation is left out."""
+"""The memory that a rank needs at its peak, and whether the accelerator has that much."""
 
 from typing import NamedTuple
 
 from sim.base.errors import OverBudgetError
 from sim.base.units import GIB, format_size
+from sim.workloads.training.accelerator import Accelerator
+from sim.workloads.training.activations import kept_bytes, logits_bytes, recomputed_bytes
 from sim.workloads.training.job import ELEMENT_BYTES, Chunk, TrainingJob
-from sim.workloads.training.layer import widths_of
-from sim.workloads.training.model import MOE_LAYERS, Unit
-from sim.workloads.training.pipeline import warmup_passes
+from sim.workloads.training.model import LAYERS, MOE_LAYERS
+from sim.workloads.training.sheets import SHEETS
 
-RUNTIME_BYTES = 2 * GIB
-"""Assumed, for the runtime, workspaces and communication buffers."""
+FITS, TIGHT, TOO_BIG = VERDICTS = ("fits", "tight", "too_big")
 
-_ADAM_BYTES = 12
-"""The weight in 32 bits, and two moments."""
+RUNTIME_BYTES = 3 * GIB // 2
+"""Assumed, for the runtime and the collective library."""
+
+USUAL_FRAGMENTATION = 0.15
+HIGH_FRAGMENTATION = 0.3
+"""Free fragments and short-lived tensors, as shares of the activations. Both are fitted to published runs."""
+
+_USABLE_GIB = {
+    **dict.fromkeys(["A100-80GB", "A100-PCIe-80GB", "A800", "H100", "H100-PCIe", "H800"], 79.15),
+    **dict.fromkeys(["A100-40GB", "A100-PCIe-40GB"], 39.5),
+    **dict.fromkeys(["a2", "a3"], 61),
+}
+"""The capacity that PyTorch reports, where it is known."""
+
+_DEEPEP_NVLINK_BYTES, _DEEPEP_NETWORK_BYTES, _DEEPEP_NODE_RANKS = 2 * 10**9, 10**9, 8
+"""The buffers that DeepEP's own tests allocate. The second is for groups of more than one node."""
 
 
 class Memory(NamedTuple):
+    """What a rank of one stage holds at its peak."""
+
     weights_bytes: int
     gradients_bytes: int
     optimizer_bytes: int
     activations_bytes: int
+    """Of the passes in flight."""
+    recomputed_bytes: int
+    logits_bytes: int
+    """The logits are freed before any layer is recomputed, so only the larger of the two counts."""
+    dispatch_bytes: int
     runtime_bytes: int = RUNTIME_BYTES
 
+    def needed_bytes(self, fragmentation: float = USUAL_FRAGMENTATION) -> int:
+        changing_bytes = self.activations_bytes + self.recomputed_bytes + self.logits_bytes
+        return sum(self) + round(fragmentation * changing_bytes)
 
-def memory_by_stage(job: TrainingJob) -> list[Memory]:
-    known: dict[Chunk, tuple[tuple[int, int, int], float]] = {}
-    saved = {unit: _saved_bytes(job, unit) for unit in set(job.model.layers)}
-    kept = saved
-    if job.recipe.recompute == "full":
-        kept = dict.fromkeys(saved, job.own_tokens * job.model.hidden_size * ELEMENT_BYTES)
-    # One layer at a time is whole again, however much is recomputed.
-    passing = max(saved.values()) * (job.recipe.recompute == "full")
-    passing += _scores_bytes(job) * (job.recipe.recompute != "none")
-    logits = job.tokens * job.model.vocab_size / job.tp * (ELEMENT_BYTES + 4)
-    logits *= 1 + job.model.num_nextn_predict_layers
-    virtual, stages = job.recipe.virtual_stages, []
+    def parts(self) -> dict[str, int]:
+        """The bytes of each part, with the usual fragmentation. They add up to `needed_bytes`."""
+        return self._asdict() | {"fragmentation_bytes": self.needed_bytes() - sum(self)}
+
+
+class Footprint(NamedTuple):
+    """A job's memory on each stage, and the bytes that a rank can use."""
+
+    stages: list[Memory]
+    usable_bytes: int
+
+    def peak_bytes(self, fragmentation: float = USUAL_FRAGMENTATION) -> int:
+        return max(stage.needed_bytes(fragmentation) for stage in self.stages)
+
+    @property
+    def verdict(self) -> str:
+        """`too_big` even without fragmentation, `tight` if high fragmentation is too much, or `fits`."""
+        if self.peak_bytes(0) > self.usable_bytes:
+            return TOO_BIG
+        return TIGHT if self.peak_bytes(HIGH_FRAGMENTATION) > self.usable_bytes else FITS
+
+    def shortage(self, gpu: Accelerator) -> str:
+        """A sentence on what the fullest stage needs without fragmentation."""
+        stage, memory = max(enumerate(self.stages), key=lambda entry: sum(entry[1]))
+        parts = [f"{k.removesuffix('_bytes')} {format_size(n)}" for k, n in memory._asdict().items() if n]
+        needs = f"needs at least {format_size(sum(memory))} of memory ({', '.join(parts)})"
+        return f"a rank of stage {stage} {needs}, and {capacity_text(gpu)}"
+
+
+def footprint(job: TrainingJob) -> Footprint:
+    kept = {unit: kept_bytes(job, unit) for unit in sorted(set(job.model.layers))}
+    recomputed = {unit: recomputed_bytes(job, unit) for unit in kept}
+    by_chunk = {chunk: sum(chunk.count(unit) * kept[unit] for unit in kept) for chunk in set(job.chunks)}
+    amounts = [by_chunk[chunk] for chunk in job.chunks]
+    known: dict[Chunk, Memory] = {}
+    stages = []
     for stage in range(job.pp):
-        units = job.stage_units(stage)
-        if units not in known:
-            known[units] = _state(job, units), sum(units.count(unit) * kept[unit] for unit in sorted(kept))
-        state, micro_batch_bytes = known[units]
-        warmup = warmup_passes(stage, job.pp, virtual, job.micro_batches)
-        in_flight = min(warmup + 1, job.micro_batches * virtual) / virtual
-        activations = in_flight * micro_batch_bytes + max(passing, logits * ("head" in units))
-        stages.append(Memory(*state, round(activations)))
-    return stages
+        if (units := job.stage_units(stage)) not in known:
+            layer_bytes = max((recomputed[unit] for unit in kept if unit in units), default=0)
+            loss_bytes = logits_bytes(job) if "head" in units or "mtp" in units else 0
+            passing = (0, round(loss_bytes)) if loss_bytes > layer_bytes else (round(layer_bytes), 0)
+            known[units] = Memory(*_state(job, units), 0, *passing, _dispatch_bytes(job, units))
+        stages.append(known[units]._replace(activations_bytes=round(job.pipeline.peak_held(stage, amounts))))
+    return Footprint(stages, usable_bytes(job.gpu))
 
 
-def peak_bytes(job: TrainingJob) -> int:
-    return max(map(sum, memory_by_stage(job)))
+def usable_bytes(gpu: Accelerator) -> int:
+    """The memory that a program can use. A `memory` that replaces the data sheet's is all usable."""
+    if gpu.base in _USABLE_GIB and gpu.memory_bytes == SHEETS[gpu.base].memory_gib * GIB:
+        return round(_USABLE_GIB[gpu.base] * GIB)
+    return gpu.memory_bytes
 
 
-def fits(job: TrainingJob) -> bool:
-    return peak_bytes(job) <= job.gpu.memory_bytes
+def capacity_text(gpu: Accelerator) -> str:
+    usable = usable_bytes(gpu)
+    less = f", of which {format_size(usable)} are usable" if usable < gpu.memory_bytes else ""
+    return f"{gpu.base} has {format_size(gpu.memory_bytes)}{less}"
 
 
-def refuse_unless_fits(job: TrainingJob) -> None:
-    stage, memory = max(enumerate(memory_by_stage(job)), key=lambda entry: sum(entry[1]))
-    if sum(memory) > job.gpu.memory_bytes:
-        parts = [f"{name.removesuffix('_bytes')} {format_size(n)}" for name, n in memory._asdict().items()]
-        raise OverBudgetError(
-            f"a rank of stage {stage} needs {format_size(sum(memory))} of memory ({', '.join(parts)}), and "
-            f"{job.gpu.base} has {format_size(job.gpu.memory_bytes)}; `omnipipe tune` finds layouts that fit"
-        )
+def refuse_if_too_big(memory: Footprint, gpu: Accelerator) -> None:
+    if memory.verdict == TOO_BIG:
+        raise OverBudgetError(f"{memory.shortage(gpu)}; `omnipipe tune` finds layouts that fit")
 
 
 def _state(job: TrainingJob, units: Chunk) -> tuple[int, int, int]:
     """The bytes of weights, gradients and optimizer state."""
-    gradient_bytes, shard = job.recipe.gradient_bytes, job.shard(units)
+    recipe, framework, shard = job.recipe, job.recipe.habits, job.shard(units)
     held: float = sum(job.parameters(units))
+    sizes = {unit: sum(job.parameters((unit,))) for unit in set(units)}
+    moments_bytes = 2 * (4 if recipe.moment_dtype == "fp32" else 2)
+    if recipe.dp_mode == "fsdp" and framework.is_torch_fsdp:
+        # Two layers are gathered at a time, and one layer's gradient is whole until it is scattered.
+        layer = max((size for unit, size in sizes.items() if unit in LAYERS), default=0)
+        gathered = 2 * layer + held * (not job.reshards)
+        return (
+            round(4 * shard + gathered * ELEMENT_BYTES),
+            round(4 * (shard + layer)),
+            round(moments_bytes * shard),
+        )
     if job.reshards:  # The unit at work, and the one being gathered.
-        held = min(held, shard + 2 * max(sum(job.parameters((unit,))) for unit in set(units)))
-    widened_bytes = 4 * (gradient_bytes < 4)
-    return (
-        round(held * ELEMENT_BYTES),
-        round(held * gradient_bytes),
-        round(shard * (_ADAM_BYTES + widened_bytes)),
+        held = min(held, shard + 2 * max(sizes.values(), default=0))
+    has_buckets = recipe.dp_mode == "all_reduce" and job.dp > 1
+    gradient_bytes = (
+        recipe.gradient_bytes + framework.gradient_copy_bytes + framework.bucket_bytes * has_buckets
     )
+    # The optimizer has the weight in 32 bits, and also the gradient if that is narrower.
+    optimizer_bytes = 4 + moments_bytes + 4 * (recipe.gradient_bytes < 4)
+    return round(held * ELEMENT_BYTES), round(held * gradient_bytes), round(shard * optimizer_bytes)
 
 
-def _saved_bytes(job: TrainingJob, unit: Unit) -> float:
-    """What a layer keeps of one micro-batch for its backward pass (Korthikanti et al. 2022, section 4)."""
-    model, width = job.model, job.model.hidden_size
-    # The inputs of both norms and both blocks, and two masks of a byte each where there is dropout.
-    elements: float = job.own_tokens * ((4 + model.is_gpt2) * width + 2 * sum(model.latent_widths))
-    elements += job.tokens / job.tp_y * sum(widths_of(job))
-    mlp_width = model.unrouted_width(unit)
-    elements += job.tokens * (model.mlp_inputs + 1) * mlp_width / job.tp
-    if unit in MOE_LAYERS:
-        elements += job.expert_tokens * (width + (model.mlp_inputs + 1) * model.expert_width / job.expert_tp)
-    return elements * ELEMENT_BYTES + _scores_bytes(job) * (job.recipe.recompute == "none")
-
-
-def _scores_bytes(job: TrainingJob) -> float:
-    """The softmax's output, with dropout's mask and output. Flash attention keeps only its sums."""
-    rows = job.tokens * job.model.num_attention_heads / job.tp
-    return rows * (4 if job.flash else job.recipe.seq_len * (5 if job.model.is_gpt2 else 2))
+def _dispatch_bytes(job: TrainingJob, units: Chunk) -> int:
+    """The buffers in which one layer's tokens leave for the experts and arrive."""
+    ranks = job.group_ranks["tp_exp"]
+    if ranks == 1 or not any(unit in units for unit in MOE_LAYERS):
+        return 0
+    if job.recipe.dispatcher == "deepep":
+        return _DEEPEP_NVLINK_BYTES + _DEEPEP_NETWORK_BYTES * (ranks > _DEEPEP_NODE_RANKS)
+    gathered = {"all_gather": ranks, "hierarchical": job.ep}.get(job.recipe.dispatcher, 0) * job.own_tokens
+    return round(
+        (job.expert_tokens + (gathered or job.expert_tokens)) * job.model.hidden_size * ELEMENT_BYTES
+    )

@@ -8,6 +8,7 @@ from sim.workloads.training.kernels import Kernels
 from sim.workloads.training.layer import attention, mixture
 from sim.workloads.training.model import MOE_LAYERS, Unit
 from sim.workloads.training.recipe import LayerTimes
+from sim.workloads.training.recompute import repeated_modules
 from sim.workloads.training.replicas import unit_messages
 from sim.workloads.training.work import (
     ForwardBackward,
@@ -18,6 +19,7 @@ from sim.workloads.training.work import (
     repeated,
     scaled,
     serial,
+    share_of,
 )
 
 _UPDATE_BYTES = 46
@@ -41,10 +43,12 @@ class Passes:
         if job.model.prediction_units:
             ends["mtp"] = chain(ends["embedding"], _prediction_input(job), ends["head"])
         if job.recipe.recompute == "full":
-            layers = {
-                unit: ForwardBackward(both.forward, both.forward + both.backward)
-                for unit, both in layers.items()
+            again = {
+                unit: share_of(both.forward, job.recipe.recomputed_share) for unit, both in layers.items()
             }
+        else:
+            again = {unit: repeated_modules(job, unit) for unit in layers}
+        layers = {unit: both._replace(backward=again[unit] + both.backward) for unit, both in layers.items()}
         self._units = {unit: self._with_weights(unit, both) for unit, both in (layers | ends).items()}
 
     def through(self, units: Chunk, backward: bool, arrives: bool) -> Work:

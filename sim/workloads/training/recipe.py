@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from sim.base.errors import InputError
-from sim.base.spec import UNKNOWN_KEY, Count, Index, Number, Size, Spec, Time, one_of
+from sim.base.spec import UNKNOWN_KEY, Count, Index, Number, Share, Size, Spec, Time, one_of, pick
 from sim.collectives.algorithm import Algorithm
 from sim.workloads.training.accelerator import Accelerator
 from sim.workloads.training.chunks import Layout
+from sim.workloads.training.frameworks import FRAMEWORK_ALIASES, FRAMEWORKS, Framework
 from sim.workloads.training.model import Model
 from sim.workloads.training.orders import ORDER_ALIASES, ORDERS
 
@@ -25,6 +26,8 @@ KINDS = {
 
 OVERLAPS = ("tp", "ep", "pp", "dp")
 RECOMPUTES = ("none", "selective", "full")
+MODULES = ("core_attn", "layernorm", "mla_up_proj", "moe_act", "shared_experts", "mlp", "moe")
+"""What can be recomputed by itself, under the names of Megatron-LM's `recompute_modules`."""
 
 CP_ALGORITHMS = {
     **dict.fromkeys(["p2p", "megatron_cp_algo", "adaptive_cp_algo"], "ring"),
@@ -45,11 +48,27 @@ _DP_ALIASES = {"ddp": "all_reduce", "zero1": "distributed_optimizer", "zero3": "
 _LONG_DTYPES = {"bfloat16": "bf16", "float16": "fp16"}
 """As `torch_dtype` has them."""
 
+_Dtype = Annotated[str, one_of("dtype", ("fp32", "bf16", "fp16"), _LONG_DTYPES | {"float32": "fp32"})]
 _Large = Annotated[Count, Field(le=10**9)]
 _Overlap = Annotated[
     tuple[Annotated[str, one_of("dimension with optional overlap", OVERLAPS)], ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
+
+
+def _parse_recompute(value: object) -> str | tuple[str, ...]:
+    """One of `RECOMPUTES`, or modules in the order of `MODULES`."""
+    names = value.replace(",", " ").split() or [value] if isinstance(value, str) else value
+    what = "kind of recomputation, or module"
+    chosen = {
+        pick(what, name, (*RECOMPUTES, *MODULES))
+        for name in (names if isinstance(names, list | tuple) else [names])
+    } or {"none"}
+    if kinds := sorted(chosen.intersection(RECOMPUTES)):
+        if len(chosen) > 1:
+            raise InputError(f"{kinds[0]} cannot be in a list; write it alone, or list only modules")
+        return kinds[0]
+    return tuple(name for name in MODULES if name in chosen)
 
 
 class LayerTimes(Spec):
@@ -82,10 +101,14 @@ class Recipe(Spec):
     last_stage_layers: Index | None = None
     virtual_stages: Count = 1
     precision: Annotated[str, one_of("precision", ("bf16", "fp16", "fp8"), _LONG_DTYPES)] = "bf16"
-    gradient_dtype: (
-        Annotated[str, one_of("dtype", ("fp32", "bf16", "fp16"), _LONG_DTYPES | {"float32": "fp32"})] | None
-    ) = None
-    recompute: Annotated[str, one_of("kind of recomputation", RECOMPUTES)] = "none"
+    gradient_dtype: _Dtype | None = None
+    moment_dtype: _Dtype = "fp32"
+    framework: Annotated[str, one_of("framework", FRAMEWORKS, FRAMEWORK_ALIASES)] = "megatron"
+    fused_norm: bool = True
+    recompute: Annotated[
+        str | tuple[str, ...], PlainValidator(_parse_recompute, json_schema_input_type=str | list[str])
+    ] = "none"
+    recomputed_share: Share = Field(1.0, gt=0, le=1)
     sequence_parallel: bool | None = None
     flash_attention: bool | None = None
     scatter_gather: bool = False
@@ -121,6 +144,7 @@ class Recipe(Spec):
         is_moe = self.model.has_experts
         for key, is_set, has_use, use in (
             ("reshard", self.reshard is not None, self.dp_mode == "fsdp", "`dp_mode: fsdp`"),
+            ("recomputed_share", self.recomputed_share < 1, self.recompute == "full", "`recompute: full`"),
             ("bucket_size", self.bucket_bytes, self.has_buckets, "`overlap: [dp]`, without fsdp"),
             ("dispatcher", self.dispatcher != "all_to_all", is_moe, "a model with experts"),
             ("dispatch_dtype", self.dispatch_dtype == "fp8", is_moe, "a model with experts"),
@@ -139,10 +163,31 @@ class Recipe(Spec):
         return ("ep", "pp") if ORDERS[self.pipeline_schedule].has_pairs else ()
 
     @property
+    def habits(self) -> Framework:
+        return FRAMEWORKS[self.framework]
+
+    @property
+    def recomputes_operators(self) -> bool:
+        return self.recompute == "selective" and self.habits.selects_operators
+
+    @property
+    def recomputed_modules(self) -> tuple[str, ...]:
+        """The modules that are recomputed by themselves. Those that the model lacks are left out."""
+        if isinstance(self.recompute, str):
+            return ("core_attn",) if self.recompute == "selective" and not self.recomputes_operators else ()
+        lacks = {
+            "mla_up_proj": not self.model.has_latent_attention,
+            "shared_experts": not self.model.shared_width,
+        }
+        return tuple(name for name in self.recompute if not lacks.get(name))
+
+    @property
     def has_buckets(self) -> bool:
         return "dp" in self.overlap and self.dp_mode != "fsdp"
 
     @property
     def gradient_bytes(self) -> int:
+        if self.habits.gradient_bytes and not self.gradient_dtype:
+            return self.habits.gradient_bytes
         default = "fp16" if self.precision == "fp16" else "fp32"
         return 4 if (self.gradient_dtype or default) == "fp32" else 2

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from math import ceil
 from typing import NamedTuple
 
 from sim.collectives.schedule import Fork, Repeat, Serial, fold
@@ -91,6 +92,17 @@ def scaled(work: Work, factor: float) -> Work:
         return Compute(part.duration_us * factor, part.label) if isinstance(part, Compute) else part
 
     return fold(work, leaf, Serial, Fork, Repeat)
+
+
+def share_of(parts: list[Work], share: float) -> list[Work]:
+    """The work, with that share of all its compute and of all its messages' bytes."""
+
+    def leaf(part: Leaf) -> Work:
+        if isinstance(part, Compute):
+            return scaled(part, share)
+        return part._replace(size_bytes=ceil(part.size_bytes * share))
+
+    return parts if share == 1 else [fold(part, leaf, Serial, Fork, Repeat) for part in parts]
 
 
 def messages_in(work: Work) -> Counter[Message]:

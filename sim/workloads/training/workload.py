@@ -14,7 +14,7 @@ from sim.workloads.training.accelerator import accelerator_of
 from sim.workloads.training.breakdown import PARTS, time_by_stage, traffic
 from sim.workloads.training.iteration import Iteration
 from sim.workloads.training.job import TrainingJob
-from sim.workloads.training.memory import fits, memory_by_stage, peak_bytes, refuse_unless_fits
+from sim.workloads.training.memory import FITS, Footprint, footprint, refuse_if_too_big
 from sim.workloads.training.model import LAYERS
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import Recipe
@@ -27,6 +27,7 @@ class Training(Recipe):
         "tokens_per_s": float,
         "mfu": float,
         "memory_bytes": int,
+        "fit": str,
         "parameters": int,
         **dict.fromkeys(PARTS.values(), float),
     }
@@ -40,19 +41,21 @@ class Training(Recipe):
             "last_stage_layers",
             "dispatch_dtype",
         ),
+        *("framework", "fused_norm", "moment_dtype", "recomputed_share"),
         *("dp_mode", "reshard", "bucket_size", "overlap"),
     )
 
     def lower(self, setting: Setting) -> Lowered:
         job = self.job(setting)
-        refuse_unless_fits(job)
+        memory = footprint(job)
+        refuse_if_too_big(memory, job.gpu)
         iteration = Iteration(job, MessagePlacer(job, setting))
         return Lowered(
             iteration.operations,
-            lambda timeline: _columns(iteration, timeline) | {"message": _notes(iteration, setting)},
+            lambda timeline: _columns(iteration, timeline, memory) | {"message": _notes(iteration, setting)},
             lambda timeline: {
                 "model": [_totals(job)],
-                "stages": _stages(iteration, timeline),
+                "stages": _stages(iteration, timeline, memory),
                 "traffic": traffic(iteration),
             },
         )
@@ -74,16 +77,16 @@ class Training(Recipe):
                         else 1
                     )
                     valid.append(TrainingJob(self, Parallel(tp=tp, pp=replica // tp, dp=dp, ep=ep), gpu))
-                    if fits(valid[-1]):
+                    if footprint(valid[-1]).verdict == FITS:
                         return valid[-1]
         return (
-            min(valid, key=peak_bytes)
+            min(valid, key=lambda job: footprint(job).peak_bytes(0))
             if valid
             else TrainingJob(self, Parallel.filling({}, cluster.ranks), gpu)
         )
 
 
-def _columns(iteration: Iteration, timeline: Timeline) -> Row:
+def _columns(iteration: Iteration, timeline: Timeline, memory: Footprint) -> Row:
     job, time_s = iteration.job, timeline.time_us / 1e6
     stages = time_by_stage(iteration, timeline)
     peak_flops_per_s = job.parallel.world_size * job.gpu.peak_tflops(job.recipe.precision) * 1e12
@@ -91,7 +94,8 @@ def _columns(iteration: Iteration, timeline: Timeline) -> Row:
         "gpu": job.gpu.base,
         "tokens_per_s": job.recipe.global_batch * job.recipe.seq_len / time_s,
         "mfu": job.model_flops / time_s / peak_flops_per_s,
-        "memory_bytes": peak_bytes(job),
+        "memory_bytes": memory.peak_bytes(),
+        "fit": memory.verdict,
         "parameters": job.model.parameters,
         **{column: fmean(stage[column] for stage in stages) for column in PARTS.values()},
     }
@@ -101,17 +105,16 @@ def _totals(job: TrainingJob) -> Row:
     return {"parameters": job.model.parameters, "iteration_flops": job.model_flops}
 
 
-def _stages(iteration: Iteration, timeline: Timeline) -> list[Row]:
+def _stages(iteration: Iteration, timeline: Timeline, memory: Footprint) -> list[Row]:
     job, rows = iteration.job, []
-    for stage, (times, memory) in enumerate(
-        zip(time_by_stage(iteration, timeline), memory_by_stage(job), strict=True)
-    ):
+    for stage, (times, own) in enumerate(zip(time_by_stage(iteration, timeline), memory.stages, strict=True)):
         units = job.stage_units(stage)
         layers = sum(unit in LAYERS for unit in units)
         rows.append(
             {"stage": stage, "layers": layers, "parameters": sum(job.parameters(units))}
             | times
-            | memory._asdict()
+            | own.parts()
+            | {"memory_bytes": own.needed_bytes(), "fit": memory._replace(stages=[own]).verdict}
         )
     return rows
 
