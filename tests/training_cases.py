@@ -51,6 +51,7 @@ def on_switches(model, parallel, bandwidth="100 GB/s", **training):
         {"name": name, "size": size, "topology": "switch", "bandwidth": bandwidth}
         for name, size in (("server", server), ("network", ranks // server))
     ]
+    levels[1]["shares_port"] = False
     return {"cluster": {"levels": levels}, "training": {"model": model, **training}, "parallel": parallel}
 
 

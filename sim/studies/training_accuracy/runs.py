@@ -21,7 +21,7 @@ from sim.workloads.training.accelerator import UNFITTED, Accelerator
 from sim.workloads.training.frameworks import FRAMEWORK_ALIASES, FRAMEWORKS
 from sim.workloads.training.iteration import Iteration
 from sim.workloads.training.job import TrainingJob, predates_flash
-from sim.workloads.training.memory import TOO_BIG, footprint
+from sim.workloads.training.memory import NO_MARGIN, TOO_BIG, footprint
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import OVERLAPS, Recipe
 from sim.workloads.training.workload import Training
@@ -151,7 +151,7 @@ class PublishedRun:
         jobs = jobs or [TrainingJob(recipes[0], parallel, gpu)]
         self._placer = MessagePlacer(jobs[0], self._setting)
         fitting = [job for job in jobs if footprint(job).verdict != TOO_BIG]
-        fitting = fitting or [min(jobs, key=lambda job: footprint(job).peak_bytes(0))]
+        fitting = fitting or [min(jobs, key=lambda job: footprint(job).peak_bytes(NO_MARGIN))]
         return min(fitting, key=lambda job: bound_us(job, self._placer)) if fitting[1:] else fitting[0]
 
 

@@ -25,7 +25,7 @@ from sim.studies.sweep.execute import Execution, Watcher
 from sim.workloads.training.accelerator import accelerator_of
 from sim.workloads.training.iteration import pipeline_message, sends_block
 from sim.workloads.training.job import TrainingJob
-from sim.workloads.training.memory import FITS, TIGHT, TOO_BIG, capacity_text, footprint
+from sim.workloads.training.memory import NO_MARGIN, FITS, TIGHT, TOO_BIG, capacity_text, footprint
 from sim.workloads.training.passes import Passes
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import MODULES, Recipe
@@ -172,7 +172,7 @@ class Space:
         if (key := likeness(job)) not in self._verdicts:
             memory = footprint(job)
             self._verdicts[key] = memory.verdict
-            self._least_bytes = min(self._least_bytes, memory.peak_bytes(0))
+            self._least_bytes = min(self._least_bytes, memory.peak_bytes(NO_MARGIN))
         return self._verdicts[key]
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from sim.base.errors import OverBudgetError
+from sim.base.types import Row
 from sim.base.units import GIB, format_size
 from sim.workloads.training.accelerator import Accelerator
 from sim.workloads.training.activations import kept_bytes, logits_bytes, recomputed_bytes
@@ -10,14 +11,27 @@ from sim.workloads.training.job import ELEMENT_BYTES, Chunk, TrainingJob
 from sim.workloads.training.model import LAYERS, MOE_LAYERS
 from sim.workloads.training.sheets import SHEETS
 
-FITS, TIGHT, TOO_BIG = VERDICTS = ("fits", "tight", "too_big")
+FITS, TIGHT, TOO_BIG = ("fits", "tight", "too_big")
 
 RUNTIME_BYTES = 3 * GIB // 2
 """Assumed, for the runtime and the collective library."""
 
-USUAL_FRAGMENTATION = 0.15
-HIGH_FRAGMENTATION = 0.3
-"""Free fragments and short-lived tensors, as shares of the activations. Both are fitted to published runs."""
+
+class Margin(NamedTuple):
+    """What the allocator holds beyond the live tensors: free fragments and short-lived tensors."""
+
+    activations: float
+    """As a share of the activations."""
+    logits: float
+    """As a share of the logits. They are a few large blocks, and a free block that was split fits none."""
+    messages: float
+    """In copies of one micro-batch's hidden states before tp cuts them, for the gathers and gradients."""
+
+
+NO_MARGIN = Margin(0, 0, 0)
+USUAL_MARGIN = Margin(0.15, 0.15, 0)
+HIGH_MARGIN = Margin(0.3, 0.8, 16)
+"""The usual and the high margin are fitted to published runs; see docs/training-accuracy.md."""
 
 _USABLE_GIB = {
     **dict.fromkeys(["A100-80GB", "A100-PCIe-80GB", "A800", "H100", "H100-PCIe", "H800"], 79.15),
@@ -44,37 +58,46 @@ class Memory(NamedTuple):
     dispatch_bytes: int
     runtime_bytes: int = RUNTIME_BYTES
 
-    def needed_bytes(self, fragmentation: float = USUAL_FRAGMENTATION) -> int:
-        changing_bytes = self.activations_bytes + self.recomputed_bytes + self.logits_bytes
-        return sum(self) + round(fragmentation * changing_bytes)
-
-    def parts(self) -> dict[str, int]:
-        """The bytes of each part, with the usual fragmentation. They add up to `needed_bytes`."""
-        return self._asdict() | {"fragmentation_bytes": self.needed_bytes() - sum(self)}
-
 
 class Footprint(NamedTuple):
     """A job's memory on each stage, and the bytes that a rank can use."""
 
     stages: list[Memory]
     usable_bytes: int
+    hidden_states_bytes: int
 
-    def peak_bytes(self, fragmentation: float = USUAL_FRAGMENTATION) -> int:
-        return max(stage.needed_bytes(fragmentation) for stage in self.stages)
+    def peak_bytes(self, margin: Margin = USUAL_MARGIN) -> int:
+        return max(sum(stage) + self._margin_bytes(stage, margin) for stage in self.stages)
 
     @property
     def verdict(self) -> str:
-        """`too_big` even without fragmentation, `tight` if high fragmentation is too much, or `fits`."""
-        if self.peak_bytes(0) > self.usable_bytes:
+        """`too_big` even with no margin, `tight` if the high margin does not fit, or else `fits`."""
+        if self.peak_bytes(NO_MARGIN) > self.usable_bytes:
             return TOO_BIG
-        return TIGHT if self.peak_bytes(HIGH_FRAGMENTATION) > self.usable_bytes else FITS
+        return TIGHT if self.peak_bytes(HIGH_MARGIN) > self.usable_bytes else FITS
+
+    def rows(self) -> list[Row]:
+        """For each stage the parts of its memory, their sum `memory_bytes`, and its own verdict."""
+        rows = []
+        for stage in self.stages:
+            alone = self._replace(stages=[stage])
+            total = {"memory_bytes": alone.peak_bytes(), "fit": alone.verdict}
+            rows.append(stage._asdict() | {"fragmentation_bytes": alone.peak_bytes() - sum(stage)} | total)
+        return rows
 
     def shortage(self, gpu: Accelerator) -> str:
-        """A sentence on what the fullest stage needs without fragmentation."""
+        """A sentence on what the fullest stage needs with no margin."""
         stage, memory = max(enumerate(self.stages), key=lambda entry: sum(entry[1]))
         parts = [f"{k.removesuffix('_bytes')} {format_size(n)}" for k, n in memory._asdict().items() if n]
         needs = f"needs at least {format_size(sum(memory))} of memory ({', '.join(parts)})"
         return f"a rank of stage {stage} {needs}, and {capacity_text(gpu)}"
+
+    def _margin_bytes(self, stage: Memory, margin: Margin) -> int:
+        return round(
+            margin.activations * (stage.activations_bytes + stage.recomputed_bytes)
+            + margin.logits * stage.logits_bytes
+            + margin.messages * self.hidden_states_bytes
+        )
 
 
 def footprint(job: TrainingJob) -> Footprint:
@@ -91,7 +114,7 @@ def footprint(job: TrainingJob) -> Footprint:
             passing = (0, round(loss_bytes)) if loss_bytes > layer_bytes else (round(layer_bytes), 0)
             known[units] = Memory(*_state(job, units), 0, *passing, _dispatch_bytes(job, units))
         stages.append(known[units]._replace(activations_bytes=round(job.pipeline.peak_held(stage, amounts))))
-    return Footprint(stages, usable_bytes(job.gpu))
+    return Footprint(stages, usable_bytes(job.gpu), job.activation_bytes)
 
 
 def usable_bytes(gpu: Accelerator) -> int:

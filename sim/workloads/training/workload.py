@@ -14,7 +14,7 @@ from sim.workloads.training.accelerator import accelerator_of
 from sim.workloads.training.breakdown import PARTS, time_by_stage, traffic
 from sim.workloads.training.iteration import Iteration
 from sim.workloads.training.job import TrainingJob
-from sim.workloads.training.memory import FITS, Footprint, footprint, refuse_if_too_big
+from sim.workloads.training.memory import NO_MARGIN, FITS, Footprint, footprint, refuse_if_too_big
 from sim.workloads.training.model import LAYERS
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import Recipe
@@ -80,7 +80,7 @@ class Training(Recipe):
                     if footprint(valid[-1]).verdict == FITS:
                         return valid[-1]
         return (
-            min(valid, key=lambda job: footprint(job).peak_bytes(0))
+            min(valid, key=lambda job: footprint(job).peak_bytes(NO_MARGIN))
             if valid
             else TrainingJob(self, Parallel.filling({}, cluster.ranks), gpu)
         )
@@ -107,14 +107,13 @@ def _totals(job: TrainingJob) -> Row:
 
 def _stages(iteration: Iteration, timeline: Timeline, memory: Footprint) -> list[Row]:
     job, rows = iteration.job, []
-    for stage, (times, own) in enumerate(zip(time_by_stage(iteration, timeline), memory.stages, strict=True)):
+    for stage, (times, own) in enumerate(zip(time_by_stage(iteration, timeline), memory.rows(), strict=True)):
         units = job.stage_units(stage)
         layers = sum(unit in LAYERS for unit in units)
         rows.append(
             {"stage": stage, "layers": layers, "parameters": sum(job.parameters(units))}
             | times
-            | own.parts()
-            | {"memory_bytes": own.needed_bytes(), "fit": memory._replace(stages=[own]).verdict}
+            | own
         )
     return rows
 

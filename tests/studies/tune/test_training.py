@@ -30,13 +30,27 @@ def test_pruning_loses_nothing_against_trying_everything(monkeypatch):
             keys = scenario(parallel={"layout": layout, "tp": tp, "cp": cp, "pp": pp})
             keys["training"] |= {"micro_batch": size, "virtual_stages": virtual, "recompute": recompute}
             try:
-                best[tp, cp, pp] = min(row_of(keys)["time_us"], best.get((tp, cp, pp), float("inf")))
+                row = row_of(keys)
             except (sim.InputError, OverBudgetError):
                 continue
+            if row["fit"] == "fits":
+                best[tp, cp, pp] = min(row["time_us"], best.get((tp, cp, pp), float("inf")))
     sweep = {"parallel.cp": [1, 2], "training.micro_batch": [1, 2], "training.virtual_stages": [1, 2]}
     (answer,) = search.tune_training(Study(scenario(sweep=sweep)), jobs=1)
     assert [row["time_us"] for row in answer["layouts"]] == pytest.approx(sorted(best.values())[:3])
     assert answer["exhaustive"] and answer["simulated"] < answer["fitting"] < answer["valid"]
+
+
+def test_tight_layouts_come_last_and_only_if_they_beat_their_sizes(tmp_path):
+    (file := tmp_path / "study.yaml").write_text(json.dumps(scenario()))
+    command = ["tune", str(file), "--jobs", "1", "--set", "parallel.cp=1", "--set", "parallel.pp=1"]
+    (answer,) = json.loads(CliRunner().invoke(app, [*command, "--json"]).stdout)
+    verdicts = [row["fit"] for row in answer["layouts"]]
+    assert verdicts == sorted(verdicts) and set(verdicts) == {"fits", "tight"}
+    safe_us = {row["tp"]: row["time_us"] for row in answer["layouts"] if row["fit"] == "fits"}
+    for row in answer["layouts"][len(safe_us) :]:
+        assert row["time_us"] < safe_us.get(row["tp"], float("inf"))
+    assert " tight\n" in CliRunner().invoke(app, command).stdout
 
 
 def test_other_swept_keys_get_an_answer_each():
