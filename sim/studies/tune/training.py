@@ -25,7 +25,7 @@ from sim.studies.sweep.execute import Execution, Watcher
 from sim.workloads.training.accelerator import accelerator_of
 from sim.workloads.training.iteration import pipeline_message, sends_block
 from sim.workloads.training.job import TrainingJob
-from sim.workloads.training.memory import NO_MARGIN, FITS, TIGHT, TOO_BIG, capacity_text, footprint
+from sim.workloads.training.memory import FITS, NO_MARGIN, TIGHT, TOO_BIG, capacity_text, footprint
 from sim.workloads.training.passes import Passes
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import MODULES, Recipe

@@ -14,7 +14,7 @@ from sim.workloads.training.accelerator import accelerator_of
 from sim.workloads.training.breakdown import PARTS, time_by_stage, traffic
 from sim.workloads.training.iteration import Iteration
 from sim.workloads.training.job import TrainingJob
-from sim.workloads.training.memory import NO_MARGIN, FITS, Footprint, footprint, refuse_if_too_big
+from sim.workloads.training.memory import FITS, NO_MARGIN, Footprint, footprint, refuse_if_too_big
 from sim.workloads.training.model import LAYERS
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import Recipe
@@ -111,9 +111,7 @@ def _stages(iteration: Iteration, timeline: Timeline, memory: Footprint) -> list
         units = job.stage_units(stage)
         layers = sum(unit in LAYERS for unit in units)
         rows.append(
-            {"stage": stage, "layers": layers, "parameters": sum(job.parameters(units))}
-            | times
-            | own
+            {"stage": stage, "layers": layers, "parameters": sum(job.parameters(units))} | times | own
         )
     return rows
 
