@@ -1,4 +1,4 @@
-"""Slow links, late ranks and jitter."""
+"""Slow links, slow ranks, late ranks and jitter."""
 
 from math import prod
 
@@ -19,6 +19,13 @@ class SlowLink(Spec):
     factor: Share = Field(ge=1e-9, le=1)
 
 
+class SlowRanks(Spec):
+    """Ranks whose compute runs at `factor` of its speed."""
+
+    ranks: Some[Index] = Field(min_length=1)
+    factor: Share = Field(ge=1e-9, le=1)
+
+
 class LateRanks(Spec):
     ranks: Some[Index] = Field(min_length=1)
     delay_us: Time = Field(alias="delay")
@@ -26,9 +33,16 @@ class LateRanks(Spec):
 
 class Faults(Spec):
     slow_links: Some[SlowLink] = ()
+    slow_ranks: Some[SlowRanks] = ()
     late_ranks: Some[LateRanks] = ()
     bandwidth_jitter: Share = Field(0.0, lt=1)
     seed: Index = 0
+
+    def of_links(self) -> "Faults | None":
+        """The faults of links alone, if any. Points that differ only in the others share their routes."""
+        if not (self.slow_links or self.bandwidth_jitter):
+            return None
+        return self.model_copy(update={"slow_ranks": (), "late_ranks": ()})
 
     def slowdowns(self, cluster: Cluster) -> list[Floats | None]:
         """Per level, how many times slower each place's links are. Factors on one link multiply."""
@@ -47,6 +61,15 @@ class Faults(Spec):
                 factors[level] = factor = np.ones(places) if known is None else known
                 factor[slow] *= link.factor
         return [None if factor is None else 1 / factor for factor in factors]
+
+    def compute_slowdowns(self, cluster: Cluster) -> Floats | None:
+        """How many times longer each place's compute takes, if any does. Factors on one rank multiply."""
+        if not self.slow_ranks:
+            return None
+        factors = np.ones(prod(cluster.sizes))
+        for index, slow in enumerate(self.slow_ranks):
+            factors[_places(cluster, slow.ranks, f"faults.slow_ranks.{index}")] *= slow.factor
+        return 1 / factors if factors.min() < 1 else None
 
     def delays_us(self, cluster: Cluster) -> Floats | None:
         """The time, in µs, at which each place starts. Delays on one rank add up."""

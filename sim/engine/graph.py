@@ -14,7 +14,7 @@ from sim.groups.placement import Placement
 
 @dataclass(slots=True, eq=False)
 class Compute:
-    """Work that holds no link."""
+    """Work that holds no link. `duration_us` is its time on a healthy rank."""
 
     duration_us: float
     label: str = "compute"

@@ -26,7 +26,7 @@ class UncontendedTimer(TreeTimer[Collective]):
 
     def __init__(self, network: Network, cohort: Cohort, time_fork: ForkTimer) -> None:
         super().__init__(network, time_fork)
-        self.cohort = cohort
+        self.cohort, self._compute_slowdown = cohort, network.compute_slowdown_of(cohort)
         self._step_timers: dict[tuple[Placement, str], StepTimer] = {}
         self._slots: dict[Placement, Ints] = {}
         self._checked: set[Collective] = set()
@@ -35,7 +35,7 @@ class UncontendedTimer(TreeTimer[Collective]):
     def end_if_uncontended(self, node: Program, clock: Clock) -> Clock:
         """A program takes the same time whenever it meets the same skew, so each pair is timed once."""
         if isinstance(node, Compute):
-            return clock + node.duration_us
+            return clock + node.duration_us * self._compute_slowdown
         key: object = node
         if isinstance(clock, float):
             start: Clock = 0.0

@@ -55,6 +55,7 @@ class Rerun:
     def _ranks_differ(self) -> bool:
         return (
             self.network.delays_us is not None
+            or self.network.compute_slowdowns is not None
             or any(kind.slowdown is not None for kind in self.network.fabric.kinds)
             or any(each.placement.tables is None for each in collectives_in(self.lowered.operations))
         )

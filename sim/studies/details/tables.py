@@ -32,7 +32,7 @@ COLUMNS: dict[str, dict[str, type]] = {
     | dict.fromkeys(["start_us", "end_us", "compute_us", "shared_us", "size_bytes"], float)
     | {"bottleneck_level": str},
     "ranks": {"rank": int, "position": str, "late_us": float, "slow_links_us": float, "slow_level": str}
-    | {"compute_us": float, "end_us": float},
+    | {"compute_us": float, "end_us": float, "slow_compute_us": float},
 }
 
 Sink = Callable[[str, Row], None]
@@ -68,6 +68,7 @@ class _OperationTally:
     whose: Row
     cohort: Cohort
     compute_us: float = 0.0
+    """On a healthy rank."""
     shared_us: float = 0.0
     size_bytes: float = 0.0
     active_us: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -165,13 +166,15 @@ class _Recorder:
         return (row | {"bottleneck": row is slowest and row["active_us"] > 0} for row in rows)
 
     def operations(self, timeline: Timeline) -> Iterator[Row]:
+        cohorts = {operation.cohort for operation in self._operations}
+        slowdowns = {cohort: latest(self._rerun.network.compute_slowdown_of(cohort)) for cohort in cohorts}
         for operation, tally in self._operations.items():
             yield tally.whose | {
                 "ranks": operation.cohort.size,
                 "steps": self._rerun.steps_of[operation],
                 "start_us": latest(timeline.starts[operation]),
                 "end_us": latest(timeline.ends[operation]),
-                "compute_us": tally.compute_us,
+                "compute_us": tally.compute_us * slowdowns[operation.cohort],
                 "shared_us": tally.shared_us,
                 "size_bytes": tally.size_bytes,
                 "bottleneck_level": max(tally.active_us, key=tally.active_us.__getitem__, default=None),
@@ -188,8 +191,10 @@ class _Recorder:
             by_cohort[tally.cohort] += tally.compute_us
         for cohort, cohort_us in by_cohort.items():
             compute_us[cohort.places] += cohort_us
+        extra_us = zeros if network.compute_slowdowns is None else compute_us * (network.compute_slowdowns - 1)
+        compute_us += extra_us
         places = np.flatnonzero(~np.isnan(ends_us) | (slow_us > 0))
-        order = np.lexsort((-compute_us[places], -ends_us[places], -(late_us + slow_us)[places]))
+        order = np.lexsort((-compute_us[places], -ends_us[places], -(late_us + slow_us + extra_us)[places]))
         slowest = places[order[:SLOWEST_RANKS]]
         for place, rank in zip(slowest.tolist(), self._rerun.ranks_of(slowest).tolist(), strict=True):
             worst = max(((by_place[place], level) for level, by_place in excess_us.items()), default=(0, 0))
@@ -201,6 +206,7 @@ class _Recorder:
                 "slow_level": self._names[worst[1]] if worst[0] else None,
                 "compute_us": float(compute_us[place]),
                 "end_us": None if np.isnan(ends_us[place]) else float(ends_us[place]),
+                "slow_compute_us": float(extra_us[place]),
             }
 
 

@@ -56,7 +56,7 @@ def default_ranks(rerun: Rerun) -> list[int]:
     firsts = sorted({int(operation.cohort.places[0]) for operation in rerun.lowered.operations})
     places = np.array([*firsts[:_DEFAULT_COHORTS], np.nanargmax(rerun.ends_us)])
     faults = rerun.scenario.faults
-    entries = (faults.slow_links, faults.late_ranks) if faults else ()
+    entries = (faults.slow_links, faults.slow_ranks, faults.late_ranks) if faults else ()
     faulty = [[rank for fault in kind for rank in fault.ranks][:_DEFAULT_FAULTY] for kind in entries]
     return sorted(set(rerun.ranks_of(places).tolist()).union(*faulty))
 

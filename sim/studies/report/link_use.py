@@ -57,19 +57,20 @@ def panel_of(selected: SelectedPoint, values: list[Json], height: int) -> Json:
 
 def slow_ranks_section(selection: Sequence[SelectedPoint]) -> Section | None:
     panels = [panel for each in selection if (panel := _slow_ranks(each))]
-    notes = ["How late a rank starts, and how much longer its own links take than healthy ones would."]
+    notes = ["How late a rank starts, and how much longer its own links and compute take than healthy ones would."]
     chart = {"vconcat": panels, "resolve": {"scale": {"x": "shared"}}}
     return Section("Ranks that hold the others up", notes, chart) if panels else None
 
 
 def _slow_ranks(selected: SelectedPoint) -> Json | None:
-    rows = [row for row in selected.ranks if row["late_us"] or row["slow_links_us"]][:_MOST_SLOW_RANKS]
-    causes = {"slow links": "slow_links_us", "late start": "late_us"}
+    causes = {"slow links": "slow_links_us", "late start": "late_us", "slow compute": "slow_compute_us"}
+    rows = [row for row in selected.ranks if any(map(row.get, causes.values()))][:_MOST_SLOW_RANKS]
     names = [f"rank {row['rank']} ({row['position']})" for row in rows]
     values = [
         {"rank": name, "cause": cause, "lost": row[column], "tip": f"{cause}: {format_time(row[column])}"}
         for name, row in zip(names, rows, strict=True)
         for cause, column in causes.items()
+        if row.get(column)
     ]
     encoding = {
         "x": vega.times("lost", None),

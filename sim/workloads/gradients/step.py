@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sim.base.errors import OverBudgetError
 from sim.collectives.request import make_request
-from sim.engine.clocks import latest
+from sim.engine.clocks import Clock, latest
 from sim.engine.graph import Collective, Compute, Operation
 from sim.engine.simulate import simulate
 from sim.groups.placement import Placement
@@ -43,10 +43,14 @@ class GradientStep:
         return self.op == "reduce_scatter"
 
     @property
+    def compute_slowdown(self) -> Clock:
+        return self.setting.network.compute_slowdown_of(self.placement.cohort)
+
+    @property
     def compute_us(self) -> float:
         """When the last rank would finish if communication were free, in µs."""
-        start_us = latest(self.setting.network.start_of(self.placement.cohort))
-        return start_us + self.forward_us + self.ready_us[-1]
+        start, slowdown = self.setting.network.start_of(self.placement.cohort), self.compute_slowdown
+        return latest(start + self.forward_us * slowdown + self.ready_us[-1] * slowdown)
 
     def collective(self, op: str, size_bytes: int) -> Collective:
         request = make_request(op, size_bytes, self.element_bytes, self.placement.group_ranks)

@@ -8,6 +8,7 @@ from math import comb, inf, isclose
 import numpy as np
 
 from sim.base.errors import OverBudgetError
+from sim.engine.clocks import latest
 from sim.engine.graph import Operation
 from sim.engine.simulate import simulate
 from sim.workloads.gradients.frameworks import buckets_at, ddp_buckets
@@ -26,7 +27,7 @@ class _BucketTimer:
 
     def __init__(self, step: GradientStep) -> None:
         self._step = step
-        self.in_step = True
+        self.in_step = isinstance(step.compute_slowdown, float)
 
     def cost_us(self, op: str, size_bytes: int) -> float:
         step = self._step
@@ -46,14 +47,16 @@ def tuned_split(step: GradientStep, max_segments: int) -> Found:
     sizes_bytes, timer = step.profile.sizes_bytes, _BucketTimer(step)
     reduce_cost = partial(timer.cost_us, step.op)
     gather_cost = partial(timer.cost_us, "all_gather") if step.sharded else None
-    found = fastest_split(sizes_bytes, step.ready_us, max_segments, reduce_cost, gather_cost)
+    slowdown = latest(step.compute_slowdown)  # A bucket waits for the slowest rank's gradients.
+    ready_us = [time_us * slowdown for time_us in step.ready_us]
+    found = fastest_split(sizes_bytes, ready_us, max_segments, reduce_cost, gather_cost)
     if found.optimal and timer.in_step:
         # The search ignores waits for a device's resources. They only add time, so if the winner has none,
         # it still wins.
         buckets, end_us = buckets_at(sizes_bytes, found.ends), 0.0
         for end, size_bytes in zip(*buckets, strict=True):
-            end_us = max(end_us, step.ready_us[end]) + reduce_cost(size_bytes)
-        if isclose(step.time_us(buckets), step.compute_us - step.ready_us[-1] + end_us, rel_tol=_ROUNDING):
+            end_us = max(end_us, ready_us[end]) + reduce_cost(size_bytes)
+        if isclose(step.time_us(buckets), step.compute_us - ready_us[-1] + end_us, rel_tol=_ROUNDING):
             return found
     last = len(sizes_bytes) - 1
     cut_counts = range(min(max_segments, last + 1))

@@ -8,7 +8,7 @@ from sim.engine.graph import Program
 from sim.engine.simulate import Timeline
 from sim.workloads.training.iteration import REPLICAS, Iteration
 from sim.workloads.training.recipe import DIMENSIONS
-from sim.workloads.training.work import Message, WorkTimer, messages_in
+from sim.workloads.training.work import Message, WorkTimer, messages_in, scaled
 
 PARTS = {"compute": "compute_us", "bubble": "bubble_us"} | {name: f"exposed_{name}_us" for name in DIMENSIONS}
 
@@ -23,7 +23,7 @@ def time_by_stage(iteration: Iteration, timeline: Timeline) -> list[dict[str, fl
     stages = []
     for stage, end_us in enumerate(ends_us):
         parts = _main_stream(iteration, stage, timeline, timer)
-        update_us = iteration.passes.update(stage).duration_us
+        update_us = iteration.passes.update(stage).duration_us * iteration.placer.compute_slowdown(stage)
         parts["compute"] += update_us
         parts["bubble"] += max(ends_us) - end_us
         # What follows the last backward pass serves the replicas, or without any the model's own cut.
@@ -54,10 +54,14 @@ def _main_stream(iteration: Iteration, stage: int, timeline: Timeline, timer: Wo
             parts["bubble"] += start_us - now_us
         busy_us.setdefault(operation.program, []).append(end_us - start_us)
         now_us = end_us
+    slowdown = iteration.placer.compute_slowdown(stage)
     for program, durations_us in busy_us.items():
+        work = iteration.works[program]
         # What exceeds the compute is shared among the dimensions as their messages would be exposed alone.
-        exposed = dict(timer.parts_us(iteration.works[program]))
+        exposed = dict(timer.parts_us(work if slowdown == 1 else scaled(work, slowdown)))
         compute_us = exposed.pop("compute", 0.0) * len(durations_us) if len(exposed) > 1 else 0.0
+        # A slow rank's extra time is hidden where another rank of the stage starts later.
+        compute_us = min(compute_us, sum(durations_us))
         parts["compute"] += compute_us
         for name, weight in exposed.items():
             parts[name] += (sum(durations_us) - compute_us) * (

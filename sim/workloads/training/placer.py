@@ -11,6 +11,7 @@ from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import why_not
 from sim.collectives.request import make_request
 from sim.collectives.schedule import Fork, Repeat, Request, Schedule, Serial, fold
+from sim.engine.clocks import latest
 from sim.engine.graph import Collective, Program
 from sim.engine.simulate import cost_on
 from sim.groups.cohort import Cohort
@@ -53,6 +54,10 @@ class MessagePlacer:
                 )
             self._cohorts[stages] = cohort
         return self._cohorts[stages]
+
+    def compute_slowdown(self, stage: int) -> float:
+        """How many times longer the stage's slowest rank computes than a healthy one."""
+        return latest(self._setting.network.compute_slowdown_of(self.cohort((stage,))))
 
     def program(self, stages: Stages, work: Work) -> Program:
         """The work with a collective for each message. Work that is shared gives one shared program."""
