@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from sim.results.store import digest_of, read_results
 from sim.scenario.study import Study
 from sim.studies.details.rerun import Rerun
 from sim.studies.details.tables import record_details
+from sim.studies.details.trace import Tracer
 from sim.studies.details.write import write_details
 
 MIB = 1 << 20
@@ -48,8 +50,12 @@ def busy_scenarios(draw):
         level(f"l{index}", draw(st.integers(2, 4)), draw(topologies), draw(st.sampled_from([5, 20, 50])))
         for index in range(draw(st.integers(2, 3)))
     ]
-    if levels[-1]["topology"] == "switch":
-        levels[-1]["oversubscription"] = draw(st.sampled_from([1, 2]))
+    for inner, outer in pairwise(levels):
+        if outer["topology"] == "switch":
+            outer["oversubscription"] = draw(st.sampled_from([1, 2]))
+            outer["shares_port"] = inner["topology"] == "switch" and draw(st.booleans())
+            if not outer["shares_port"]:
+                outer |= draw(st.sampled_from([{}, {"nics": 1}, {"nics": 2}, {"rails": True}]))
     ranks = st.integers(0, levels[0]["size"] * levels[1]["size"] - 1)
     entry = st.fixed_dictionaries(
         {
@@ -62,6 +68,7 @@ def busy_scenarios(draw):
     faults = st.sampled_from([{}, {"bandwidth_jitter": 0.3}]) | st.builds(
         lambda slow, late: {
             "slow_links": [{"ranks": [slow], "factor": 0.25}],
+            "slow_ranks": [{"ranks": [slow], "factor": 0.5}],
             "late_ranks": [{"ranks": [late], "delay": "40 us"}],
         },
         ranks,
@@ -104,3 +111,9 @@ def add_details(scenario, out, jobs=1):
     statuses = read_results(out).table["status"].to_pylist()
     points = [point for point, status in enumerate(statuses) if status == "ok"]
     return write_details(Study(scenario), ResultFile(out, digest_of(out)), points, jobs)
+
+
+def traced_args(scenario, rank, category):
+    """The arguments of one rank's trace slices of a category."""
+    events = Tracer(Rerun(Study(scenario).scenario(0)), [rank]).events(1, "")
+    return [event["args"] for event in events if event.get("cat") == category]

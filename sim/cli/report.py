@@ -22,7 +22,8 @@ def report(
         typer.Option(
             "--chart",
             metavar="NAME",
-            help="Only this chart: changes, time, bandwidth, exposed, breakdown, winners, links, timeline or "
+            help="Only this chart: changes, time, bandwidth, exposed, breakdown, winners, links, load, "
+            "timeline or "
             "ranks. Repeatable.",
         ),
     ] = None,

@@ -38,6 +38,8 @@ class Observation(NamedTuple):
     start: Clock
     end: Clock
     """These broadcast over the placement's grid; for compute, over the cohort's slots."""
+    waited_us: float = 0.0
+    """How long a local step waited for the local engine, before `start`."""
 
 
 Observer = Callable[[Observation], None]
@@ -131,12 +133,10 @@ class Contention:
         if self._enter(branch, branch.node):
             self._run(branch)
 
-    def _passed(self, branch: Branch, node: Any, end: Clock, start: Clock | None = None) -> bool:
+    def _passed(self, branch: Branch, node: Any, end: Clock, waited_us: float = 0.0) -> bool:
         if self._observer and branch.operation:
             where = branch.operation, branch.collective, branch.step_timer
-            self._observer(
-                Observation(*where, node, branch.path, branch.clock if start is None else start, end)
-            )
+            self._observer(Observation(*where, node, branch.path, branch.clock + waited_us, end, waited_us))
         branch.clock = end
         return True
 
@@ -187,8 +187,8 @@ class Contention:
         if not branch.waiting:
             flows, branch.flows = branch.flows, []
             # A local step starts when its turn comes.
-            start = branch.clock + flow.lost_us if self._observer and type(branch.node) is Local else None
-            self._passed(branch, branch.node, branch.finish(branch.clock, flows), start)
+            waited_us = (flow.lost_us or 0.0) if type(branch.node) is Local else 0.0
+            self._passed(branch, branch.node, branch.finish(branch.clock, flows), waited_us)
             self._run(branch)
 
     def _open(self, branch: Branch, node: Any) -> bool:

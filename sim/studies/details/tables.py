@@ -1,4 +1,4 @@
-"""One point's detail tables: its steps, levels, operations and ranks."""
+"""One point's detail tables: its steps, levels, links, operations and ranks."""
 
 from array import array
 from collections import defaultdict
@@ -14,7 +14,7 @@ from sim.engine.contention.branches import Observation
 from sim.engine.graph import Compute, Operation
 from sim.engine.resources import alike_ranks
 from sim.engine.simulate import Timeline
-from sim.engine.usage import Meter, Usage, capacity_bytes_per_us
+from sim.engine.usage import Meter, Usage, capacity_bytes_per_us, kind_bytes_per_us
 from sim.groups.cohort import Cohort
 from sim.studies.details.rerun import Rerun
 
@@ -25,9 +25,12 @@ COLUMNS: dict[str, dict[str, type]] = {
     "levels": {"level": str, "steps": int, "size_bytes": float}
     | dict.fromkeys(["active_us", "busy_us", "busy_share", "link_use"], float)
     | {"bottleneck": bool},
+    "links": {"level": str, "link_kind": str}
+    | dict.fromkeys(["size_bytes", "link_use", "busy_us", "busiest_use"], float)
+    | {"busiest_rank": int, "bottleneck": bool},
     "steps": {"step": int, **_WHOSE, "kind": str, "label": str, "level": str}
     | dict.fromkeys(["start_us", "end_us", "latency_us", "busy_us", "shared_us"], float)
-    | {"size_bytes": float, "link_use": float, "bottleneck": bool},
+    | {"size_bytes": float, "link_use": float, "bottleneck": bool, "link_kind": str},
     "operations": {**_WHOSE, "ranks": int, "steps": int}
     | dict.fromkeys(["start_us", "end_us", "compute_us", "shared_us", "size_bytes"], float)
     | {"bottleneck_level": str},
@@ -47,6 +50,7 @@ def record_details(rerun: Rerun, sink: Sink) -> None:
     timeline = rerun.observe(recorder.observe)
     tables = {
         "levels": recorder.levels(timeline.time_us),
+        "links": recorder.links(timeline.time_us),
         "operations": recorder.operations(timeline),
         "ranks": recorder.ranks(),
     }
@@ -100,6 +104,9 @@ class _Recorder:
             return
         if isinstance(leaf, Compute):
             tally.compute_us += leaf.duration_us
+        else:
+            row["shared_us"] = seen.waited_us
+            tally.shared_us += seen.waited_us
         self._sink("steps", row)
 
     def _exchange(self, usage: Usage, row: Row, tally: _OperationTally) -> None:
@@ -127,11 +134,12 @@ class _Recorder:
                 "size_bytes": flow.size_bytes,
                 "link_use": self._use(flow.level, flow.size_bytes, max(elapsed_us, usage.alone_us)),
                 "bottleneck": flow is slowest,
+                "link_kind": flow.kind.name,
             }
             self._sink("steps", row | figures)
 
     def _use(self, level: int, size_bytes: float, time_us: float) -> float:
-        return size_bytes / (self._capacities[level] * time_us) if size_bytes else 0.0
+        return _use(size_bytes, self._capacities[level] * time_us)
 
     def levels(self, time_us: float) -> Iterator[Row]:
         """A row for each level, with the times of its busiest rank, so that pipeline stages do not add up."""
@@ -165,6 +173,32 @@ class _Recorder:
         slowest = max(rows, key=lambda row: row["active_us"])
         return (row | {"bottleneck": row is slowest and row["active_us"] > 0} for row in rows)
 
+    def links(self, time_us: float) -> Iterator[Row]:
+        """A row for each kind of link. The one whose busiest link is busy longest is the bottleneck."""
+        network, loads = self._rerun.network, self._meter.link_loads()
+        loads = {kind: load for kind, load in loads.items() if load.size_bytes}
+        longest_us = max((load.busy_us for load in loads.values()), default=0.0)
+        binds = [
+            k for k in network.fabric.kinds if k in loads and loads[k].busy_us >= longest_us * (1 - _ROUNDING)
+        ]
+        for kind in network.fabric.kinds:
+            row: Row = {
+                "level": self._names[kind.level],
+                "link_kind": kind.name,
+                "bottleneck": kind in binds[:1],
+            }
+            if (load := loads.get(kind)) is None:
+                yield row | dict.fromkeys(["size_bytes", "link_use", "busy_us", "busiest_use"], 0.0)
+                continue
+            busy_us = min(load.busy_us, time_us)
+            yield row | {
+                "size_bytes": load.size_bytes,
+                "link_use": _use(load.size_bytes, kind_bytes_per_us(network, kind) * time_us),
+                "busy_us": busy_us,
+                "busiest_use": busy_us / time_us,
+                "busiest_rank": min(int(self._rerun.ranks_of(load.place)), network.cluster.ranks - 1),
+            }
+
     def operations(self, timeline: Timeline) -> Iterator[Row]:
         cohorts = {operation.cohort for operation in self._operations}
         slowdowns = {cohort: latest(self._rerun.network.compute_slowdown_of(cohort)) for cohort in cohorts}
@@ -191,7 +225,9 @@ class _Recorder:
             by_cohort[tally.cohort] += tally.compute_us
         for cohort, cohort_us in by_cohort.items():
             compute_us[cohort.places] += cohort_us
-        extra_us = zeros if network.compute_slowdowns is None else compute_us * (network.compute_slowdowns - 1)
+        extra_us = (
+            zeros if network.compute_slowdowns is None else compute_us * (network.compute_slowdowns - 1)
+        )
         compute_us += extra_us
         places = np.flatnonzero(~np.isnan(ends_us) | (slow_us > 0))
         order = np.lexsort((-compute_us[places], -ends_us[places], -(late_us + slow_us + extra_us)[places]))
@@ -208,6 +244,12 @@ class _Recorder:
                 "end_us": None if np.isnan(ends_us[place]) else float(ends_us[place]),
                 "slow_compute_us": float(extra_us[place]),
             }
+
+
+def _use(size_bytes: float, capacity_bytes: float) -> float:
+    """The share of the capacity. Rounding alone does not take it above 1."""
+    use = size_bytes / capacity_bytes if size_bytes else 0.0
+    return 1.0 if 1 < use < 1 + 1e-9 else use
 
 
 def kind_of(leaf: Exchange | Local | Compute) -> str:

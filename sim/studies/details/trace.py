@@ -11,9 +11,11 @@ import numpy as np
 from sim.base.cache import Cache
 from sim.base.errors import InputError, refuse_past_limit
 from sim.base.outputs import Kind, Output
+from sim.collectives.patterns import InSwitch
 from sim.collectives.schedule import Exchange, Local
 from sim.engine.clocks import Clock
 from sim.engine.contention.branches import Observation
+from sim.engine.fabric.links import RankLinks
 from sim.engine.step_timer import StepTimer
 from sim.engine.usage import Meter, sends_of
 from sim.groups.cohort import Cohort
@@ -119,9 +121,11 @@ class Tracer:
             part = " + ".join(levels[flow.level].name for flow in self._meter.usage(timer, leaf).flows)
         for place, index in indices.items():
             start_ns, end_ns = _ns_at(seen.start, index), _ns_at(seen.end, index)
-            args = {"operation": operation.name}
+            args: dict[str, Any] = {"operation": operation.name}
             if timer and isinstance(leaf, Exchange):
                 args |= self._sent(timer, leaf, place, index)
+            if seen.waited_us:
+                args["waited_us"] = seen.waited_us
             if end_ns > start_ns or args.get("sent_bytes"):  # Otherwise the rank has no part in the step.
                 piece = _Slice(start_ns, end_ns, label_of(seen), kind_of(leaf), args)
                 self._tracks[place][operation.stream, part].append(piece)
@@ -131,8 +135,21 @@ class Tracer:
             peers, sent_bytes = sends_of(timer, step, index)
             listed = ", ".join(map(str, self._rerun.ranks_of(peers[:_LISTED_PEERS]).tolist()))
             to = listed if len(peers) <= _LISTED_PEERS else f"{len(peers)} ranks"
-            args = self._sends.keep((timer, step, place), {"sent_bytes": sent_bytes, "to": to})
+            args = {
+                "sent_bytes": sent_bytes,
+                "to": "the switch" if isinstance(step.pattern, InSwitch) else to,
+            }
+            self._sends.keep((timer, step, place), args := args | self._held(timer, step))
         return args
+
+    def _held(self, timer: StepTimer, step: Exchange) -> dict[str, Any]:
+        """How long the step alone holds the busiest link of each kind, unless its track says it all."""
+        levels, wires_us = self._rerun.network.cluster.levels, self._meter.usage(timer, step).wires_us
+        if len(wires_us) <= 1 and all(isinstance(kind, RankLinks) for kind in wires_us):
+            return {}
+        named = {f"{levels[kind.level].name} {kind.name}": wire_us for kind, wire_us in wires_us.items()}
+        busy = {f"{name} busy_us": wire_us for name, wire_us in named.items()}
+        return busy | {"bottleneck": max(named, key=named.__getitem__)}
 
     def _slots_in(self, cohort: Cohort) -> dict[int, int]:
         places = self._places[np.isin(self._places, cohort.places)]

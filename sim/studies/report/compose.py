@@ -12,7 +12,7 @@ from sim.results.details_files import stamp_of, tables_beside
 from sim.studies.report.breakdown import breakdown_section
 from sim.studies.report.changes import changes_section, comparable
 from sim.studies.report.curves import bandwidth_section, exposed_section, time_section
-from sim.studies.report.link_use import links_section, slow_ranks_section
+from sim.studies.report.link_use import link_kinds_section, links_section, slow_ranks_section
 from sim.studies.report.selected_points import SelectedPoint, select_points
 from sim.studies.report.source import Source
 from sim.studies.report.timeline import timeline_section
@@ -31,6 +31,7 @@ _OF_SWEEPS: dict[str, Callable[[Source], Section | None]] = {
 }
 _OF_POINTS: dict[str, Callable[[Sequence[SelectedPoint]], Section | None]] = {
     "links": links_section,
+    "load": link_kinds_section,
     "timeline": timeline_section,
     "ranks": slow_ranks_section,
 }

@@ -1,4 +1,4 @@
-"""Inside chosen points: link use by level, and the ranks that hold the others up."""
+"""Inside chosen points: link use by level and by kind of link, and the ranks that hold the others up."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from sim.studies.report.vega import Json
 
 _MOST_SLOW_RANKS = 8
 _PARTS = {"data on the wire": COLOURS[0], "latency": COLOURS[1]}
+_USES = {"all links": COLOURS[0], "the busiest link": "#a9c7ea"}
 
 
 def links_section(selection: Sequence[SelectedPoint]) -> Section | None:
@@ -38,16 +39,53 @@ def _links(selected: SelectedPoint, is_last: bool) -> Json:
             }
             label = "" if order else text + (", the bottleneck" if row["bottleneck"] else "")
             values.append(cells | {"text": label, "tip": f"{part}: {format_time(part_us)}"})
+    return _shares(selected, values, [row["level"] for row in levels], "level", _PARTS, is_last)
+
+
+def _shares(
+    selected: SelectedPoint,
+    values: list[Json],
+    names: list[str],
+    field: str,
+    parts: dict[str, str],
+    is_last: bool,
+) -> Json:
+    """A bar for each name, made of the parts' shares of the point's time."""
     axis = {"format": "%", "tickCount": 5, "labels": is_last, "ticks": False, "domain": False}
     bar = {
         "x": vega.amounts("share", None, scale={"domain": [0, 1]}, axis=axis),
-        "color": vega.colours("part", list(_PARTS), None, list(_PARTS.values()))
+        "color": vega.colours("part", list(parts), None, list(parts.values()))
         | {"legend": {"orient": "top"}},
         "order": {"field": "order"},
         "tooltip": vega.TOOLTIP,
     }
-    bars = vega.labelled_bars([row["level"] for row in levels], "level", bar)
+    bars = vega.labelled_bars(names, field, bar)
     return panel_of(selected, values, bars["height"]) | bars | {"width": 480}
+
+
+def link_kinds_section(selection: Sequence[SelectedPoint]) -> Section | None:
+    drawn = [each for each in selection if each.links]
+    panels = [_link_kinds(each, each is drawn[-1]) for each in drawn]
+    notes = [
+        "The share of the time in which the busiest link of each kind carries data. The longest bar binds.",
+        "The darker part is the use of all such links together: their bytes over their capacity.",
+    ]
+    return Section("Load of links, ports, cards and uplinks", notes, {"vconcat": panels}) if panels else None
+
+
+def _link_kinds(selected: SelectedPoint, is_last: bool) -> Json:
+    names, values = [f"{row['level']} {row['link_kind']}s" for row in selected.links], list[Json]()
+    for name, row in zip(names, selected.links, strict=True):
+        text = (
+            f"{format_size(row['size_bytes'])}, busiest {row['busiest_use']:.1%}, all {row['link_use']:.1%}"
+        )
+        text = text + ", the bottleneck" * row["bottleneck"] if row["size_bytes"] else "not used"
+        tip = f"busiest, at rank {row.get('busiest_rank')}: {format_time(row['busy_us'])}"
+        shares = (row["link_use"], max(row["busiest_use"] - row["link_use"], 0.0))
+        for order, (part, share) in enumerate(zip(_USES, shares, strict=True)):
+            cells = {"links": name, "part": part, "order": order, "share": share}
+            values.append(cells | {"text": "" if order else text, "tip": tip})
+    return _shares(selected, values, names, "links", _USES, is_last)
 
 
 def panel_of(selected: SelectedPoint, values: list[Json], height: int) -> Json:
@@ -57,7 +95,9 @@ def panel_of(selected: SelectedPoint, values: list[Json], height: int) -> Json:
 
 def slow_ranks_section(selection: Sequence[SelectedPoint]) -> Section | None:
     panels = [panel for each in selection if (panel := _slow_ranks(each))]
-    notes = ["How late a rank starts, and how much longer its own links and compute take than healthy ones would."]
+    notes = [
+        "How late a rank starts, and how much longer its own links and compute take than healthy ones would."
+    ]
     chart = {"vconcat": panels, "resolve": {"scale": {"x": "shared"}}}
     return Section("Ranks that hold the others up", notes, chart) if panels else None
 

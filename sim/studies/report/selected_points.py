@@ -31,6 +31,8 @@ class SelectedPoint(NamedTuple):
     levels: list[Row]
     ranks: list[Row]
     steps: pd.DataFrame
+    links: list[Row]
+    """Empty if the detail tables are those of version 0.1.0."""
 
 
 def representative_points(source: Source) -> list[int]:
@@ -64,15 +66,15 @@ def select_points(
     return selection
 
 
-_Tables = tuple[list[Row], list[Row], pd.DataFrame]
+_Tables = tuple[list[Row], list[Row], pd.DataFrame, list[Row]]
 
 
 def _stored(source: Source, point: int) -> _Tables | None:
-    levels, ranks = (read_details(source.path, name, point) for name in ("levels", "ranks"))
+    levels, ranks, links = (read_details(source.path, name, point) for name in ("levels", "ranks", "links"))
     steps = read_details(source.path, "steps", point, _STEP_COLUMNS)
     if not levels or ranks is None or steps is None:
         return None
-    return levels.to_pylist(), ranks.to_pylist(), steps.to_pandas()
+    return levels.to_pylist(), ranks.to_pylist(), steps.to_pandas(), links.to_pylist() if links else []
 
 
 def _recorded(rerun: Rerun) -> _Tables:
@@ -82,7 +84,12 @@ def _recorded(rerun: Rerun) -> _Tables:
         tables[name].append(tuple(map(row.get, _STEP_COLUMNS)) if name == "steps" else row)
 
     record_details(rerun, keep)
-    return tables["levels"], tables["ranks"], pd.DataFrame(tables["steps"], columns=_STEP_COLUMNS)
+    return (
+        tables["levels"],
+        tables["ranks"],
+        pd.DataFrame(tables["steps"], columns=_STEP_COLUMNS),
+        tables["links"],
+    )
 
 
 def _rerun(source: Source, point: int, spent_steps: int) -> Rerun:
