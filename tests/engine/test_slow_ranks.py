@@ -7,7 +7,7 @@ import sim
 from sim.base.errors import InputError
 from sim.workloads.training.breakdown import PARTS
 from tests.detail_cases import details_of, level
-from tests.training_cases import FREE, llama, on_switches, row_of
+from tests.training_cases import FREE, llama, row_of
 
 CLUSTER = {"levels": [level("pod", 4, latency_us=0)]}
 HALVES = {"low": [0, 1], "high": [2, 3]}
@@ -66,9 +66,9 @@ def test_a_slow_rank_sets_the_pace_of_its_pipeline_stage(rank):
     """With free messages, a last stage that is slow works without a pause; a first one hides the other's."""
     times = {"forward": "1 ms", "backward": "2 ms", "head": 0, "optimizer": 0}
     keys = {"global_batch": 8, "seq_len": 8, "layer_times": times}
-    row = row_of(
-        on_switches(llama(2, 64, 4, 4, 64, 64), {"tp": 2, "pp": 2, "dp": 2}, FREE, **keys) | slow(rank)
-    )
+    cluster = {"levels": [level("pod", 8, latency_us=0) | {"bandwidth": FREE}]}
+    training = {"model": llama(2, 64, 4, 4, 64, 64), **keys}
+    row = row_of({"cluster": cluster, "training": training, "parallel": {"tp": 2, "pp": 2}} | slow(rank))
     # The first stage waits 1 ms for the first gradient; its last backward pass needs no wait.
     assert row["time_us"] == approx(4 * 6000 + (3000 if rank >= 4 else 1000))
     assert row["compute_us"] == approx((24000 + 12000) / 2)
