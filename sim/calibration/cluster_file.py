@@ -24,6 +24,7 @@ from sim.calibration.design import (
 from sim.calibration.model import KNOTS, knot_position
 from sim.calibration.solver import Fit
 from sim.cluster.cluster import Cluster
+from sim.cluster.migration import from_format_1, renamed_keys
 from sim.collectives.algorithm import Algorithm
 
 Keys = dict[str, Any]
@@ -69,7 +70,9 @@ def cluster_keys(fit: Fit) -> Keys:
     if parameters.has_notify:
         device["notify"] = _time(fit.state.values[parameters.notify].item())
     levels = [_level(fit, level, size) for level, size in enumerate(sizes)]
-    return {"levels": levels, "device": device, "algorithm": _rules(fit)}
+    # The fit has the terms of format 1.
+    widths = {one.ranks_per_node for one in fit.series}
+    return from_format_1({"levels": levels, "device": device, "algorithm": _rules(fit)}, widths)
 
 
 def assumed_keys(fit: Fit, topology_is_known: bool) -> list[str]:
@@ -95,7 +98,7 @@ def assumed_keys(fit: Fit, topology_is_known: bool) -> list[str]:
     determined["algorithm"] = any(
         method != _usual_method(fit, op) for op, method in fit.design.methods.items()
     )
-    return sorted(key for key, known in determined.items() if not known)
+    return renamed_keys([key for key, known in determined.items() if not known])
 
 
 def _level(fit: Fit, level: int, size: int) -> Keys:

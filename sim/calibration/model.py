@@ -16,7 +16,7 @@ from sim.base.types import Floats, Ints
 from sim.base.units import MIB
 from sim.calibration.design import INNER, OUTER, Design, Method, paths_of
 from sim.calibration.series import Series, links_of, rank_bytes_per_us
-from sim.cluster.level import chain_overlap, ring_load
+from sim.cluster.migration import chain_overlap, ring_load
 from sim.collectives.algorithm import Algorithm
 
 KNOTS = np.arange(6, 33)

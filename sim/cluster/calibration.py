@@ -10,7 +10,7 @@ from sim.base.operations import Op
 from sim.base.spec import Count, Share, Size, Spec
 from sim.base.units import format_size
 
-FORMAT = 1
+FORMAT = 2
 """Of calibrated cluster files. Raise it when an older release would misread a file."""
 
 

@@ -17,6 +17,7 @@ from sim.cluster.defaults import Rules
 from sim.cluster.device import Device
 from sim.cluster.grid import refuse_too_many_ranks, resize
 from sim.cluster.level import Level
+from sim.cluster.migration import from_format_1, is_format_1
 from sim.cluster.presets import PRESETS
 from sim.cluster.sources import SOURCE_KEYS, count_node_levels, expand
 from sim.cluster.tiers import completed_tiers
@@ -48,6 +49,8 @@ class Cluster(Spec):
         if not isinstance(data, Mapping):
             return data
         refuse_newer_format(data.get("calibration"))
+        if is_format_1(data):
+            data = from_format_1(data)
         return expand(data) if any(key in data for key in SOURCE_KEYS) else data
 
     @field_validator("levels")
@@ -81,6 +84,11 @@ class Cluster(Spec):
         for index, name in enumerate(names):
             if name in names[:index]:
                 raise InputError(f"two levels are named {name!r}; rename one", key=f"levels.{index}.name")
+        for index, rule in enumerate(self.algorithm):
+            for entry in rule.protocol.levels if rule.protocol else ():
+                if entry.name not in names:
+                    key = f"algorithm.{index}.protocol.levels.{entry.name}"
+                    raise InputError(unknown("level", entry.name, names), key=key)
         refuse_too_many_ranks(places, "levels")
         count_node_levels(self.node_levels, len(names))
         if self.absent and (max(self.absent) >= places or len(set(self.absent)) < len(self.absent)):

@@ -24,14 +24,13 @@ class LinkEfficiency(NamedTuple):
 
     curve: Curve
     factor: float
-    overlap: float
-    """How many of the schedule's steps really run at once."""
+    payload_share: float
     alignment_bytes: int | None
     unaligned_factor: float
 
     def at(self, transfer_bytes: float) -> float:
         unaligned = self.alignment_bytes and transfer_bytes % self.alignment_bytes
-        share = min(efficiency_at(self.curve, transfer_bytes) * self.factor, 1.0) * self.overlap
+        share = min(efficiency_at(self.curve, transfer_bytes) * self.factor, 1.0) * self.payload_share
         return share * self.unaligned_factor if unaligned else share
 
 

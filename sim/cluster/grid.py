@@ -25,11 +25,20 @@ def resize(
     if node_count > 1 and not outer:
         raise InputError(f"no level joins nodes, so there cannot be {nodes}; add one to levels", key="nodes")
     refuse_too_many_ranks(node_count * width, "nodes")
-    inner_sizes = _sizes_for(inner, ranks_per_node)
+    inner_sizes = node_sizes(inner, ranks_per_node)
     sizes = inner_sizes + _sizes_for(outer, nodes)
     if prod(sizes) == node_count * width:
         return sizes, ()
     return sizes, absent_places(widened(np.arange(node_count * width), width, prod(inner_sizes)), sizes)
+
+
+def node_sizes(inner: Sequence[Level], ranks: int | None) -> list[int]:
+    """The sizes of a node's levels. An odd count leaves directly linked pairs apart, and so stays a grid."""
+    first, *others = inner
+    is_pair = first.topology == "mesh" and (first.capacity or first.size) == 2
+    if ranks and ranks % 2 and is_pair and others and others[0].topology == "switch":
+        return [1, *_sizes_for(others, ranks)]
+    return _sizes_for(inner, ranks)
 
 
 def _sizes_for(levels: Sequence[Level], count: int | None) -> list[int]:

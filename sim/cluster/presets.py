@@ -14,41 +14,65 @@ def _level(name: str, size: int, topology: str, bandwidth: str, latency: str, **
     }
 
 
-def _dgx(
-    gpu: str,
-    nvlink: str,
-    nic: str,
-    *,
-    launch: str,
-    latency: str,
-    shares: tuple[float, float],
-    ring_traffic: float,
-) -> dict[str, Any]:
-    efficiency = dict(zip(("1 MiB", "64 MiB"), shares, strict=True))
+def _network(bandwidth: str, latency: str, **more: Any) -> dict[str, Any]:
+    return _level("network", 1, "switch", bandwidth, latency, **more)
+
+
+def _by_size(at_1_mib: float, at_64_mib: float) -> dict[str, float]:
+    return {"1 MiB": at_1_mib, "64 MiB": at_64_mib}
+
+
+_OVERLAPPED = {"min_levels": 2, "min_size_per_rank": "256 KiB", "use": "pipeline"}
+_HIERARCHICAL = {"use": "hierarchical"}
+
+
+def _chain(peak_efficiency: float) -> dict[str, Any]:
+    """Chunks follow one another without a handshake, so they run at the efficiency of a long transfer."""
+    levels = {"server": {"efficiency": peak_efficiency, "latency": 0}, "network": {"latency": 0}}
+    return {
+        "op": ["broadcast", "reduce"],
+        "min_size_per_rank": "256 KiB",
+        "use": {"name": "flat", "levels": "multi_ring"},
+        "protocol": {"levels": levels},
+    }
+
+
+def _dgx(gpu: str, nvlink: str, nic: str, *, launch: str, latency: str, **server: Any) -> dict[str, Any]:
     return {
         "device": {"launch": launch},
         "gpu": gpu,
         "levels": [
-            _level("server", 8, "switch", nvlink, latency, efficiency=efficiency, chained=True),
-            _level(
-                "network", 1, "switch", nic, "8 us", efficiency=0.92, ring_traffic=ring_traffic, chained=True
-            ),
+            _level("server", 8, "switch", nvlink, latency, **server),
+            _network(nic, "8 us", efficiency=0.92),
         ],
-        "algorithm": [
-            {"min_levels": 2, "min_size_per_rank": "256 KiB", "use": "pipeline"},
-            {"use": "hierarchical"},
-        ],
+        "algorithm": [_chain(server["efficiency"]["64 MiB"]), _OVERLAPPED, _HIERARCHICAL],
     }
 
 
-def _boards_of_four(device: str, boards: int, port: str, network_port: str) -> dict[str, Any]:
+def _hopper(gpu: str) -> dict[str, Any]:
+    server = {"efficiency": _by_size(0.44, 0.76), "switch_reduce": True}
+    return _dgx(gpu, "450 GB/s", "400 Gb/s", launch="5 us", latency="1.8 us", **server)
+
+
+def _nvl72(gpu: str, nic: str) -> dict[str, Any]:
+    nvlink = {"efficiency": _by_size(0.46, 0.93), "switch_reduce": True}
     return {
-        "device": device,
+        "device": {"launch": "38 us"},
+        "gpu": gpu,
         "levels": [
-            _level("board", 4, "mesh", "50 GB/s", "2 us"),
-            _level("server", boards, "switch", port, "2 us"),
-            _level("network", 1, "switch", network_port, "10 us"),
+            _level("tray", 4, "switch", "900 GB/s", "1.8 us", **nvlink),
+            _level("rack", 1, "switch", "900 GB/s", "1.8 us", capacity=18, shares_port=True, **nvlink),
+            _network(nic, "8 us", efficiency=0.92),
         ],
+        "node_levels": 1,
+        "algorithm": [{"max_nodes": 1, "protocol": {"payload_share": 0.8}, **_HIERARCHICAL}, _HIERARCHICAL],
+    }
+
+
+def _atlas_350(*between_boards: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "device": "950PR",
+        "levels": [_level("board", 4, "mesh", "53 GB/s", "2 us"), *between_boards, _network("50 GB/s", "10 us")],
         "algorithm": "omnipipe",
     }
 
@@ -56,46 +80,76 @@ def _boards_of_four(device: str, boards: int, port: str, network_port: str) -> d
 PRESETS: dict[str, dict[str, Any]] = {
     "atlas-a2": {
         "device": {"base": "a2", "launch": "33 us", "floor": "128 us"},
-        "levels": [
-            _level("server", 8, "mesh", "18.3 GB/s", "10 us"),
-            _level("network", 1, "switch", "20 GB/s", "10 us"),
-        ],
+        "levels": [_level("server", 8, "mesh", "18.3 GB/s", "10 us"), _network("20 GB/s", "10 us")],
         "algorithm": "hierarchical",
     },
     "atlas-a3": {
         "device": "a3",
         "levels": [
-            _level("server", 16, "switch", "196 GB/s", "2 us", efficiency=0.8),
+            _level("chip", 2, "mesh", "224 GB/s", "0.5 us", efficiency=0.7),
+            _level("server", 8, "switch", "196 GB/s", "0.5 us", efficiency=0.7),
             _level(
-                "superpod", 1, "switch", "196 GB/s", "3 us", efficiency=0.8, capacity=48, shares_port=True
+                "superpod", 1, "switch", "196 GB/s", "5.5 us", efficiency=0.7, capacity=48, shares_port=True
             ),
-            _level("network", 1, "switch", "20 GB/s", "10 us"),
+            _network("20 GB/s", "10 us"),
         ],
-        "node_levels": 1,
+        "node_levels": 2,
         "algorithm": "hierarchical",
     },
-    "pcie-8": _boards_of_four("950PR", 2, "20 GB/s", "50 GB/s"),
-    "pcie-16": _boards_of_four("950PR", 4, "35 GB/s", "50 GB/s"),
-    "ubx": _boards_of_four("950", 4, "191 GB/s", "25 GB/s"),
+    "atlas-950": {
+        "device": "950",
+        "levels": [_level("server", 8, "mesh", "56 GB/s", "4 us"), _network("448 GB/s", "4 us")],
+        "algorithm": "hierarchical",
+    },
+    "pcie-8": _atlas_350(_level("server", 2, "switch", "32 GB/s", "2 us")),
+    "pcie-16": _atlas_350(
+        _level("socket", 2, "switch", "32 GB/s", "2 us"),
+        _level("server", 2, "switch", "24 GB/s", "2 us", shares_port=True),
+    ),
+    "ubx": {
+        "device": "950",
+        "levels": [
+            _level("board", 4, "mesh", "50 GB/s", "2 us"),
+            _level("server", 4, "switch", "191 GB/s", "2 us"),
+            _network("25 GB/s", "10 us"),
+        ],
+        "algorithm": "omnipipe",
+    },
     "dgx-a100": _dgx(
-        "A100-80GB",
-        "300 GB/s",
-        "200 Gb/s",
-        launch="25 us",
-        latency="4 us",
-        shares=(0.35, 0.75),
-        ring_traffic=0.18,
+        "A100-80GB", "300 GB/s", "200 Gb/s", launch="25 us", latency="4 us", efficiency=_by_size(0.35, 0.75)
     ),
-    "dgx-h100": _dgx(
-        "H100", "450 GB/s", "400 Gb/s", launch="5 us", latency="1.8 us", shares=(0.44, 0.76), ring_traffic=0
-    ),
+    "dgx-h100": _hopper("H100"),
+    "dgx-h200": _hopper("H200"),
     "dgx-b200": _dgx(
         "B200",
         "900 GB/s",
         "400 Gb/s",
         launch="38 us",
         latency="1.8 us",
-        shares=(0.46, 0.74),
-        ring_traffic=0.45,
+        efficiency=_by_size(0.46, 0.74),
+        switch_reduce=True,
     ),
+    "gb200-nvl72": _nvl72("GB200", "400 Gb/s"),
+    "gb300-nvl72": _nvl72("GB300", "800 Gb/s"),
+    "mi300x": {
+        "device": {"launch": "25 us"},
+        "gpu": "MI300X",
+        "levels": [
+            _level("server", 8, "mesh", "64 GB/s", "4 us", efficiency=0.75),
+            _network("400 Gb/s", "8 us", efficiency=0.92),
+        ],
+        "algorithm": [_OVERLAPPED, _HIERARCHICAL],
+    },
+    "tpu-v5p": {
+        "device": {"launch": "5 us"},
+        "gpu": "TPU-v5p",
+        "levels": [
+            _level("x", 4, "ring", "100 GB/s", "1 us", efficiency=0.9),
+            _level("y", 1, "ring", "100 GB/s", "1 us", efficiency=0.9, capacity=4),
+            _level("z", 1, "ring", "100 GB/s", "1 us", efficiency=0.9, capacity=560),
+            _network("50 Gb/s", "10 us"),
+        ],
+        "node_levels": 1,
+        "algorithm": "omnipipe",
+    },
 }

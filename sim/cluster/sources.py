@@ -1,6 +1,7 @@
 """A cluster's levels from a preset or a rank table, resized and overridden: all before they are validated."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from math import prod
 from os import PathLike
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from sim.base.errors import InputError, quoted, unknown, within
 from sim.base.spec import Count, Spec, pick
-from sim.cluster.grid import absent_places, resize, spread, widened
+from sim.cluster.grid import absent_places, node_sizes, refuse_too_many_ranks, resize, widened
 from sim.cluster.level import Level
 from sim.cluster.presets import PRESETS
 from sim.cluster.rank_table import RankTable, read_rank_table
@@ -45,12 +46,18 @@ def expand(given: Mapping[str, Any]) -> Keys:
         return _resized(data, scale)
     overrides = data.pop("levels", None) or {}
     start = _shaped_by(table, preset) if table else _resized(preset, scale)
-    levels = _overridden(start["levels"], overrides, by_position=bool(table) and not preset)
+    changes, added = _changes(start["levels"], overrides, by_position=bool(table) and not preset)
+    levels = _overridden(start["levels"], changes)
     sizes = [level["size"] for level in start["levels"]]
     if start.get("absent") and [level["size"] for level in levels] != sizes:
         raise InputError("the nodes are uneven, so no level's size can be replaced", key="levels")
     if table:
         start["node_levels"], levels = _only_rated(levels, start["node_levels"])
+    split = count_node_levels(scale.node_levels or start.get("node_levels"), len(levels))
+    levels = _with_ports_stated(levels, len(levels) if not table else split)
+    if added:
+        start = start | _with_outer_levels(start, levels, added, split)
+        levels = start["levels"]
     if isinstance(device := data.get("device"), Mapping) and "base" not in device and preset:
         own = preset["device"]
         data["device"] = {**(own if isinstance(own, Mapping) else {"base": own}), **device}
@@ -102,7 +109,7 @@ def _shaped_by(table: RankTable, preset: Keys) -> Keys:
     inner, absent = table.within_node, table.absent
     if preset and inner[0].topology is None:
         # The table tells only how many ranks a node has, and the preset how they are wired.
-        sizes = spread(inner[0].size, [level["size"] for level in known[:split]])
+        sizes = node_sizes([Level.parse(level) for level in known[:split]], inner[0].size)
         if prod(sizes) > inner[0].size:
             outer_sizes = [tier.size for tier in table.between_nodes]
             present = np.delete(np.arange(inner[0].size * prod(outer_sizes)), list(absent))
@@ -122,40 +129,103 @@ def _level_for(tier: Tier, known: Sequence[Keys]) -> Keys:
     return {**like, "name": tier.name, "size": tier.size, "topology": tier.topology or "mesh"}
 
 
-def _overridden(levels: Sequence[Keys], overrides: object, by_position: bool) -> list[Keys]:
-    """`overrides` maps names to keys, or lists levels: by name, or else innermost first if `by_position`."""
+def _changes(levels: Sequence[Keys], overrides: object, by_position: bool) -> tuple[dict[str, Keys], list[Keys]]:
+    """The new keys of each level by its name, and the levels that are added.
+
+    `overrides` maps names to keys, or lists levels: by name, or else innermost first if `by_position`.
+    """
     names = [level["name"] for level in levels]
     if isinstance(overrides, Mapping):
         entries = [(str(name), name, keys) for name, keys in overrides.items()]
     elif isinstance(overrides, list | tuple) and all(isinstance(keys, Mapping) for keys in overrides):
-        by_position = by_position and any(keys.get("name") not in names for keys in overrides)
-        if by_position and len(overrides) > len(names):
-            raise InputError(f"the rank table has only the levels {', '.join(names)}", key="levels")
+        unnamed = [at for at, keys in enumerate(overrides) if keys.get("name") not in names]
+        by_position = by_position and any(at == 0 or not _is_whole(overrides[at]) for at in unnamed)
         entries = [
-            (str(at), names[at] if by_position else keys.get("name"), keys)
+            (str(at), names[at] if by_position and at < len(names) else keys.get("name"), keys)
             for at, keys in enumerate(overrides)
         ]
     else:
         example = f"{{{names[-1]}: {{bandwidth: 25 GB/s}}}}"
         raise InputError(f"expected keys by level, like {example}, got {quoted(overrides)}", key="levels")
-    changes: dict[object, Mapping[str, Any]] = {}
+    changes: dict[str, Keys] = {}
     for key, name, keys in entries:
-        if name not in names:
-            raise InputError(unknown("level", name, names), key=f"levels.{key}")
+        if name not in names and not (isinstance(name, str) and _is_whole(keys)):
+            message = f"{unknown('level', name, names)}. To add a level, give its name, size and topology"
+            raise InputError(message, key=f"levels.{key}")
         if name in changes:
             raise InputError(f"level {name!r} is listed twice; keep one", key=f"levels.{key}")
         if not isinstance(keys, Mapping):
             raise InputError(f"expected keys with values, got {quoted(keys)}", key=f"levels.{key}")
         # Checked here, since a fault's place is this entry and not the level's position in the cluster.
-        _parsed_level({"bandwidth": "1 GB/s", **levels[names.index(name)], **keys}, key)
-        changes[name] = keys
-    return [{**level, **changes.get(level["name"], {})} for level in levels]
+        own = {"bandwidth": "1 GB/s", **levels[names.index(name)]} if name in names else {"name": name}
+        _parsed_level({**_fitted_to(own, keys), **keys}, key)
+        changes[name] = dict(keys)
+    return changes, [{"name": name, **keys} for name, keys in changes.items() if name not in names]
+
+
+def _is_whole(keys: object) -> bool:
+    return isinstance(keys, Mapping) and "size" in keys and "topology" in keys
+
+
+def _is_switch(level: Mapping[str, Any]) -> bool:
+    return str(level.get("topology")).lower() in ("switch", "clos")
+
+
+def _fitted_to(level: Keys, changes: Mapping[str, Any]) -> Keys:
+    """The level without the keys of a switch, if the changes leave it none."""
+    if _is_switch({**level, **changes}):
+        return level
+    return {key: value for key, value in level.items() if key not in ("shares_port", "switch_reduce")}
+
+
+def _overridden(levels: Sequence[Keys], changes: Mapping[str, Keys]) -> list[Keys]:
+    """The levels with their changes. A change to a port also holds on the tiers that had the same figure."""
+    done: list[Keys] = []
+    for index, level in enumerate(levels):
+        own = changes.get(level["name"], {})
+        level = _fitted_to(level, own)
+        if level.get("shares_port") and own.get("shares_port", True):
+            if done and _is_switch(done[-1]):
+                same = (key for key in ("bandwidth", "efficiency") if level.get(key) == levels[index - 1].get(key))
+                level = level | {key: done[-1][key] for key in same if key in done[-1]}
+            else:
+                level = level | {"shares_port": False}
+        done.append(level | own)
+    return done
+
+
+def _with_ports_stated(levels: Sequence[Keys], first_network: int) -> list[Keys]:
+    """The levels, with `shares_port` wherever a switch follows a switch.
+
+    A rank table's levels from `first_network` on are one network if their rates are equal, and its sites are
+    always reached through the network. Every other switch has a port of its own.
+    """
+    stated = list(levels)
+    for index, (inner, level) in enumerate(pairwise(levels), start=1):
+        if _is_switch(inner) and _is_switch(level) and level.get("shares_port") is None:
+            rates = {Level.parse(each).bandwidth_bytes_per_s for each in (inner, level)}
+            is_tier = index > first_network and (len(rates) == 1 or level["name"] == "cluster")
+            stated[index] = level | {"shares_port": is_tier}
+    return stated
+
+
+def _with_outer_levels(start: Keys, levels: list[Keys], added: list[Keys], split: int) -> Keys:
+    """Each added level holds `size` copies of all that is inside it."""
+    places = prod(Level.parse(level).size for level in levels)
+    copies = prod(Level.parse(level).size for level in added)
+    refuse_too_many_ranks(places * copies, "levels")
+    absent = [copy * places + place for place in start.get("absent", ()) for copy in range(copies)]
+    return {"levels": [*levels, *added], "node_levels": split, "absent": tuple(sorted(absent))}
 
 
 def _only_rated(levels: Sequence[Keys], node_levels: int) -> tuple[int, list[Keys]]:
     """Drop the levels of one member that nobody gave a rate for. Also count those left within a node."""
-    kept = [at for at, level in enumerate(levels) if "bandwidth" in level or level["size"] != 1] or [0]
-    if missing := [levels[at]["name"] for at in kept if "bandwidth" not in levels[at]]:
+    kept = [at for at, level in enumerate(levels) if _is_rated(level) or level["size"] != 1] or [0]
+    if missing := [levels[at]["name"] for at in kept if not _is_rated(levels[at])]:
         example = ", ".join(f"{name}: {{bandwidth: 25 GB/s}}" for name in missing)
         raise InputError(f"a rank table holds no rates; add a preset, or levels: {{{example}}}", key="levels")
     return max(sum(at < node_levels for at in kept), 1), [levels[at] for at in kept]
+
+
+def _is_rated(level: Keys) -> bool:
+    return "bandwidth" in level or bool(level.get("shares_port"))

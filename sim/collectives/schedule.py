@@ -12,6 +12,7 @@ from operator import mul
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from sim.base.types import Floats, Ints
+from sim.cluster.protocol import Protocol
 from sim.collectives.patterns import Pattern
 from sim.groups.shape import Shape
 
@@ -189,6 +190,8 @@ class Schedule:
     """The number of streams per rank, the caller's included."""
     notifies: int
     """The notifies per rank: those between its streams, and two for the channel to each peer."""
+    protocol: Protocol | None = None
+    """How the library drives the links. With none, the cluster's own figures hold."""
     _tree: Node | None = field(default=None, init=False, repr=False)
 
     @property

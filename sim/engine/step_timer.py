@@ -10,6 +10,7 @@ import numpy as np
 from sim.base.cache import Cache
 from sim.base.types import Floats
 from sim.base.units import MIB
+from sim.cluster.protocol import Protocol, latencies_us, link_efficiency
 from sim.collectives.patterns import AllPairs, Pattern, Shift, is_together
 from sim.collectives.schedule import Chain, Exchange, Local, Step
 from sim.engine import step_clocks
@@ -28,18 +29,14 @@ Advance = Callable[[Clock], Clock]
 class StepTimer(TreeTimer[Step]):
     """It picks the quickest way to advance the clocks, which broadcast over the placement's grid."""
 
-    def __init__(self, network: Network, placement: Placement, op: str, time_fork: ForkTimer) -> None:
+    def __init__(self, network: Network, placement: Placement, op: str, protocol: Protocol | None, time_fork: ForkTimer) -> None:
         super().__init__(network, time_fork)
         self.placement = placement
         device, levels = network.device, network.cluster.levels
         members = [table.shape[1] for table in placement.tables or ()] or placement.sizes
-        efficiencies = tuple(
-            level.link_efficiency(op, members[i], prod(members[:i])) if i in placement.levels else None
-            for i, level in enumerate(levels)
-        )
-        self.prices = Prices(
-            device.task_us, device.notify_us, network.latencies_us, network.us_per_byte, efficiencies
-        )
+        efficiencies = tuple(link_efficiency(protocol, level, op, n) for level, n in zip(levels, members, strict=True))
+        latencies = latencies_us(protocol, levels) if protocol else network.latencies_us
+        self.prices = Prices(device.task_us, device.notify_us, latencies, network.us_per_byte, efficiencies)
         key = (StepCost, network.fabric, placement, self.prices)
         # Costs do not depend on sizes, so the points of a sweep over sizes share them.
         self._even: dict[tuple[range, Pattern], StepCost | None]

@@ -7,6 +7,7 @@ import numpy as np
 from sim.base.cache import Cache
 from sim.base.errors import refuse_past_limit
 from sim.base.types import Ints
+from sim.cluster.protocol import Protocol, floor_us, launch_us
 from sim.collectives.schedule import Exchange, fold
 from sim.engine.clocks import Clock, later, latest, simplest
 from sim.engine.graph import Collective, Compute, Program, Work
@@ -27,7 +28,7 @@ class UncontendedTimer(TreeTimer[Collective]):
     def __init__(self, network: Network, cohort: Cohort, time_fork: ForkTimer) -> None:
         super().__init__(network, time_fork)
         self.cohort, self._compute_slowdown = cohort, network.compute_slowdown_of(cohort)
-        self._step_timers: dict[tuple[Placement, str], StepTimer] = {}
+        self._step_timers: dict[tuple[Placement, str, Protocol | None], StepTimer] = {}
         self._slots: dict[Placement, Ints] = {}
         self._checked: set[Collective] = set()
         self._known: Cache[object, tuple[Clock, int]] = Cache()
@@ -66,26 +67,27 @@ class UncontendedTimer(TreeTimer[Collective]):
         return 0 if isinstance(leaf, Compute) else self.step_timer(leaf).kinds(leaf.schedule.tree)
 
     def step_timer(self, collective: Collective) -> StepTimer:
-        key = (collective.placement, collective.schedule.request.op)
+        key = (collective.placement, collective.schedule.request.op, collective.schedule.protocol)
         return self._step_timers.get(key) or self._step_timers.setdefault(
             key, StepTimer(self.network, *key, self._time_fork)
         )
 
     def enter(self, collective: Collective, clock: Clock) -> Clock:
         """The placement's clocks once the collective is launched."""
-        placement = collective.placement
+        placement, schedule = collective.placement, collective.schedule
         if not isinstance(clock, float):
             clock = simplest(clock[self._slots_of(placement)])
         if collective not in self._checked and (not isinstance(clock, float) or self._differ(placement)):
             _check_rank_steps(collective)
             self._checked.add(collective)
-        return clock + self.network.device.launch_us_of(collective.schedule.request.op)
+        return clock + launch_us(schedule.protocol, self.network.device, schedule.request.op)
 
     def leave(self, collective: Collective, before: Clock, end: Clock) -> Clock:
         """The cohort's clocks, given the placement's at the end and the cohort's own before."""
         placement, device, op = collective.placement, self.network.device, collective.schedule.request.op
-        if floor_us := device.floor_us_of(op):
-            end = later(end, self.enter(collective, before) + (floor_us - device.launch_us_of(op)))
+        protocol = collective.schedule.protocol
+        if least_us := floor_us(protocol, device, op):
+            end = later(end, self.enter(collective, before) + (least_us - launch_us(protocol, device, op)))
         if isinstance(end, float) and placement.size == self.cohort.size:
             return end
         clock = np.full(self.cohort.clocks, before)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from sim.base.documents import as_text
 from sim.base.errors import InputError, refuse_past_limit
 from sim.results.store import Results
+from sim.results.stored_scenario import upgraded
 from sim.scenario.keys import parse_key
 from sim.scenario.scenario import Scenario
 from sim.scenario.sweep import cell_of
@@ -110,7 +111,7 @@ def _fixed_cell(metadata: Mapping[str, Any], name: str) -> Any:
             sections = {
                 part: entry for part, entry in metadata.get("scenario", {}).items() if part != "sweep"
             }
-            scenario = Scenario.parse(sections)
+            scenario = Scenario.parse(upgraded(sections))
             with_defaults = scenario.model_dump(mode="json", by_alias=True)
             cluster = scenario.cluster
             with_defaults["cluster"] |= {"nodes": cluster.nodes, "ranks_per_node": cluster.ranks_per_node}

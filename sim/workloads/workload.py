@@ -1,11 +1,17 @@
 """What every workload is given, and what it gives back."""
 
+import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from dataclasses import dataclass, replace
+from math import prod
+from typing import ClassVar
+
+import numpy as np
 
 from sim.base.errors import within
 from sim.base.types import Row
+from sim.cluster.cluster import Cluster
+from sim.cluster.protocol import Protocol
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import build_schedule, why_not
 from sim.collectives.schedule import Request
@@ -34,23 +40,34 @@ class Setting:
         key = (request, placement, algorithm, label)
         if key not in self._collectives:
             shape, cost = placement.shape(self.cluster), cost_on(self.network, placement)
-            algorithm = algorithm or self.algorithm_for(request, shape)
-            schedule = build_schedule(algorithm, request, shape, self.cluster.device, cost)
+            chosen, protocol = (algorithm, None) if algorithm else self.choice_for(request, placement)
+            schedule = build_schedule(chosen, request, shape, self.cluster.device, cost)
+            if protocol:
+                schedule = replace(schedule, protocol=protocol)
             self._collectives[key] = Collective(schedule, placement, label or request.op)
         return self._collectives[key]
 
-    def algorithm_for(self, request: Request, shape: Shape) -> Algorithm | None:
-        """The scenario's algorithm, else the first of the cluster's that can run."""
-        if self.algorithm:
-            return self.algorithm
+    def choice_for(self, request: Request, placement: Placement) -> tuple[Algorithm | None, Protocol | None]:
+        """The scenario's algorithm, else that of the cluster's first rule that can run, with its protocol."""
+        if self.algorithm or not self.cluster.algorithm:
+            return self.algorithm, None
+        shape, nodes = placement.shape(self.cluster), _nodes_of(placement, self.cluster)
         levels = sum(size > 1 for size in shape.sizes)
         for rule in self.cluster.algorithm:
-            if rule.fits(request.op, request.size_bytes, shape.ranks, levels):
+            if rule.fits(request.op, request.size_bytes, shape.ranks, levels, nodes):
                 with within("cluster.algorithm"):
                     algorithm = Algorithm.parse(rule.use)
                 if not why_not(algorithm, request, shape):
-                    return algorithm
-        return None
+                    return algorithm, rule.protocol
+        return None, None
+
+
+def _nodes_of(placement: Placement, cluster: Cluster) -> int:
+    """How many nodes a group spans; the most, if the groups differ."""
+    if placement.tables:
+        return prod(table.shape[1] for table in placement.tables[cluster.levels_in_node :])
+    nodes = np.sort(placement.places // cluster.ranks_per_node, axis=1)
+    return 1 + int(np.count_nonzero(np.diff(nodes, axis=1), axis=1).max())
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +81,7 @@ class Lowered:
     """Detail tables of its own, by name. The workload lists the names in `TABLES`, for the output guard."""
 
 
-class Workload(Protocol):
+class Workload(typing.Protocol):
     """A new workload is a `Spec` like this, and a field of `Scenario`."""
 
     COLUMNS: ClassVar[dict[str, type]]

@@ -41,9 +41,11 @@ def choose(algorithm: Algorithm, request: Request, shape: Shape, device: Device)
         return named("flat", levels=templates.get(1, "pairwise" if request.op == "all_to_all" else "ring"))
     if 1 not in asked and _pipelines(request, shape, device):
         return named("pipeline")
+    in_chip = shape.axes[0].name == "chip"  # An A3's two dies are part of its server.
+    hccl_levels = [max(index - in_chip, 0) for index in range(len(shape.axes))]
     levels = [
         templates.get(min(level, 3)) or _default_choice(level, axis, request.op, device)
-        for level, axis in enumerate(shape.axes)
+        for level, axis in zip(hccl_levels, shape.axes, strict=True)
     ]
     return named("hierarchical", levels=tuple(levels))
 

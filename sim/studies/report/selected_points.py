@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from math import isclose
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from sim.base.errors import InputError, refuse_past_limit
 from sim.base.types import Row
 from sim.results.details_files import read_details
+from sim.results.stored_scenario import had_habits, upgraded
 from sim.scenario.study import Study
 from sim.studies.details.rerun import Rerun
 from sim.studies.details.tables import record_details
@@ -56,11 +58,18 @@ def select_points(
         for point in dict.fromkeys(points or representative_points(source)):
             label = source.describe(point) + f" (point {point})" if len(source) > 1 else ""
             label = ": ".join(filter(None, (source.label if len(sources) > 1 or not label else "", label)))
+            time_us = float(source.times_us[point])
             try:
                 if (tables := _stored(source, point)) is None:
                     rerun = _rerun(source, point, spent_steps)
                     tables, spent_steps = _recorded(rerun), spent_steps + rerun.steps
-                selection.append(SelectedPoint(label, float(source.times_us[point]), *tables))
+                    if not _has_its_time(rerun, source, point):
+                        stored_us, time_us = time_us, rerun.timeline.time_us
+                        notes.append(
+                            f"The steps of {label} are those of today's model, which takes "
+                            f"{time_us / stored_us - 1:+.2%} against the file's time."
+                        )
+                selection.append(SelectedPoint(label, time_us, *tables))
             except InputError as error:
                 notes.append(f"No steps are shown for {label}: {error}.")
     return selection
@@ -95,17 +104,30 @@ def _recorded(rerun: Rerun) -> _Tables:
 def _rerun(source: Source, point: int, spent_steps: int) -> Rerun:
     if not source.ok[point]:
         raise InputError("it is not ok")
-    try:
-        # A preset, or a dp left out, resolves differently at each point. A file may be gone by now.
-        written = source.metadata.get("written", {}).items()
-        inline = {key: keys for key, keys in written if isinstance(keys, dict) and "rank_table" not in keys}
-        scenario = source.metadata["scenario"] | inline
-        rerun = Rerun(Study(scenario, source.metadata.get("settings")).scenario(point))
-        time_us = rerun.timeline.time_us
-    except Exception as error:  # A plug-in or a file may be missing here; the other charts still stand.
-        raise InputError(f"it cannot be simulated again here ({error}); {_REMEDY}") from None
-    if not isclose(time_us, source.times_us[point], rel_tol=1e-6):
+    # A preset, or a dp left out, resolves differently at each point. A file may be gone by now.
+    metadata = source.metadata
+    written = metadata.get("written", {}).items()
+    inline = {key: keys for key, keys in written if isinstance(keys, dict) and "rank_table" not in keys}
+    stored = metadata.get("scenario", {})
+    reruns, reason = [], ""
+    # A preset may have been corrected since, and then only its stored levels give the file's time.
+    for scenario in (stored | inline, stored | inline | {"cluster": stored.get("cluster")}):
+        try:
+            rerun = Rerun(Study(upgraded(scenario), upgraded(metadata.get("settings", {}))).scenario(point))
+            reruns.append((abs(rerun.timeline.time_us - source.times_us[point]), rerun))
+        except Exception as error:  # A plug-in or a file may be missing here; the other charts still stand.
+            reason = reason or f"it cannot be simulated again here ({error}); {_REMEDY}"
+        if reruns and _has_its_time(reruns[-1][1], source, point):
+            break
+    if not reruns:
+        raise InputError(reason)
+    _, rerun = min(reruns, key=itemgetter(0))
+    if not (_has_its_time(rerun, source, point) or had_habits(metadata)):
         raise InputError(f"simulating it again gives another time than the file holds; {_REMEDY}")
     refuse_past_limit(spent_steps + rerun.steps, MAX_STEPS, "steps simulated for one report", _REMEDY)
     rerun.refuse_past_limits(MAX_RANK_STEPS, _REMEDY)
     return rerun
+
+
+def _has_its_time(rerun: Rerun, source: Source, point: int) -> bool:
+    return isclose(rerun.timeline.time_us, source.times_us[point], rel_tol=1e-6)

@@ -1,0 +1,70 @@
+"""A library's way of driving the links. A rule or an algorithm gives it to a schedule."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from sim.base.spec import Share, Spec, Time
+from sim.cluster.device import Device
+from sim.cluster.efficiency import Efficiency, LinkEfficiency, Scaling, curve_for, efficiency_at
+from sim.cluster.level import Level
+
+
+class LevelProtocol(Spec):
+    """Figures that take the place of one level's own. No link gets more than its bandwidth by them."""
+
+    name: str
+    efficiency: Efficiency = ()
+    scaling: Scaling = ()
+    latency_us: Time | None = Field(None, alias="latency")
+
+
+def _listed(levels: Any) -> Any:
+    if not isinstance(levels, Mapping):
+        return levels
+    return [{"name": name, **keys} if isinstance(keys, Mapping) else keys for name, keys in levels.items()]
+
+
+def _by_name(levels: tuple[LevelProtocol, ...]) -> dict[str, Any]:
+    return {keys.pop("name"): keys for keys in map(LevelProtocol.written, levels)}
+
+
+class Protocol(Spec):
+    """A figure that is left out is the cluster's own."""
+
+    payload_share: Share = Field(1.0, gt=0, le=1)
+    """The share of the bytes on every link that are data."""
+    levels: Annotated[
+        tuple[LevelProtocol, ...],
+        BeforeValidator(_listed, json_schema_input_type=dict[str, dict[str, Any]]),
+        PlainSerializer(_by_name),
+    ] = ()
+    launch_us: Time | None = Field(None, alias="launch")
+    floor_us: Time | None = Field(None, alias="floor")
+
+
+def launch_us(protocol: Protocol | None, device: Device, op: str) -> float:
+    return device.launch_us_of(op) if protocol is None or protocol.launch_us is None else protocol.launch_us
+
+
+def floor_us(protocol: Protocol | None, device: Device, op: str) -> float:
+    return device.floor_us_of(op) if protocol is None or protocol.floor_us is None else protocol.floor_us
+
+
+def latencies_us(protocol: Protocol, levels: Sequence[Level]) -> tuple[float, ...]:
+    own = {entry.name: entry.latency_us for entry in protocol.levels if entry.latency_us is not None}
+    return tuple(own.get(level.name, level.latency_us) for level in levels)
+
+
+def link_efficiency(protocol: Protocol | None, level: Level, op: str, members: int) -> LinkEfficiency | None:
+    """What a group with so many of the level's members gets of its bandwidth. `None` if all of it."""
+    efficiency, scaling, payload_share = level.efficiency, level.scaling, 1.0
+    if protocol:
+        own = next((entry for entry in protocol.levels if entry.name == level.name), level)
+        efficiency, scaling = own.efficiency or efficiency, own.scaling or scaling
+        payload_share = protocol.payload_share
+    if not (efficiency or scaling or level.alignment_bytes or payload_share < 1):
+        return None
+    curve, factor = curve_for(efficiency, op), efficiency_at(curve_for(scaling, op), members)
+    return LinkEfficiency(curve, factor, payload_share, level.alignment_bytes, level.unaligned_efficiency)
