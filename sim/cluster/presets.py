@@ -72,7 +72,11 @@ def _nvl72(gpu: str, nic: str) -> dict[str, Any]:
 def _atlas_350(*between_boards: dict[str, Any]) -> dict[str, Any]:
     return {
         "device": "950PR",
-        "levels": [_level("board", 4, "mesh", "53 GB/s", "2 us"), *between_boards, _network("50 GB/s", "10 us")],
+        "levels": [
+            _level("board", 4, "mesh", "53 GB/s", "2 us"),
+            *between_boards,
+            _network("50 GB/s", "10 us"),
+        ],
         "algorithm": "omnipipe",
     }
 

@@ -45,8 +45,10 @@ def expand(given: Mapping[str, Any]) -> Keys:
     if not preset and not table:
         return _resized(data, scale)
     overrides = data.pop("levels", None) or {}
-    start = _shaped_by(table, preset) if table else _resized(preset, scale)
+    start = _shaped_by(table, preset) if table else preset
     changes, added = _changes(start["levels"], overrides, by_position=bool(table) and not preset)
+    if not table:
+        start = _resized(_with_capacities(preset, changes), scale)
     levels = _overridden(start["levels"], changes)
     sizes = [level["size"] for level in start["levels"]]
     if start.get("absent") and [level["size"] for level in levels] != sizes:
@@ -97,6 +99,14 @@ def _resized(data: Keys, scale: _Scale) -> Keys:
     return {**data, "levels": resized, "absent": absent}
 
 
+def _with_capacities(preset: Keys, changes: Mapping[str, Keys]) -> Keys:
+    """The preset with the changed capacities, which resizing must know."""
+    capacities = {
+        name: {"capacity": keys["capacity"]} for name, keys in changes.items() if "capacity" in keys
+    }
+    return preset | {"levels": [level | capacities.get(level["name"], {}) for level in preset["levels"]]}
+
+
 def _parsed_level(level: object, key: str) -> Level:
     with within(f"levels.{key}"):
         return Level.parse(level)
@@ -129,7 +139,9 @@ def _level_for(tier: Tier, known: Sequence[Keys]) -> Keys:
     return {**like, "name": tier.name, "size": tier.size, "topology": tier.topology or "mesh"}
 
 
-def _changes(levels: Sequence[Keys], overrides: object, by_position: bool) -> tuple[dict[str, Keys], list[Keys]]:
+def _changes(
+    levels: Sequence[Keys], overrides: object, by_position: bool
+) -> tuple[dict[str, Keys], list[Keys]]:
     """The new keys of each level by its name, and the levels that are added.
 
     `overrides` maps names to keys, or lists levels: by name, or else innermost first if `by_position`.
@@ -186,7 +198,9 @@ def _overridden(levels: Sequence[Keys], changes: Mapping[str, Keys]) -> list[Key
         level = _fitted_to(level, own)
         if level.get("shares_port") and own.get("shares_port", True):
             if done and _is_switch(done[-1]):
-                same = (key for key in ("bandwidth", "efficiency") if level.get(key) == levels[index - 1].get(key))
+                same = (
+                    key for key in ("bandwidth", "efficiency") if level.get(key) == levels[index - 1].get(key)
+                )
                 level = level | {key: done[-1][key] for key in same if key in done[-1]}
             else:
                 level = level | {"shares_port": False}

@@ -190,7 +190,7 @@ class Schedule:
     """The number of streams per rank, the caller's included."""
     notifies: int
     """The notifies per rank: those between its streams, and two for the channel to each peer."""
-    protocol: Protocol | None = None
+    protocol: Protocol | None = field(default=None, kw_only=True)
     """How the library drives the links. With none, the cluster's own figures hold."""
     _tree: Node | None = field(default=None, init=False, repr=False)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import prod
 from operator import le
 
 import numpy as np
@@ -29,12 +28,16 @@ Advance = Callable[[Clock], Clock]
 class StepTimer(TreeTimer[Step]):
     """It picks the quickest way to advance the clocks, which broadcast over the placement's grid."""
 
-    def __init__(self, network: Network, placement: Placement, op: str, protocol: Protocol | None, time_fork: ForkTimer) -> None:
+    def __init__(
+        self, network: Network, placement: Placement, op: str, protocol: Protocol | None, time_fork: ForkTimer
+    ) -> None:
         super().__init__(network, time_fork)
         self.placement = placement
         device, levels = network.device, network.cluster.levels
         members = [table.shape[1] for table in placement.tables or ()] or placement.sizes
-        efficiencies = tuple(link_efficiency(protocol, level, op, n) for level, n in zip(levels, members, strict=True))
+        efficiencies = tuple(
+            link_efficiency(protocol, level, op, n) for level, n in zip(levels, members, strict=True)
+        )
         latencies = latencies_us(protocol, levels) if protocol else network.latencies_us
         self.prices = Prices(device.task_us, device.notify_us, latencies, network.us_per_byte, efficiencies)
         key = (StepCost, network.fabric, placement, self.prices)

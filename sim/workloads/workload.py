@@ -20,7 +20,6 @@ from sim.engine.network import Network
 from sim.engine.simulate import Timeline, cost_on
 from sim.groups.directory import Directory
 from sim.groups.placement import Placement
-from sim.groups.shape import Shape
 
 
 class Setting:

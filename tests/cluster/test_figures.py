@@ -1,6 +1,9 @@
 """Each figure that a calibration can set, against a time worked out by hand."""
 
+import re
+
 import pytest
+import yaml
 
 import sim
 
@@ -26,8 +29,6 @@ def run(op="all_gather", size=8 * MB, inner=None, outer=None, scenario=None, **k
         ({"outer": {"efficiency": {"default": 0.5, "all_gather": 0.25}}}, 4200),
         ({"inner": {"scaling": {2: 0.25, 8: 1}}}, 1400),
         ({"outer": {"efficiency": 0.5, "scaling": 10}}, 1200),  # Nothing beats the wire.
-        ({"outer": {"ring_traffic": 1}}, 1950),  # 7/8 of the data enters a node in place of 1/2.
-        ({"inner": {"chained": True}}, 1200),
         ({"outer": {"alignment": 64, "unaligned_efficiency": 0.5}}, 1200),
         ({"outer": {"alignment": 128, "unaligned_efficiency": 0.5}}, 2200),
         ({"device": {"launch": "5 us", "launch_by_op": {"all_gather": "7 us"}}}, 1207),
@@ -39,12 +40,77 @@ def test_time(keys, time_us):
     assert run(**keys).time_us == pytest.approx(time_us)
 
 
-@pytest.mark.parametrize("op", ["broadcast", "reduce"])
-@pytest.mark.parametrize(("chained", "time_us"), [(False, 1200), (True, 800)])
-def test_a_chain_passes_the_data_once(op, chained, time_us):
-    """8 MB take 800 us through a port. A scatter and an all-gather each pass 3/4 of them."""
-    row = run(op, inner={"topology": "switch", "chained": chained}, outer={"size": 1})
-    assert (row.time_us, row.bound_us) == pytest.approx((time_us, 800))
+@pytest.mark.parametrize(("key", "value"), [("chained", True), ("chained", False), ("ring_traffic", 0.5)])
+def test_a_removed_key_is_refused_with_a_rule_that_runs(key, value):
+    with pytest.raises(sim.InputError, match=f"cluster.levels.network.{key}: `{key}` was removed") as error:
+        run(outer={key: value})
+    rule = yaml.safe_load(re.search(r"\{.*\}", str(error.value))[0])
+    assert run(rule["op"][0], algorithm=[rule]).status == "ok"
+
+
+def with_protocol(**protocol):
+    return [{"use": "hierarchical", "protocol": protocol}]
+
+
+@pytest.mark.parametrize(
+    ("protocol", "time_us"),
+    [
+        ({}, 2205),
+        ({"payload_share": 0.5}, 4405),
+        ({"levels": {"network": {"efficiency": 0.25}}}, 4205),
+        ({"levels": {"network": {"scaling": {2: 0.5, 4: 1}}}}, 4205),
+        ({"levels": {"network": {"scaling": 10}}}, 1205),  # Nothing beats the wire.
+        ({"levels": {"server": {"latency": "3 us"}}}, 2208),
+        ({"launch": 0}, 2200),
+        ({"floor": "3 ms"}, 3000),
+    ],
+)
+def test_a_protocol_holds_for_its_rule_alone(protocol, time_us):
+    keys = {
+        "outer": {"efficiency": 0.5},
+        "device": {"launch": "5 us"},
+        "algorithm": with_protocol(**protocol),
+    }
+    assert run(**keys).time_us == pytest.approx(time_us)
+    assert run(**keys, scenario={"algorithm": "hierarchical"}).time_us == pytest.approx(2205)
+
+
+@pytest.mark.parametrize(
+    ("limits", "fits"),
+    [
+        ({"max_size_per_rank": MB}, True),
+        ({"max_size_per_rank": MB - 1}, False),
+        ({"min_nodes": 2, "max_nodes": 2}, True),
+        ({"min_nodes": 3}, False),
+        ({"max_nodes": 1}, False),
+        ({"min_ranks_per_node": 4}, True),
+        ({"min_ranks_per_node": 5}, False),
+    ],
+)
+def test_the_ranges_of_a_rule(limits, fits):
+    rules = [{**limits, "use": "flat"}, {"use": "hierarchical"}]
+    assert run(algorithm=rules).algorithm_used == ("flat" if fits else "hierarchical")
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_an_uneven_group_has_its_nodes_counted(nodes):
+    rules = [{"min_nodes": 2, "use": "flat", "protocol": {"floor": "1 s"}}]
+    row = run(algorithm=rules, absent=[1] if nodes == 2 else [1, 4, 5, 6, 7])
+    assert (row.time_us == pytest.approx(1e6)) == (nodes == 2)
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ({"protocol": {"levels": {"netwrok": {}}}}, "protocol.levels.netwrok: unknown level"),
+        ({"protocol": {"payload_share": 1.5}}, "protocol.payload_share"),
+        ({"min_nodes": 4, "max_nodes": 2}, "max_nodes: this is below min_nodes"),
+        ({"min_size_per_rank": 4, "max_size_per_rank": 2}, "max_size_per_rank: this is below"),
+    ],
+)
+def test_a_bad_rule_is_refused(rule, message):
+    with pytest.raises(sim.InputError, match=f"cluster.algorithm.0.{message}"):
+        run(algorithm=[{"use": "flat", **rule}])
 
 
 def test_the_floor_counts_from_each_ranks_own_start():

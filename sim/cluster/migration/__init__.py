@@ -141,7 +141,7 @@ def renamed_keys(keys: Sequence[Any]) -> list[str]:
 
 
 def _rules(cluster: Mapping[str, Any], levels: Sequence[_OldLevel], device: Device | None, measured: Collection[int]) -> list[Keys]:
-    """Each rule, split by the protocols that its operations need. With a `device`, figures by operation too."""
+    """Each rule, split by the protocols of its operations. With a `device`, figures by operation move."""
     with within("algorithm"):
         rules = [Rule.parse(rule) for rule in as_rules(cluster.get("algorithm"))]
     plain = [rule for rule in rules if _is_plain(rule)]
@@ -200,7 +200,9 @@ def _protocol(op: str, levels: Sequence[_OldLevel], width: int, device: Device |
     for index, (level, habits) in enumerate(levels):
         keys: Keys = {}
         if device and op in dict(level.efficiency):
-            keys["efficiency"] = {format_exact_size(at): share for at, share in curve_for(level.efficiency, op)}
+            keys["efficiency"] = {
+                format_exact_size(at): share for at, share in curve_for(level.efficiency, op)
+            }
         scaling = curve_for(level.scaling, op)
         factors = {
             members: (chain_overlap(op, members) if habits.chained else 1)

@@ -96,7 +96,9 @@ def _sizes_bytes(ranks: int) -> list[int]:
 
 def _figures(shares: Mapping[int, float], scaling: Mapping[int, float], latency_us: float) -> dict[str, Any]:
     return {
-        "efficiency": {format_exact_size(size): min(float(f"{share:.3g}"), 1) for size, share in shares.items()},
+        "efficiency": {
+            format_exact_size(size): min(float(f"{share:.3g}"), 1) for size, share in shares.items()
+        },
         "scaling": {members: round(factor, 3) for members, factor in scaling.items()},
         "latency": format_exact_time(float(f"{latency_us:.3g}")),
     }

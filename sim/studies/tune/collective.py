@@ -121,7 +121,8 @@ def _winner(scenarios: Sequence[Scenario], messages: list[str]) -> Winner:
             messages.append(str(error))
             continue
         own_time_us = min(own_time_us, own_us)
-        if own_us < time_us * (1 - best.MARGIN) and (own := scenario.setting().algorithm_for(request, shape)):
+        own, _ = scenario.setting().choice_for(request, placement)
+        if own and own_us < time_us * (1 - best.MARGIN):
             algorithm, time_us = own, own_us
     if time_us == inf:
         raise OverBudgetError(f"no algorithm for {request.op} fits the device's streams and notifies")

@@ -35,7 +35,12 @@ def changed(folder, name, path, value):
         (
             "superpods",
             "atlas-a3",
-            [("server", 2, "switch"), ("superpod", 2, "switch"), ("network", 2, "switch")],
+            [
+                ("chip", 2, "mesh"),
+                ("server", 1, "switch"),
+                ("superpod", 2, "switch"),
+                ("network", 2, "switch"),
+            ],
             (6, 7),
         ),
         ("layers", "ubx", [("board", 2, "mesh"), ("server", 2, "switch"), ("network", 2, "switch")], ()),

@@ -28,7 +28,11 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     levels = len(shape.spanned_axes)
     if levels > tuned.MAX_LEVELS:
         return f"the group spans {levels} levels, past the limit of {tuned.MAX_LEVELS}; use hierarchical"
-    if levels > nested.MAX_LEVELS and find_policy(algorithm.slicing) in _NESTED:
+    if (
+        levels > nested.MAX_LEVELS
+        and find_policy(algorithm.slicing) in _NESTED
+        and not _needs_tuning(algorithm, shape)
+    ):
         return (
             f"the group spans {levels} levels, and {algorithm.slicing} slicing serves {nested.MAX_LEVELS}; "
             "use `slicing: tuned`, or hierarchical"
@@ -41,7 +45,18 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     return None
 
 
+def _needs_tuning(algorithm: Algorithm, shape: Shape) -> bool:
+    """Whether no slicing is named, and only tiers take the group past the levels that HCCL's serves."""
+    is_too_deep = len(shape.networks) <= nested.MAX_LEVELS < len(shape.spanned_axes)
+    return is_too_deep and "slicing" not in algorithm.model_fields_set
+
+
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
+    if _needs_tuning(algorithm, shape):
+        schedule = build(algorithm.model_copy(update={"slicing": "tuned"}), request, shape, device, cost)
+        return (
+            replace(schedule, algorithm="omnipipe (tuned)") if schedule.algorithm == "omnipipe" else schedule
+        )
     slicing = find_policy(algorithm.slicing)
     levels = levels_of(algorithm, shape, request.element_bytes)
     if not levels.sizes or not request.size_bytes:
