@@ -140,7 +140,9 @@ def renamed_keys(keys: Sequence[Any]) -> list[str]:
     return sorted({"algorithm" if key.rpartition(".")[2] in REMOVED_KEYS else key for key in map(str, keys)})
 
 
-def _rules(cluster: Mapping[str, Any], levels: Sequence[_OldLevel], device: Device | None, measured: Collection[int]) -> list[Keys]:
+def _rules(
+    cluster: Mapping[str, Any], levels: Sequence[_OldLevel], device: Device | None, measured: Collection[int]
+) -> list[Keys]:
     """Each rule, split by the protocols of its operations. With a `device`, figures by operation move."""
     with within("algorithm"):
         rules = [Rule.parse(rule) for rule in as_rules(cluster.get("algorithm"))]
