@@ -64,13 +64,16 @@ def _shares(
 
 
 def link_kinds_section(selection: Sequence[SelectedPoint]) -> Section | None:
+    """Drawn where ranks share links. Elsewhere a level has one kind of link, and its own chart shows it."""
     drawn = [each for each in selection if each.links]
+    if not any(row["link_kind"] in ("card", "uplink") for each in drawn for row in each.links):
+        return None
     panels = [_link_kinds(each, each is drawn[-1]) for each in drawn]
     notes = [
         "The share of the time in which the busiest link of each kind carries data. The longest bar binds.",
         "The darker part is the use of all such links together: their bytes over their capacity.",
     ]
-    return Section("Load of links, ports, cards and uplinks", notes, {"vconcat": panels}) if panels else None
+    return Section("Load of links, ports, cards and uplinks", notes, {"vconcat": panels})
 
 
 def _link_kinds(selected: SelectedPoint, is_last: bool) -> Json:

@@ -25,7 +25,7 @@ def written(scenario, out):
 def test_a_sweep_has_rows_for_its_ok_points(tmp_path):
     sweep = {"collective.size": ["1 MiB", "8 MiB"], "collective.group": ["nobody", "world"]}
     results, tables = written(two_levels(sweep=sweep), tmp_path / "run.parquet")
-    assert list(tables) == ["levels", "steps", "operations", "ranks"]
+    assert list(tables) == ["levels", "links", "steps", "operations", "ranks"]
     operations = tables["operations"]
     assert operations["point"].tolist() == results.index[results["status"] == "ok"].tolist() == [1, 3]
     assert operations["collective.size"].tolist() == [1 << 20, 8 << 20]
