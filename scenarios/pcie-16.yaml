@@ -4,4 +4,4 @@ collective: {op: all_gather, size: 1 GiB}
 sweep:
   collective.op: [all_gather, reduce_scatter, all_reduce]
   collective.size: [64 MiB, 1 GiB]
-  algorithm: [hierarchical, {name: omnipipe, planning_bandwidth: pcie-16}]
+  algorithm: [hierarchical, omnipipe]

@@ -82,3 +82,54 @@ ONE_LEVEL = [{"name": "a", "size": 2, "topology": "mesh", "bandwidth": "1 GB/s"}
 def test_faults_name_their_key(keys, message):
     with pytest.raises(sim.InputError, match=message):
         Cluster.parse(keys)
+
+
+SPINE = {"size": 3, "topology": "switch", "shares_port": True, "oversubscription": 2}
+
+
+@pytest.mark.parametrize("levels", [{"spine": SPINE}, [{"name": "spine", **SPINE}]])
+def test_a_new_name_adds_an_outermost_level(levels):
+    cluster = Cluster.parse({"preset": "dgx-h100", "nodes": 4, "levels": levels})
+    assert (cluster.sizes, cluster.ranks_per_node, cluster.nodes) == ((8, 4, 3), 8, 12)
+    assert cluster.levels[2].bandwidth_bytes_per_s == 50e9
+
+
+def test_an_added_level_repeats_the_absent_places():
+    cluster = Cluster.parse({"preset": "ubx", "ranks_per_node": 7, "levels": {"spine": SPINE}})
+    assert (cluster.ranks, cluster.absent) == (21, (7, 15, 23))
+
+
+def test_only_an_added_level_is_asked_about_its_port():
+    equal = {"bandwidth": "450 GB/s"}
+    assert Cluster.parse({"preset": "dgx-h100", "levels": {"network": equal}}).levels[1].shares_port is False
+    spine = {"size": 2, "topology": "switch", "bandwidth": "400 Gb/s"}
+    with pytest.raises(sim.InputError, match="one network"):
+        Cluster.parse({"preset": "dgx-h100", "levels": {"spine": spine}})
+
+
+def test_a_change_to_a_port_holds_on_its_tiers():
+    levels = Cluster.parse({"preset": "atlas-a3", "levels": {"server": {"bandwidth": "300 GB/s"}}}).levels
+    assert [level.bandwidth_bytes_per_s for level in levels] == [224e9, 300e9, 300e9, 20e9]
+    levels = Cluster.parse({"preset": "atlas-a3", "levels": {"server": {"topology": "mesh"}}}).levels
+    assert (levels[2].shares_port, levels[2].bandwidth_bytes_per_s) == (False, 196e9)
+
+
+@pytest.mark.parametrize(("keys", "used"), [({"nodes": 4}, "omnipipe"), ({"nodes": 50}, "omnipipe (")])
+def test_omnipipe_runs_on_an_a3_of_any_size(keys, used):
+    collective = {"op": "all_gather", "size": "1 GiB"}
+    row = sim.run(
+        {"cluster": {"preset": "atlas-a3", **keys}, "collective": collective, "algorithm": "omnipipe"}
+    )
+    assert row.algorithm_used[0].startswith(used)
+    assert row.time_us[0] > 0.98 * 2**30 / (0.7 * (224e3 + 196e3) + 20e3)  # All of a die's links at once.
+
+
+@pytest.mark.parametrize(
+    ("preset", "nodes", "time_ms"),
+    [("gb200-nvl72", 1, 19.4), ("gb200-nvl72", 18, 20.3), ("gb300-nvl72", 1, 18.9)],
+)
+def test_an_nvl72_is_near_the_published_times_that_it_was_fitted_to(preset, nodes, time_ms):
+    row = sim.run(
+        {"cluster": {"preset": preset, "nodes": nodes}, "collective": {"op": "all_reduce", "size": "8 GiB"}}
+    )
+    assert row.time_us[0] == pytest.approx(time_ms * 1e3, rel=0.05)
