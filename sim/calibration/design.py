@@ -60,7 +60,7 @@ class _Kind(NamedTuple):
 def paths_of(algorithm: Algorithm, op: str, topology: str, nodes: int, ranks_per_node: int) -> list[Path]:
     """The inner path and the outer path."""
     levels = [
-        {"name": name, "size": size, "topology": kind, "bandwidth": "1 GB/s"}
+        {"name": name, "size": size, "topology": kind, "bandwidth": "1 GB/s", "shares_port": False}
         for name, size, kind in zip(LEVELS, (ranks_per_node, nodes), (topology, "switch"), strict=True)
     ]
     cluster = Cluster.parse({"levels": levels})

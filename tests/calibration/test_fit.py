@@ -216,8 +216,8 @@ def test_a_stored_file_keeps_its_meaning():
 
 
 def test_a_newer_format_is_refused_before_its_keys(tmp_path):
-    (tmp_path / "c.yaml").write_text("novelty: 1\n" + FORMAT_1.read_text().replace("format: 1", "format: 2"))
-    with pytest.raises(sim.InputError, match=r"c.yaml:\d+: calibration.format: the file has format 2"):
+    (tmp_path / "c.yaml").write_text("novelty: 1\n" + FORMAT_1.read_text().replace("format: 1", "format: 3"))
+    with pytest.raises(sim.InputError, match=r"c.yaml:\d+: calibration.format: the file has format 3"):
         load_cluster(tmp_path / "c.yaml")
 
 
