@@ -23,7 +23,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_details(benchmark, tmp_path, case):
     sim.run(CASES[case], out=tmp_path / "a.parquet", jobs=1)
-    assert len(benchmark.pedantic(add_details, (CASES[case], tmp_path / "a.parquet"))) == 4
+    assert len(benchmark.pedantic(add_details, (CASES[case], tmp_path / "a.parquet"))) == 5
 
 
 def test_trace_of_120_000_steps(benchmark, tmp_path):

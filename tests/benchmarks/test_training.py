@@ -12,6 +12,7 @@ from tests.training_cases import GPT_175B, LLAMA_405B, MIXTRAL, on_preset
 
 OVERLAPPED = {"overlap": ["tp", "pp", "dp"]}
 SLOW_LINK = {"faults": {"slow_links": [{"ranks": [17], "factor": 0.5}]}}
+SLOW_RANK = {"faults": {"slow_ranks": [{"ranks": [17], "factor": 0.5}]}}
 
 
 def gpt_175b(preset, **keys):
@@ -37,6 +38,7 @@ CASES = {
     "405b-interleaved-overlapped": llama_405b("dgx-h100", virtual_stages=8, **OVERLAPPED),
     "405b-slow-link": llama_405b("dgx-h100") | SLOW_LINK,
     "405b-slow-link-atlas": llama_405b("atlas-a2") | SLOW_LINK,
+    "405b-slow-rank": llama_405b("dgx-h100") | SLOW_RANK,
     "405b-slow-link-interleaved-overlapped": llama_405b("dgx-h100", virtual_stages=8, **OVERLAPPED)
     | SLOW_LINK,
     "mixtral": on_preset(

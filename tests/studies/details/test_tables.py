@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from pytest import approx
 
-from tests.detail_cases import MIB, busy_scenarios, details_of, level, two_levels
+from tests.detail_cases import MIB, busy_scenarios, details_of, level, traced_args, two_levels
 
 SIZE = 64 * MIB
 
@@ -116,5 +116,25 @@ def test_the_tables_agree_with_each_other_and_with_a_plain_run(scenario):
         assert row["busy_us"] <= row["active_us"] * (1 + 1e-9) <= time_us * (1 + 1e-8)
         assert 0 <= row["link_use"] <= 1
     assert all(0 <= row.get("link_use", 0) <= 1 + 1e-9 for row in steps)
-    if len(operations) == 1:
+    assert all(row["link_use"] <= row["busiest_use"] * (1 + 1e-9) <= 1 + 1e-9 for row in tables["links"])
+    if len(operations) == 1 and scenario["ops"][0].get("op") in (None, "send_recv"):
         assert operations[0]["shared_us"] == 0
+
+
+def test_branches_that_meet_on_a_port_show_their_loss_as_shared():
+    def shared_us(shares_port):
+        levels = [level("leaf", 4), level("spine", 4, shares_port=shares_port)]
+        tables, _ = details_of(two_levels(algorithm="omnipipe", cluster={"levels": levels}))
+        return tables["operations"][0]["shared_us"]
+
+    assert shared_us(True) > 0 == shared_us(False)
+
+
+def test_a_local_step_that_waits_for_the_engine_shows_the_wait_as_shared():
+    """Two equal operations each begin with a copy, so the second waits for the whole of the first's."""
+    scenario = two_levels(ops=[{"op": "all_gather", "size": SIZE, "stream": name} for name in "ab"])
+    scenario["cluster"]["device"] = {"copy_bandwidth": "100 GB/s"}
+    first, second, *_ = (row for row in details_of(scenario)[0]["steps"] if row["kind"] == "copy")
+    assert (first["start_us"], first["shared_us"]) == (0, 0)
+    assert second["shared_us"] == approx(first["end_us"]) == second["start_us"] != 0
+    assert approx(first["end_us"]) in column(traced_args(scenario, 0, "copy"), "waited_us")

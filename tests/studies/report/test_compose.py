@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pyarrow.parquet as pq
 import pytest
 import vl_convert
 from pytest import approx
@@ -238,3 +239,19 @@ def test_the_command_writes_a_picture_and_replaces_no_page_unasked(tmp_path):
 def test_bad_requests_are_refused(out, options, message):
     with pytest.raises(sim.InputError, match=message):
         sim.report(ran(two_levels()), out, **options)
+
+
+def test_shared_links_and_slow_compute_are_drawn_and_tables_without_them_still_open():
+    compute = [{"compute": "1 ms"}, {"op": "all_reduce", "size": "64 MiB"}]
+    scenario = two_levels(ops=compute, faults={"slow_ranks": [{"ranks": [5], "factor": 0.5}]})
+    scenario["cluster"]["levels"][1] |= {"nics": 2, "oversubscription": 2}
+    add_details(scenario, Path(ran(scenario)))
+    charts = Page("a.parquet").charts
+    load = charts["Load of links, ports, cards and uplinks"]["vconcat"][0]["data"]["values"]
+    assert [value["links"] for value in load if "bottleneck" in value["text"]] == ["pod uplinks"]
+    [lost] = charts["Ranks that hold the others up"]["vconcat"][0]["data"]["values"]
+    assert (lost["rank"], lost["cause"], lost["lost"]) == ("rank 5 (server 1, pod 1)", "slow compute", 1000)
+
+    Path("a.links.parquet").unlink()
+    pq.write_table(pq.read_table("a.ranks.parquet").drop_columns("slow_compute_us"), "a.ranks.parquet")
+    assert list(Page("a.parquet").charts)[-2:] == INSIDE
