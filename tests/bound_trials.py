@@ -6,6 +6,7 @@ from sim import InputError
 from sim.base.errors import OverBudgetError
 from sim.cluster.cluster import Cluster
 from sim.cluster.presets import PRESETS
+from sim.collectives.algorithms.best import lower_bound_us
 from sim.collectives.templates import TEMPLATES
 from sim.scenario.scenario import Scenario
 from sim.studies.point import measure
@@ -66,9 +67,26 @@ def times_over_bounds(seeds):
     return ratios
 
 
+def pruning_limits_over_times(seeds):
+    """By seed: the quick bound by which `best` skips a schedule, over the schedule's time."""
+    ratios = {}
+    for seed in seeds:
+        try:
+            scenario = Scenario.parse(any_collective(Trial(seed)))
+            (operation,) = scenario.workload.lower(scenario.setting()).operations
+            time_us = measure(scenario).get("time_us")
+        except (InputError, OverBudgetError):
+            continue
+        if time_us:
+            ratios[seed] = lower_bound_us(operation.program.schedule) / time_us
+    return ratios
+
+
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     ratios = times_over_bounds(range(first, first + count))
     below = {seed: ratio for seed, ratio in ratios.items() if ratio < 1 - 1e-9}
     reached = sum(ratio < 1 + 1e-6 for ratio in ratios.values())
     print(f"{len(ratios)} trials ran, and {reached} reach the bound. Below it: {below}")
+    limits = pruning_limits_over_times(range(first, first + count))
+    print("Wrongly pruned:", {seed: ratio for seed, ratio in limits.items() if ratio > 1 + 1e-9})

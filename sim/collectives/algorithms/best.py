@@ -25,8 +25,11 @@ MARGIN = 1e-9
 
 # On longer lines these take long to simulate, so they are tried only where they are the default.
 _SHORT_LINE, _SHORT_RING = 256, 16
-_LONGEST_LINE = {"mesh": 16_384, "rhd": 4096, "tree": 16_384, "nb": 4096, "pairwise": _SHORT_LINE}
-_LONGEST_LINE |= {"double_tree": 4096}
+_LONGEST_LINE = {
+    **dict.fromkeys(("mesh", "tree"), 16_384),
+    **dict.fromkeys(("rhd", "nb", "double_tree"), 4096),
+    "pairwise": _SHORT_LINE,
+}
 
 
 class Choice(NamedTuple):
@@ -77,7 +80,9 @@ class _Search:
                 if template != defaults[index]:
                     trial = (*levels[:index], template, *levels[index + 1 :])
                     time_us = self.time_us(named("hierarchical", levels=trial))
-                    if time_us < least_us * (1 - MARGIN):
+                    # A template with chunks of its own may win, but the levels cannot overlap with it.
+                    has_chunks = op in TEMPLATES[template].chunked_ops
+                    if time_us < least_us * (1 - MARGIN) and not (chunked and has_chunks):
                         least_us, levels = time_us, trial
         for chunks in _CHUNKS if chunked else ():
             chosen = None if levels == defaults else levels
@@ -130,6 +135,13 @@ def _templates_for(op: str, axes: Sequence[Axis]) -> Iterator[str]:
         longest["ring"] = longest["double_ring"] = _SHORT_LINE if widest_ring else _SHORT_RING
     if widest_ring > _SHORT_RING:
         longest["mesh"] = longest["rhd"] = _SHORT_LINE
+    if not axes[-1].switch_reduce:
+        longest["in_switch"] = 0
+    for name in ("chain", "double_tree"):  # Without chunks they are `ring` and `tree`.
+        if op not in TEMPLATES[name].chunked_ops:
+            longest[name] = 0
+    if len(axes) == 1 or op == "all_to_all":  # On one level there is one channel, as in `ring` or `chain`.
+        longest["multi_ring"] = 0
     yield from (name for name in TEMPLATES if n <= longest.get(name, n))
 
 
@@ -138,14 +150,19 @@ def lower_bound_us(schedule: Schedule) -> float:
 
     It sums the first rank's symmetric steps, in each of which that rank crosses the line's outermost level.
     """
-    if schedule.shape.uneven:
+    shape = schedule.shape
+    if shape.uneven:
         return 0.0
-    crossings = _crossings(schedule.shape)
+    crossings = _crossings(shape)
 
     def step_us(step: Step) -> float:
         if not isinstance(step, Exchange) or not isinstance(step.pattern, Shift | AllPairs):
             return 0.0
-        latency_us, us_per_byte = crossings[max(axis for axis in step.axes if axis in crossings)]
+        outermost = max(axis for axis in step.axes if axis in crossings)
+        latency_us, us_per_byte = crossings[outermost]
+        if isinstance(step.pattern, AllPairs):  # Every rank takes in from all the ranks of the other units.
+            axis, unit_ranks = shape.axes[outermost], prod(shape.sizes[step.axes.start : outermost])
+            us_per_byte = 1e6 * unit_ranks * (axis.size - 1) / axis.inbound_bytes_per_s
         return latency_us + (step.size_bytes if isinstance(step.size_bytes, int | float) else 0) * us_per_byte
 
     return float(fold(schedule.tree, step_us, fork=partial(max, default=0.0)))

@@ -8,6 +8,7 @@ import sim
 from sim.base.operations import OPS
 from sim.collectives.algorithms.best import chain_lower_bound_us, lower_bound_us
 from tests.algorithm_cases import SIZES, built, cluster, flat, level, levels, row, scenario
+from tests.bound_trials import pruning_limits_over_times
 
 KIB, MIB = 2**10, 2**20
 
@@ -158,6 +159,25 @@ def test_best_prunes_only_by_true_limits(shape, op, size, algorithm):
     if algorithm == flat("ring") and op in ("broadcast", "reduce") and size:
         limits.append(chain_lower_bound_us(case.schedule.request, case.schedule.shape))
     assert max(limits) <= case.time_us * (1 + 1e-9)
+
+
+def test_best_prunes_only_by_true_limits_on_fabrics():
+    ratios = pruning_limits_over_times(range(200))
+    assert len(ratios) > 100 and max(ratios.values()) <= 1 + 1e-9
+
+
+@pytest.mark.parametrize(
+    ("shape", "op", "algorithm"),
+    [
+        ([level(8, "switch", switch_reduce=True)], "all_reduce", flat("in_switch")),
+        ([level(8, "switch")], "broadcast", flat("chain")),
+        ([level(8, "switch", 400, 1), level(2, "switch", 10, 1, nics=4)], "broadcast", flat("multi_ring")),
+        ([level(64, "switch", 10, 50)], "broadcast", flat("double_tree")),
+    ],
+)
+def test_best_tries_the_templates_for_fabrics(shape, op, algorithm):
+    best, own, usual = (built(cluster(*shape), one, op, 64 * MIB) for one in ("best", algorithm, None))
+    assert best.time_us <= own.time_us * (1 + 1e-9) < usual.time_us
 
 
 def test_best_keeps_within_the_device():
