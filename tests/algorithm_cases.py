@@ -63,7 +63,9 @@ def levels(draw, most_levels=3):
         size = draw(st.sampled_from([n for n in (2, 3, 4, 1, 5, 6, 7, 8, 12, 13) if n <= room]))
         room //= size
         topology = draw(st.sampled_from(["mesh", "switch", "ring"]))
-        more = {"oversubscription": draw(st.sampled_from([1, 1, 4]))} if topology == "switch" else {}
+        more = {}
+        if topology == "switch":
+            more = {"oversubscription": draw(st.sampled_from([1, 1, 4])), "shares_port": False}
         rate, latency = draw(st.sampled_from([1, 12.5, 200])), draw(st.sampled_from([0, 2]))
         found.append(level(size, topology, rate, latency, **more))
     return found

@@ -92,7 +92,10 @@ def test_tuned_against_the_others(topology, device, capsys):
     ):
         ratios = []
         for sizes, rates in shapes:
-            levels = [level(size, topology, rate, 10) for size, rate in zip(sizes, rates, strict=True)]
+            levels = [
+                level(size, topology, rate, 10, shares_port=False)
+                for size, rate in zip(sizes, rates, strict=True)
+            ]
             tuned, *others = (
                 built(cluster(*levels, device=device), algorithm, op, prod(sizes) * block_bytes)
                 for algorithm in ({"name": "omnipipe", "slicing": "tuned"}, "omnipipe", "hierarchical")
