@@ -171,7 +171,7 @@ def test_best_prunes_only_by_true_limits_on_fabrics():
     [
         ([level(8, "switch", switch_reduce=True)], "all_reduce", flat("in_switch")),
         ([level(8, "switch")], "broadcast", flat("chain")),
-        ([level(8, "switch", 400, 1), level(2, "switch", 10, 1, nics=4)], "broadcast", flat("multi_ring")),
+        ([level(8, "switch", 400, 1), level(4, "switch", 10, 1, nics=4)], "broadcast", flat("multi_ring")),
         ([level(64, "switch", 10, 50)], "broadcast", flat("double_tree")),
     ],
 )
