@@ -15,6 +15,7 @@ from sim.engine.simulate import simulate
 from sim.groups.layouts import MINDSPEED
 from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
+from sim.studies.training_accuracy.launch_flags import LaunchFlags
 from sim.studies.training_accuracy.machines import Machine
 from sim.studies.tune.training import RECIPE_KEYS, bound_us, recipe_choices
 from sim.workloads.training.accelerator import UNFITTED, Accelerator
@@ -24,9 +25,11 @@ from sim.workloads.training.job import TrainingJob, predates_flash
 from sim.workloads.training.memory import NO_MARGIN, TOO_BIG, footprint
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import OVERLAPS, Recipe
-from sim.workloads.training.workload import Training
+from sim.workloads.training.workload import OFFLOAD_NOTE, Training
 
 _TRAINING_KEYS = tuple(Training.keys_by_name())
+_MINDSPEED_CP = {"ring": "megatron_cp_algo", "ulysses": "ulysses_cp_algo", "hybrid": "hybrid_cp_algo"}
+_USUAL_NODE_RANKS = 8
 
 
 class _Sizes(Spec):
@@ -37,7 +40,7 @@ class _Sizes(Spec):
     pp: Count = 1
 
 
-CONFIGURATION_KEYS = (*_TRAINING_KEYS, *Machine.model_fields, *_Sizes.model_fields)
+CONFIGURATION_KEYS = (*_TRAINING_KEYS, *Machine.model_fields, *_Sizes.model_fields, "options")
 """All that a prediction reads of a row."""
 
 _PARALLELISMS = {"tp": "tensor", "pp": "pipeline", "cp": "context", "ep": "expert", "dp": "data"}
@@ -73,13 +76,13 @@ class PublishedRun:
 
     def __init__(self, row: Mapping[str, Any]) -> None:
         """`row` has no nulls."""
-        machine, sizes = (
-            Machine.parse({key: row[key] for key in Machine.model_fields if key in row}),
-            _Sizes.parse({key: row[key] for key in _Sizes.model_fields if key in row}),
-        )
+        machine = Machine.parse({key: row[key] for key in Machine.model_fields if key in row})
+        sizes = _Sizes.parse({key: row[key] for key in _Sizes.model_fields if key in row})
+        flags = LaunchFlags.parse(row.get("options", {}))
         self.notes: list[str] = []
         """What the prediction assumes in place of something that the row says."""
         given = self._as_recipe_keys({key: row[key] for key in _TRAINING_KEYS if key in row})
+        given = flags.completed(given, sizes.ep)
         # Whether a bucket size has a use depends on defaults that are not yet known.
         recipe = Training.parse(given | {"bucket_size": None})
         if recipe.gpu is None:
@@ -89,19 +92,16 @@ class PublishedRun:
         parallel = Parallel.filling(written, machine.gpus) if machine.gpus else Parallel.parse(written)
         is_early = _is_early(recipe, self.gpu) and parallel.cp == 1
         keys = _period_defaults(recipe, is_early) | given
-        if not Training.parse(keys).sequence_parallel and parallel.tp > 1:
+        if parallel.tp > 1 and not Training.parse(keys).sequence_parallel:
             keys["overlap"] = [name for name in Training.parse(keys).overlap if name != "tp"]
             keys.setdefault("scatter_gather", is_early)
+        more = self._mindspeed_keys(flags, parallel, recipe)
         if "expert_grid" in keys or parallel.dp % sizes.ep:
             keys.setdefault("expert_grid", {"ep": sizes.ep})
         else:
-            parallel = Parallel.parse(parallel.written() | {"ep": sizes.ep})
-        recipe = Training.parse(keys)
-        if recipe.cp_algo == "hybrid":
-            recipe, parallel = (
-                recipe.model_copy(update={"cp_algo": None}),
-                self._hybrid(parallel, recipe, machine),
-            )
+            more["ep"] = sizes.ep
+        recipe, parallel = Training.parse(keys), Parallel.parse(parallel.written() | more)
+        self.notes += [OFFLOAD_NOTE] * bool(recipe.offload)
         cluster = machine.cluster(parallel.world_size, self.gpu)
         self._setting = Scenario(cluster=cluster, training=recipe).setting()
         self.job = self._completed(recipe, keys, parallel)
@@ -123,14 +123,15 @@ class PublishedRun:
             keys |= {"recompute": "full"} if keys["recomputed_share"] else {"recomputed_share": None}
         return keys
 
-    def _hybrid(self, parallel: Parallel, recipe: Recipe, machine: Machine) -> Parallel:
-        """Hybrid context parallelism, with Ulysses over as many ranks of a node as leave a ring."""
-        heads = recipe.model.num_attention_heads // parallel.tp
-        most = min((machine.gpus_per_node or 8) // parallel.tp, parallel.cp // 2)
-        degree = max(size for size in divisors(gcd(parallel.cp, heads)) if size <= max(most, 2))
-        self.notes.append(f"hybrid context parallelism is taken to have Ulysses over {degree} ranks")
-        hybrid = {"layout": MINDSPEED, "cp_algo": "hybrid_cp_algo", "ulysses_degree": degree}
-        return Parallel.parse(parallel.written() | hybrid)
+    def _mindspeed_keys(self, flags: LaunchFlags, parallel: Parallel, recipe: Recipe) -> dict[str, Any]:
+        """The keys of `parallel` for a run that uses groups which only MindSpeed's layout has."""
+        keys = flags.parallel_keys()
+        if recipe.cp_algo == "hybrid" and "ulysses_degree" not in keys:
+            sizes = divisors(gcd(parallel.cp, recipe.model.num_attention_heads // parallel.tp))
+            most = max(min(_USUAL_NODE_RANKS // parallel.tp, parallel.cp // 2), 2)
+            keys["ulysses_degree"] = degree = max(size for size in sizes if size <= most)
+            self.notes.append(f"hybrid context parallelism is taken to have Ulysses over {degree} ranks")
+        return keys and keys | {"layout": MINDSPEED, "cp_algo": _MINDSPEED_CP[recipe.cp_algo or "ring"]}
 
     def time_s(self, gpu: Accelerator | None = None) -> float:
         """The iteration's time whether or not it fits in memory, by default on the row's accelerator."""

@@ -11,7 +11,7 @@ from sim.workloads.training.model import MOE_LAYERS, Unit
 
 
 def kept_bytes(job: TrainingJob, unit: Unit) -> float:
-    """The bytes that a layer keeps for its backward pass, after the recipe's recomputation."""
+    """The bytes that a layer keeps for its backward pass, after recomputation and offloading."""
     recipe = job.recipe
     if recipe.recompute == "full":
         share = recipe.recomputed_share
@@ -23,6 +23,8 @@ def kept_bytes(job: TrainingJob, unit: Unit) -> float:
         elements = 2 * job.own_tokens * job.model.hidden_size + job.tokens * inner
         routed = job.expert_tokens * job.model.expert_width / job.expert_tp if unit in MOE_LAYERS else 0
         return (elements + routed) * ELEMENT_BYTES
+    if "attention" in recipe.offload:
+        return _mlps_bytes(job, unit, recipe.recomputed_modules)
     return _layer_bytes(job, unit, recipe.recomputed_modules)
 
 
@@ -83,15 +85,16 @@ def _mlps_bytes(job: TrainingJob, unit: Unit, recomputed: Collection[str]) -> fl
     # The activation's inputs, and the SiLU's output unless the gate is fused with it.
     inputs = model.mlp_inputs + (model.mlp_inputs > 1 and not job.recipe.habits.fuses_gate)
     unrouted = job.tokens * model.unrouted_width(unit) / job.tp
+    output_bytes = narrow_bytes * ("mlp_act" not in recomputed)
     if unit not in MOE_LAYERS:
-        return unrouted * (inputs * ELEMENT_BYTES + narrow_bytes) * ("mlp" not in recomputed)
+        return unrouted * (inputs * ELEMENT_BYTES + output_bytes) * ("mlp" not in recomputed)
     if "moe" in recomputed:
         return 0.0
     # DeepSeek-V3 keeps the inputs of an activation that it recomputes in fp8.
     inputs_bytes = inputs * (narrow_bytes if "moe_act" in recomputed else ELEMENT_BYTES)
     inner_bytes = inputs_bytes + narrow_bytes * ("moe_act" not in recomputed)
     row_bytes = model.hidden_size * narrow_bytes + model.expert_width / job.expert_tp * inner_bytes
-    shared_bytes = unrouted * (inputs_bytes + narrow_bytes) * ("shared_experts" not in recomputed)
+    shared_bytes = unrouted * (inputs_bytes + output_bytes) * ("shared_experts" not in recomputed)
     return job.expert_tokens * row_bytes + shared_bytes
 
 

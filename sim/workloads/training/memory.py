@@ -140,7 +140,8 @@ def _state(job: TrainingJob, units: Chunk) -> tuple[int, int, int]:
     recipe, framework, shard = job.recipe, job.recipe.habits, job.shard(units)
     held: float = sum(job.parameters(units))
     sizes = {unit: sum(job.parameters((unit,))) for unit in set(units)}
-    moments_bytes = 2 * (4 if recipe.moment_dtype == "fp32" else 2)
+    resident = "optimizer" not in recipe.offload
+    moments_bytes = 2 * (4 if recipe.moment_dtype == "fp32" else 2) * resident
     if recipe.dp_mode == "fsdp" and framework.is_torch_fsdp:
         # Two layers are gathered at a time, and one layer's gradient is whole until it is scattered.
         layer = max((size for unit, size in sizes.items() if unit in LAYERS), default=0)
@@ -157,7 +158,7 @@ def _state(job: TrainingJob, units: Chunk) -> tuple[int, int, int]:
         recipe.gradient_bytes + framework.gradient_copy_bytes + framework.bucket_bytes * has_buckets
     )
     # The optimizer has the weight in 32 bits, and also the gradient if that is narrower.
-    optimizer_bytes = 4 + moments_bytes + 4 * (recipe.gradient_bytes < 4)
+    optimizer_bytes = 4 * resident + moments_bytes + 4 * (recipe.gradient_bytes < 4)
     return round(held * ELEMENT_BYTES), round(held * gradient_bytes), round(shard * optimizer_bytes)
 
 

@@ -26,8 +26,12 @@ KINDS = {
 
 OVERLAPS = ("tp", "ep", "pp", "dp")
 RECOMPUTES = ("none", "selective", "full")
-MODULES = ("core_attn", "layernorm", "mla_up_proj", "moe_act", "shared_experts", "mlp", "moe")
-"""What can be recomputed by itself, under the names of Megatron-LM's `recompute_modules`."""
+MODULES = ("core_attn", "layernorm", "mla_up_proj", "mlp_act", "moe_act", "shared_experts", "mlp", "moe")
+"""What can be recomputed by itself, under the names of Megatron-LM's `recompute_modules`.
+
+`mlp_act` is MindSpeed's: the activation of a dense or shared MLP.
+"""
+OFFLOADS = ("attention", "optimizer")
 
 CP_ALGORITHMS = {
     **dict.fromkeys(["p2p", "megatron_cp_algo", "adaptive_cp_algo"], "ring"),
@@ -108,6 +112,10 @@ class Recipe(Spec):
     recompute: Annotated[
         str | tuple[str, ...], PlainValidator(_parse_recompute, json_schema_input_type=str | list[str])
     ] = "none"
+    offload: Annotated[
+        tuple[Annotated[str, one_of("part to offload", OFFLOADS)], ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    ] = ()
     recomputed_share: Share = Field(1.0, gt=0, le=1)
     sequence_parallel: bool | None = None
     flash_attention: bool | None = None

@@ -22,6 +22,8 @@ def repeated_modules(job: TrainingJob, unit: Unit) -> list[Work]:
             kernels.linear(job.tokens, inputs, outputs / job.tp) for inputs, outputs in model.head_projections
         ]
         parts.append(kernels.elementwise(job.tokens * sum(widths_of(job)[:3]), 3, 0, 3))
+    if "mlp_act" in modules and model.unrouted_width(unit):
+        parts.append(kernels.activation(job.tokens * model.unrouted_width(unit) / job.tp))
     if "mlp" in modules and not is_moe:
         parts.append(kernels.mlp(model.mlp_width))
     if is_moe and "moe" in modules:

@@ -20,6 +20,8 @@ from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import Recipe
 from sim.workloads.workload import Lowered, Setting
 
+OFFLOAD_NOTE = "the copies of `offload` are taken to be hidden behind compute"
+
 
 class Training(Recipe):
     COLUMNS: ClassVar[dict[str, type]] = {
@@ -41,7 +43,7 @@ class Training(Recipe):
             "last_stage_layers",
             "dispatch_dtype",
         ),
-        *("framework", "fused_norm", "moment_dtype", "recomputed_share"),
+        *("framework", "fused_norm", "moment_dtype", "recomputed_share", "offload"),
         *("dp_mode", "reshard", "bucket_size", "overlap"),
     )
 
@@ -121,6 +123,8 @@ def _notes(iteration: Iteration, setting: Setting) -> str:
     if not setting.groups.parallel:
         experts = f", ep {job.ep}" if job.ep > 1 else ""
         notes.append(f"no `parallel` is given, so tp {job.tp}, pp {job.pp}, dp {job.dp}{experts}")
+    if job.recipe.offload:
+        notes.append(OFFLOAD_NOTE)
     if setting.algorithm and iteration.placer.passed_over:
         others = ", ".join(f"{what} ({name})" for what, name in iteration.placer.passed_over.items())
         notes.append(f"{setting.algorithm.name} cannot run {others}")

@@ -1,0 +1,63 @@
+"""The launch flags of Megatron-LM and MindSpeed that a run lists under `options`, as our own keys."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from sim.base.errors import InputError, quoted
+
+_SAME_VALUE = {
+    "num-layer-list": "pipeline_layout",
+    "pipeline-model-parallel-layout": "pipeline_layout",
+    "decoder-first-pipeline-num-layers": "first_stage_layers",
+    "decoder-last-pipeline-num-layers": "last_stage_layers",
+    "moe-token-dispatcher-type": "dispatcher",
+    "schedules-method": "pipeline_schedule",
+}
+_SWITCHES = {
+    "o2-gradient": ("gradient_dtype", "bf16"),
+    "o2-optimizer": ("moment_dtype", "bf16"),
+    "moe-hierarchical-alltoallv": ("dispatcher", "hierarchical"),
+}
+_MODULES = {"recompute-norm": ("layernorm",), "recompute-activation-function": ("mlp_act", "moe_act")}
+_OFFLOADS = {"swap-attention": "attention", "swap-optimizer": "optimizer"}
+_PARALLEL = {"ulysses-degree-in-cp": "ulysses_degree", "cp-window-size": "window_size"}
+
+
+class LaunchFlags(NamedTuple):
+    """Flags by their names without the leading hyphens. Those that are not known have no effect."""
+
+    values: dict[str, Any]
+
+    @classmethod
+    def parse(cls, options: object) -> "LaunchFlags":
+        if not isinstance(options, Mapping):
+            message = f'expected flags and their values, such as {{"swap-optimizer": true}}, got {quoted(options)}'
+            raise InputError(message, key="options")
+        named = {str(flag).lower().replace("_", "-").lstrip("-"): value for flag, value in options.items()}
+        return cls({flag: value for flag, value in named.items() if value is not False})
+
+    def completed(self, keys: Mapping[str, Any], ep: int) -> dict[str, Any]:
+        """A row's keys of `training`, plus those that only its flags give."""
+        flags = self.values
+        found = {key: flags[flag] for flag, key in _SAME_VALUE.items() if flag in flags}
+        found |= dict(setting for flag, setting in _SWITCHES.items() if flag in flags)
+        if offloads := [part for flag, part in _OFFLOADS.items() if flag in flags]:
+            found["offload"] = offloads
+        if "expert-tensor-parallel-size" in flags and ep > 1:
+            found["expert_grid"] = {"tp": flags["expert-tensor-parallel-size"], "ep": ep}
+        found |= keys
+        # A flag that holds for only some of the layers is left out.
+        whole = [flag for flag in _MODULES if flag in flags and f"{flag}-num-layers" not in flags]
+        if whole and found.get("recompute", "none") == "none":
+            found["recompute"] = [module for flag in whole for module in _MODULES[flag]]
+        if "mtp-num-layers" in flags and isinstance(model := found.get("model"), Mapping):
+            found["model"] = {"num_nextn_predict_layers": flags["mtp-num-layers"], **model}
+        return found
+
+    def parallel_keys(self) -> dict[str, Any]:
+        """The keys of `parallel` that the flags give. They all belong to MindSpeed's layout."""
+        flags = self.values
+        found = {key: flags[flag] for flag, key in _PARALLEL.items() if flag in flags}
+        if {"tp-2d", "tp-x", "tp-y"} <= flags.keys():
+            found |= {"tp_2d": True, "nd1_dim1": flags["tp-x"], "nd1_dim2": flags["tp-y"]}
+        return found
