@@ -191,32 +191,66 @@ def _validate_iterations(table: Path, refit: bool, as_json: bool) -> None:
 
             _print_refit(fit.refit(table, progress), as_json)
         else:
-            _print_runs(validate_iterations(table, watcher=progress), as_json)
+            _print_runs(validate_iterations(table, watcher=progress), table, as_json)
 
 
-def _print_runs(frame: pd.DataFrame, as_json: bool) -> None:
+def _print_runs(frame: pd.DataFrame, table: Path, as_json: bool) -> None:
+    from sim.studies.training_accuracy import memory_errors
     from sim.studies.training_accuracy import validate as accuracy
 
+    if frame["predicted_fit"].isna().all():
+        raise InputError(f"no run can be built; for the first, {frame['message'].iloc[0]}", file=str(table))
     datasets = accuracy.errors_by_dataset(frame)
-    frame = frame.assign(iteration_time_s=accuracy.measured_s(frame))
-    frame = frame.assign(error=frame["predicted_s"] / frame["iteration_time_s"] - 1)
-    rows = accuracy.records(frame.filter(["id", "dataset", "iteration_time_s", "predicted_s", "error"]))
+    verdicts, picks = memory_errors.verdicts_by_dataset(frame), memory_errors.top_picks(frame)
+    frame = frame.assign(id=accuracy.column_of(frame, "id"), iteration_time_s=accuracy.measured_s(frame))
+    frame = frame.assign(
+        error=frame["predicted_s"] / frame["iteration_time_s"] - 1, oom=memory_errors.ran_out_of_memory(frame)
+    )
+    shown = ["id", "dataset", "iteration_time_s", "oom", "error", *accuracy.Prediction._fields]
+    rows = accuracy.records(frame.filter(shown))
     if as_json:
-        print_json({"datasets": datasets, "rows": rows})
+        print_json({"datasets": datasets, "memory": verdicts, "grids": picks, "rows": rows})
         return
+    names = [row["id"] or number for number, row in enumerate(rows, start=1)]
     print_table(
-        ["run", "measured (s)", "predicted (s)", "error"],
+        ["run", "measured (s)", "predicted (s)", "error", "memory (GiB)", "fit"],
         [
             [
-                row.get("id") or number,
-                row["iteration_time_s"],
-                row["predicted_s"],
-                _percent(row["error"], "+"),
+                *(name, "oom" if row["oom"] else row["iteration_time_s"], row["predicted_s"]),
+                *(_percent(row["error"], "+"), row["predicted_memory_gib"], row["predicted_fit"]),
             ]
-            for number, row in enumerate(rows, start=1)
+            for name, row in zip(names, rows, strict=True)
         ],
     )
     _print_errors(datasets, "With the built-in numbers")
+    _print_memory(verdicts, picks)
+    for name, row in zip(names, rows, strict=True):
+        if row["message"] and not (row["oom"] and row["predicted_s"]):
+            print_err(f"note: run {name}{'' if row['predicted_s'] else ' has no time'}: {row['message']}")
+
+
+def _print_memory(verdicts: Sequence[Row], picks: Sequence[Row]) -> None:
+    """These tables say nothing new unless some run has a measured peak, ran out of memory or is in a grid."""
+    if any(row["peaks"] or row["oom_fits"] or row["oom_tight"] or row["oom_too_big"] for row in verdicts):
+        print_out()
+        print_table(
+            ["data set", "ran: fits", "tight", "too_big", "oom: fits", "tight", "too_big", "peaks", "mean error"],
+            [[*list(row.values())[:-1], _percent(row["peak_error"])] for row in verdicts],
+            "Memory",
+        )
+    if picks:
+        print_out()
+        print_table(
+            ["grid", "rows", "top pick", "fit", "slower than the best"],
+            [
+                [
+                    *(pick["grid"], pick["rows"], pick["id"], pick["fit"]),
+                    _percent(pick["slower_than_best"]) if pick["ran"] else "oom",
+                ]
+                for pick in picks
+            ],
+            "The layout that is ranked first",
+        )
 
 
 def _print_refit(found: Row, as_json: bool) -> None:

@@ -58,6 +58,6 @@ class LaunchFlags(NamedTuple):
         """The keys of `parallel` that the flags give. They all belong to MindSpeed's layout."""
         flags = self.values
         found = {key: flags[flag] for flag, key in _PARALLEL.items() if flag in flags}
-        if {"tp-2d", "tp-x", "tp-y"} <= flags.keys():
-            found |= {"tp_2d": True, "nd1_dim1": flags["tp-x"], "nd1_dim2": flags["tp-y"]}
+        if {"tp-2d", "tp-x"} <= flags.keys():
+            found |= {"tp_2d": True, "nd1_dim1": flags["tp-x"]}
         return found

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sim.base.columns import match_columns
+from sim.base.columns import match_columns, places_of
 from sim.base.errors import InputError, OverBudgetError, quoted
 from sim.base.files import read_text
 from sim.base.types import Row
@@ -164,15 +164,26 @@ def errors_by_dataset(frame: pd.DataFrame) -> list[Row]:
 
 def measured_s(frame: pd.DataFrame) -> "pd.Series[float]":
     """Each row's iteration time in seconds; NaN where the source gives none."""
-    names = [name for name in frame.columns if name != "iteration_time_range_s"]
-    column = match_columns([str(name) for name in names], ["iteration_time_s"]).get("iteration_time_s")
+    return positive_column(frame.drop(columns="iteration_time_range_s", errors="ignore"), "iteration_time_s", "seconds")
+
+
+def positive_column(frame: pd.DataFrame, key: str, unit: str) -> "pd.Series[float]":
+    """A measured column in the unit of `key`; NaN where a row, or the table, has none."""
+    column = match_columns([str(name) for name in frame.columns], [key]).get(key)
     if column is None:
-        return pd.Series(float("nan"), index=frame.index)
-    given = frame[names[column.place]]
-    times_s = pd.to_numeric(given, errors="coerce").astype(float) * float(column.scale)
-    if len(bad := given[given.notna() & ~times_s.between(0, float("inf"), inclusive="neither")]):
-        raise InputError(f"expected seconds above 0, got {quoted(bad.tolist()[0])}", key="iteration_time_s")
-    return times_s
+        return pd.Series(nan, index=frame.index)
+    given = frame[frame.columns[column.place]]
+    values = pd.to_numeric(given, errors="coerce").astype(float) * float(column.scale)
+    if len(bad := given[given.notna() & ~values.between(0, float("inf"), inclusive="neither")]):
+        raise InputError(f"expected {unit} above 0, got {quoted(bad.tolist()[0])}", key=key)
+    return values
+
+
+def column_of(frame: pd.DataFrame, key: str) -> "pd.Series[Any]":
+    """The column of that name in any letter case; nulls if the table has none."""
+    for place, _ in places_of([str(name) for name in frame.columns], key):
+        return frame[frame.columns[place]]
+    return pd.Series(None, index=frame.index, dtype=object)
 
 
 def records(frame: pd.DataFrame) -> list[Row]:
@@ -182,4 +193,4 @@ def records(frame: pd.DataFrame) -> list[Row]:
 
 
 def datasets_of(frame: pd.DataFrame) -> "pd.Series[str]":
-    return frame.get("dataset", pd.Series("-", index=frame.index)).fillna("-").astype(str)
+    return column_of(frame, "dataset").astype(object).fillna("-").astype(str)
