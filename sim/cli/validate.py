@@ -234,7 +234,17 @@ def _print_memory(verdicts: Sequence[Row], picks: Sequence[Row]) -> None:
     if any(row["peaks"] or row["oom_fits"] or row["oom_tight"] or row["oom_too_big"] for row in verdicts):
         print_out()
         print_table(
-            ["data set", "ran: fits", "tight", "too_big", "oom: fits", "tight", "too_big", "peaks", "mean error"],
+            [
+                "data set",
+                "ran: fits",
+                "tight",
+                "too_big",
+                "oom: fits",
+                "tight",
+                "too_big",
+                "peaks",
+                "mean error",
+            ],
             [[*list(row.values())[:-1], _percent(row["peak_error"])] for row in verdicts],
             "Memory",
         )

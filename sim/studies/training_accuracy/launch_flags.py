@@ -31,7 +31,9 @@ class LaunchFlags(NamedTuple):
     @classmethod
     def parse(cls, options: object) -> "LaunchFlags":
         if not isinstance(options, Mapping):
-            message = f'expected flags and their values, such as {{"swap-optimizer": true}}, got {quoted(options)}'
+            message = (
+                f'expected flags and their values, such as {{"swap-optimizer": true}}, got {quoted(options)}'
+            )
             raise InputError(message, key="options")
         named = {str(flag).lower().replace("_", "-").lstrip("-"): value for flag, value in options.items()}
         return cls({flag: value for flag, value in named.items() if value is not False})

@@ -5,10 +5,25 @@ import pandas as pd
 from sim.base.errors import InputError, quoted
 from sim.base.types import Row
 from sim.base.units import GIB
-from sim.studies.training_accuracy.validate import column_of, datasets_of, measured_s, positive_column, records
+from sim.studies.training_accuracy.validate import (
+    column_of,
+    datasets_of,
+    measured_s,
+    positive_column,
+    records,
+)
 from sim.workloads.training.memory import FITS, RUNTIME_BYTES, TIGHT, TOO_BIG
 
-_TRUTHS = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
+_TRUTHS = {
+    "true": True,
+    "yes": True,
+    "1": True,
+    "1.0": True,
+    "false": False,
+    "no": False,
+    "0": False,
+    "0.0": False,
+}
 
 
 def ran_out_of_memory(frame: pd.DataFrame) -> "pd.Series[bool]":

@@ -164,7 +164,9 @@ def errors_by_dataset(frame: pd.DataFrame) -> list[Row]:
 
 def measured_s(frame: pd.DataFrame) -> "pd.Series[float]":
     """Each row's iteration time in seconds; NaN where the source gives none."""
-    return positive_column(frame.drop(columns="iteration_time_range_s", errors="ignore"), "iteration_time_s", "seconds")
+    return positive_column(
+        frame.drop(columns="iteration_time_range_s", errors="ignore"), "iteration_time_s", "seconds"
+    )
 
 
 def positive_column(frame: pd.DataFrame, key: str, unit: str) -> "pd.Series[float]":
