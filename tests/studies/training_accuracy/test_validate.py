@@ -14,8 +14,10 @@ from sim.studies.training_accuracy.fit import Fitter, Measured
 from sim.studies.training_accuracy.validate import read_runs
 from sim.workloads.training.accelerator import FITTED, UNFITTED, Accelerator
 from tests.reference import vectors
+from tests.training_cases import llama, on_preset, row_of
 
 ROWS = list({row["id"]: row for row in vectors("training/published.jsonl")}.values())
+MORE = list({row["id"]: row for row in vectors("training-more/more.jsonl")}.values())
 QUICK = [row for row in ROWS if row["pp"] ** 2 * row["global_batch"] // row["dp"] <= 4096]
 FEW = [row for row in QUICK if row["pp"] == 1][::9]
 
@@ -39,7 +41,7 @@ def test_only_the_configuration_is_read(tmp_path):
     for table in (kept, changed, pd.json_normalize(FEW), pd.DataFrame(FEW).convert_dtypes()):
         result = sim.validate_iterations(table)
         assert result["predicted_s"].tolist() == expected
-        assert result.drop(columns="predicted_s").equals(table)
+        assert result.drop(columns=list(accuracy.Prediction._fields)).equals(table)
 
 
 def predicted_s(row, **change):
@@ -94,13 +96,70 @@ def test_a_misspelt_setting_is_not_taken_as_unsaid():
         predicted_s(row)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [({"gpu": "TPU"}, "gpu: unknown gpu"), ({"gpu": None}, "gpu: this key"), ({"gpus": 9}, "has 9")],
-)
-def test_a_bad_row_is_named_by_its_line(tmp_path, change, message):
-    with pytest.raises(sim.InputError, match=rf"runs\.jsonl:3: .*{message}"):
-        sim.validate_iterations(written(tmp_path, [ROWS[0], ROWS[0] | change]))
+def test_a_bad_row_costs_no_other(tmp_path):
+    faults = [
+        ({"gpu": "TPU"}, "gpu: unknown gpu"),
+        ({"gpu": None}, "gpu: this key"),
+        ({"gpus": 9}, "has 9"),
+        ({"model": "absent.json"}, "absent.json"),
+        ({"micro_batch": None, "micro_bacth": 4}, "did you mean 'micro_batch'"),
+        ({"options": ["fast"]}, "options: expected flags"),
+        ({"algorithms": {"tp": {"name": "flat", "levels": "pairwise"}}}, "pairwise"),
+    ]
+    table = written(tmp_path, [*(ROWS[0] | change for change, _ in faults), ROWS[0]])
+    *bad, good = sim.validate_iterations(table).to_dict("records")
+    assert (good["predicted_s"], good["message"]) == (predicted_s(ROWS[0]), "")
+    for row, (_, message) in zip(bad, faults, strict=True):
+        assert np.isnan(row["predicted_s"]) and message in row["message"]
+    result = CliRunner().invoke(app, ["validate", str(table)])
+    assert result.exit_code == 0 and result.stderr.count("has no time") == len(faults)
+    result = CliRunner().invoke(app, ["validate", str(written(tmp_path, [ROWS[0] | {"gpu": "TPU"}]))])
+    assert result.exit_code == 2 and "unknown gpu" in result.stderr
+
+
+def test_a_row_that_is_too_big_keeps_its_time():
+    rows = [ROWS[0] | {"gpu": {"base": "A100", "memory": memory}} for memory in ("8 GiB", "800 GiB")]
+    small, large = sim.validate_iterations(pd.DataFrame(rows)).to_dict("records")
+    assert (small["predicted_fit"], large["predicted_fit"]) == ("too_big", "fits")
+    assert small["predicted_s"] == large["predicted_s"] and "needs at least" in small["message"]
+    assert small["predicted_memory_gib"] == large["predicted_memory_gib"] > 8
+
+
+def test_no_outcome_is_read():
+    rows = list({row["dataset"]: row for row in MORE if row.get("pp", 1) == 1 and row["gpus"] <= 8}.values())
+    outcome = {"id": "x", "dataset": "y", "grid": "z", "iteration_time_s": 1, "peak_memory_gib": 1, "oom": True}
+    outcome |= {"tokens_per_s_per_gpu": 1, "source": "", "doubt": "yes", "series": "s", "memory_basis": "reserved"}
+    tables = rows, [row | outcome for row in rows], [{k: row[k] for k in row if k not in outcome} for row in rows]
+    first, *others = (sim.validate_iterations(pd.DataFrame(table)).iloc[:, -4:] for table in tables)
+    assert first["predicted_s"].notna().all() and all(first.equals(other) for other in others)
+
+
+def test_a_row_gives_what_its_scenario_gives(tmp_path):
+    keys = {"global_batch": 16, "seq_len": 1024, "micro_batch": 2, "virtual_stages": 1, "overlap": ["dp"]}
+    keys |= {"framework": "nanotron", "recompute": ["mlp"], "gradient_dtype": "bf16", "bucket_size": "4 MiB"}
+    keys |= {"first_stage_layers": 1, "fused_norm": False, "gpu": "H200", "sequence_parallel": False}
+    model, sizes = llama(4, 1024, 16, 8, 4096, 8192), {"tp": 2, "pp": 2}
+    expected = row_of(on_preset("dgx-h200", 1, model, sizes, **keys))
+    (tmp_path / "config.json").write_text(json.dumps(model))
+    table = written(tmp_path, [keys | sizes | {"gpus": 8, "model": "config.json"}])
+    (row,) = sim.validate_iterations(table).to_dict("records")
+    assert row["predicted_s"] == pytest.approx(expected["time_us"] / 1e6)
+    assert row["predicted_memory_gib"] == expected["memory_bytes"] / 2**30
+
+
+def test_an_unknown_framework_is_named_and_timed():
+    (row,) = sim.validate_iterations(pd.DataFrame([ROWS[0] | {"framework": "ours"}])).to_dict("records")
+    assert row["predicted_s"] == predicted_s(ROWS[0]) and "'ours' is not known" in row["message"]
+
+
+def test_launch_flags_give_the_keys_that_a_row_leaves_out():
+    row = {"model": llama(4, 1024, 16, 8, 4096, 8192), "gpu": "a2", "pp": 2, "global_batch": 4, "seq_len": 512}
+    row |= {"micro_batch": 1, "recompute": "none", "moment_dtype": "fp32"}
+    flags = {"--num-layer-list": "1,3", "recompute_norm": True, "o2-optimizer": True, "swap-attention": False}
+    (run,) = read_runs(pd.DataFrame([row | {"options": flags}]))[1]
+    recipe = run.job.recipe
+    assert (recipe.pipeline_layout, recipe.recompute) == ((1, 3), ("layernorm",))
+    assert (recipe.moment_dtype, recipe.offload) == ("fp32", ())
 
 
 def test_the_fit_finds_the_numbers_that_made_the_times():
