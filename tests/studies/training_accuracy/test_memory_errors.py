@@ -32,10 +32,26 @@ def test_verdicts_peaks_and_top_picks():
             ("lost", "b", "tight", 1.0, None, 1, 11.5, None),
             ("unbuilt", None, None, None, 1.0, None, None, None),
         ],
-        columns="id Grid predicted_fit predicted_s iteration_time_s OOM predicted_memory_gib peak_memory_gib".split(),
+        columns=[
+            "id",
+            "Grid",
+            "predicted_fit",
+            "predicted_s",
+            "iteration_time_s",
+            "OOM",
+            "predicted_memory_gib",
+            "peak_memory_gib",
+        ],
     )
     assert top_picks(frame) == [
-        {"grid": "a", "rows": 3, "id": "slow", "fit": "fits", "ran": True, "slower_than_best": pytest.approx(0.1)},
+        {
+            "grid": "a",
+            "rows": 3,
+            "id": "slow",
+            "fit": "fits",
+            "ran": True,
+            "slower_than_best": pytest.approx(0.1),
+        },
         {"grid": "b", "rows": 1, "id": "lost", "fit": "tight", "ran": False, "slower_than_best": None},
     ]
     assert list(verdicts_by_dataset(frame)[0].values()) == ["-", 1, 1, 0, 0, 1, 1, 2, 0.125]

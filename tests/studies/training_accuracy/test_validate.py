@@ -127,9 +127,26 @@ def test_a_row_that_is_too_big_keeps_its_time():
 
 def test_no_outcome_is_read():
     rows = list({row["dataset"]: row for row in MORE if row.get("pp", 1) == 1 and row["gpus"] <= 8}.values())
-    outcome = {"id": "x", "dataset": "y", "grid": "z", "iteration_time_s": 1, "peak_memory_gib": 1, "oom": True}
-    outcome |= {"tokens_per_s_per_gpu": 1, "source": "", "doubt": "yes", "series": "s", "memory_basis": "reserved"}
-    tables = rows, [row | outcome for row in rows], [{k: row[k] for k in row if k not in outcome} for row in rows]
+    outcome = {
+        "id": "x",
+        "dataset": "y",
+        "grid": "z",
+        "iteration_time_s": 1,
+        "peak_memory_gib": 1,
+        "oom": True,
+    }
+    outcome |= {
+        "tokens_per_s_per_gpu": 1,
+        "source": "",
+        "doubt": "yes",
+        "series": "s",
+        "memory_basis": "reserved",
+    }
+    tables = (
+        rows,
+        [row | outcome for row in rows],
+        [{k: row[k] for k in row if k not in outcome} for row in rows],
+    )
     first, *others = (sim.validate_iterations(pd.DataFrame(table)).iloc[:, -4:] for table in tables)
     assert first["predicted_s"].notna().all() and all(first.equals(other) for other in others)
 
@@ -153,7 +170,13 @@ def test_an_unknown_framework_is_named_and_timed():
 
 
 def test_launch_flags_give_the_keys_that_a_row_leaves_out():
-    row = {"model": llama(4, 1024, 16, 8, 4096, 8192), "gpu": "a2", "pp": 2, "global_batch": 4, "seq_len": 512}
+    row = {
+        "model": llama(4, 1024, 16, 8, 4096, 8192),
+        "gpu": "a2",
+        "pp": 2,
+        "global_batch": 4,
+        "seq_len": 512,
+    }
     row |= {"micro_batch": 1, "recompute": "none", "moment_dtype": "fp32"}
     flags = {"--num-layer-list": "1,3", "recompute_norm": True, "o2-optimizer": True, "swap-attention": False}
     (run,) = read_runs(pd.DataFrame([row | {"options": flags}]))[1]

@@ -49,11 +49,15 @@ def test_what_each_module_saves_in_a_layer_of_deepseek_v3(modules, elements):
 def test_deepseek_v3_fits_its_own_layout_only_with_recomputation_and_fp8():
     keys = {"global_batch": 15360, "seq_len": 4096, "pipeline_schedule": "dualpipe", "dispatcher": "deepep"}
     found = [
-        footprint(job_of(DEEPSEEK, {"pp": 16, "dp": 128, "ep": 64}, "H800", **keys, moment_dtype="bf16", **more))
+        footprint(
+            job_of(DEEPSEEK, {"pp": 16, "dp": 128, "ep": 64}, "H800", **keys, moment_dtype="bf16", **more)
+        )
         for more in ({}, {"recompute": CHEAP}, {"recompute": CHEAP, "precision": "fp8"})
     ]
     # 17 passes through 4 layers, from the shapes of the tensors.
-    assert [each.stages[7].activations_bytes / GIB for each in found] == pytest.approx([118, 68, 43], rel=0.01)
+    assert [each.stages[7].activations_bytes / GIB for each in found] == pytest.approx(
+        [118, 68, 43], rel=0.01
+    )
     assert [part / GIB for part in found[2].stages[7][:3]] == pytest.approx([6.1, 12.2, 5.4], rel=0.01)
     assert [each.verdict == "too_big" for each in found] == [True, True, False]
 
@@ -99,7 +103,8 @@ def test_selective_is_by_operator_in_torchtitan():
     job = job_of(DENSE, recompute="selective", **keys)
     assert kept_bytes(job, "dense") == 2 * S * (2 * H + 64 * (2 * 16 + 4) + F)
     times_us = [
-        row_of(on_switches(DENSE, {}, recompute=kind, **keys))["time_us"] for kind in ("none", "selective", "full")
+        row_of(on_switches(DENSE, {}, recompute=kind, **keys))["time_us"]
+        for kind in ("none", "selective", "full")
     ]
     assert times_us[0] < times_us[1] < times_us[2]
 
