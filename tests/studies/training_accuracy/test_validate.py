@@ -104,7 +104,7 @@ def test_a_bad_row_costs_no_other(tmp_path):
         ({"model": "absent.json"}, "absent.json"),
         ({"micro_batch": None, "micro_bacth": 4}, "did you mean 'micro_batch'"),
         ({"options": ["fast"]}, "options: expected flags"),
-        ({"algorithms": {"tp": {"name": "flat", "levels": "pairwise"}}}, "pairwise"),
+        ({"algorithms": {"tp": {"name": "flat", "levels": "in_switch"}}}, "in_switch"),
     ]
     table = written(tmp_path, [*(ROWS[0] | change for change, _ in faults), ROWS[0]])
     *bad, good = sim.validate_iterations(table).to_dict("records")
