@@ -36,7 +36,8 @@ def link_loads(runs: Mapping[tuple[StepTimer, Exchange], int]) -> dict[LinkKind,
     # Loads are linear in the size and in the nominal time, so a pattern is routed once for all its sizes.
     sizes_bytes: dict[tuple[Span, Pattern], float] = defaultdict(float)
     nominal_us: dict[tuple[Span, Pattern], dict[int, Clock]] = defaultdict(lambda: defaultdict(float))
-    for (timer, step), count in runs.items():
+    for (timer, step), rounds in runs.items():
+        count = rounds * step.filled
         span, size_bytes = timer.span(step), timer.sizes_bytes(step)
         own_us = {kind.level: count * timer.prices.nominal_us(kind.level, size_bytes) for kind in span.kinds}
         if isinstance(size_bytes, np.ndarray):

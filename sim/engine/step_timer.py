@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from operator import le
 
 import numpy as np
@@ -108,6 +109,10 @@ class StepTimer(TreeTimer[Step]):
 
     def _prepare(self, step: Exchange, traffic: Traffic) -> Advance:
         span, pattern = traffic.span, step.pattern
+        is_one_line = prod(traffic.shape) == len(traffic.sources)
+        if is_one_line and is_together(pattern) and not isinstance(step.size_bytes, np.ndarray):
+            times_us = StepCost(traffic.distinct_load, self.prices).times_us(step.size_bytes, step.writes)
+            return partial(step_clocks.after_together, span, float(np.max(np.add(*times_us))))
         setup_us, wire_us = self.cost(step, traffic).times_us(self.sizes_bytes(step), step.writes)
         if not (span.faulty and traffic.fold):
             return self._by_transfer(traffic, step, setup_us + wire_us)

@@ -110,7 +110,7 @@ class Meter:
             kind = max(held_us, key=lambda kind: latest(held_us[kind]))
             wire_us = latest(held_us[kind])
             whole_us = max(latest(crosses * setup_us + each_us) for each_us in held_us.values())
-            size_bytes = transfers_per_routed(traffic) * float((hops * sizes_bytes).sum())
+            size_bytes = step.filled * transfers_per_routed(traffic) * float((hops * sizes_bytes).sum())
             flows.append(Flow(level, size_bytes, whole_us - wire_us, wire_us, kind))
         faulty = [kind for kind in load.loads if kind.slowdown is not None]
         return Usage(

@@ -1,6 +1,7 @@
 """Where groups that work at the same time lie on the cluster."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Self
@@ -9,6 +10,7 @@ import numpy as np
 
 from sim.base.types import Ints
 from sim.cluster.cluster import Cluster
+from sim.cluster.tiers import port_level
 from sim.groups.cohort import Cohort
 from sim.groups.rates import CardUse, Spread, card_use, grid_shape, uneven_shape
 from sim.groups.shape import Shape
@@ -34,6 +36,7 @@ class Placement:
         self.group_ranks = prod(self.grid[len(self.grid) // 2 :])
         self.size = prod(self.grid)
         self._card_uses: dict[tuple[int, int], CardUse] = {}
+        self._cards: dict[tuple[int, int | None], bytes] = {}
         self._spreads: dict[int, Spread] = {}
 
     @classmethod
@@ -69,7 +72,9 @@ class Placement:
     def shape(self, cluster: Cluster) -> Shape:
         """One group's own grid, with what it gets of the cluster's nominal rates."""
         if self.tables is None:
-            return uneven_shape(cluster, self.levels, self.group_ranks, self._spread)
+            shape = uneven_shape(cluster, self.levels, self.group_ranks, self._spread)
+            first = port_level(cluster.levels, max(self.levels, default=0))
+            return replace(shape, cards=self._rank_cards(first, cluster.levels[first].nics))
         return grid_shape(cluster, self.tables, self._card_use)
 
     def _card_use(self, level: int, nics: int) -> CardUse:
@@ -79,6 +84,14 @@ class Placement:
             by_group = places.reshape(prod(places.shape[:level]), -1)
             self._card_uses[level, nics] = card_use(by_group * nics // prod(self.sizes[:level]))
         return self._card_uses[level, nics]
+
+    def _rank_cards(self, level: int, nics: int | None) -> bytes:
+        """The unit inside this level, and the card in it, of each of the first group's ranks."""
+        if (level, nics) not in self._cards:
+            ranks = prod(self.sizes[:level])
+            nodes, within = np.divmod(self.places[0].astype(np.int64), ranks)
+            self._cards[level, nics] = nodes.tobytes() + (within * (nics or ranks) // ranks).tobytes()
+        return self._cards[level, nics]
 
     def _spread(self, level: int) -> Spread:
         """How the group that reaches the most units inside this level is spread over them."""

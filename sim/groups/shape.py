@@ -57,6 +57,11 @@ class Shape:
     uneven: bool = False
     cuts: tuple[tuple[Units, ...], ...] = ()
     """How an uneven group is spread over the units inside each level that has shared cards or is a tier."""
+    cards: bytes = b""
+    """For an uneven group, 64-bit integers: the node of each rank of the first group, and then its card.
+
+    A node is a unit inside the first tier of the outermost network that the group spans.
+    """
 
     @property
     def sizes(self) -> tuple[int, ...]:

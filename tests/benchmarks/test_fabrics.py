@@ -47,3 +47,9 @@ def test_a_sweep_on_three_tiers(benchmark, algorithm):
 @ALGORITHMS
 def test_the_command_on_three_tiers(time_command, algorithm):
     time_command("run", saved(all_reduce((8, 50, 50, 50), algorithm)), rounds=5)
+
+
+@pytest.mark.benchmark(group=f"{POINTS} sizes on three tiers, 32,768 ranks", timer=time.process_time)
+@pytest.mark.parametrize("template", ["multi_ring", "chain", "double_tree"])
+def test_a_sweep_of_one_template_over_all_ranks(benchmark, template):
+    benchmark.pedantic(sweep, ({"name": "flat", "levels": template},), rounds=3)

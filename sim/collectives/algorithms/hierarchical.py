@@ -30,6 +30,8 @@ _OUTWARDS_AND_INWARDS = {
 }
 """What the inner lines do before and after the outermost one has performed the operation itself."""
 
+_COARSER = 3
+
 Phase = tuple[LineJob, Line, Rounds]
 
 
@@ -75,12 +77,22 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     if request.op == "send_recv":
         notifies = 2 * send_recv_peers(request, shape.ranks)
         return looped(name, request, shape, device, partial(send_recv, request, shape), 0, notifies)
-    body = partial(_body, request, shape, lines, algorithm.chunks, device.task_us)
-    if request.op == "all_to_all":
-        body = partial(all_to_all, request, shape, lines)
     streams = sum([line.template.streams(line.n) for line in lines])
     notifies = sum([line.template.notifies(line.n) for line in lines])
-    return looped(name, request, shape, device, body, streams, notifies)
+
+    def schedule(coarser: int) -> Schedule:
+        body = partial(_body, request, shape, lines, algorithm.chunks, device.task_us, coarser)
+        if request.op == "all_to_all":
+            body = partial(all_to_all, request, shape, lines)
+        return looped(name, request, shape, device, body, streams, notifies)
+
+    best = schedule(1)
+    if algorithm.chunks is None and best.loops and _is_pipelined(request, lines):
+        # Larger chunks are faster where a link's efficiency falls with the size of a transfer.
+        coarser, best_us = _COARSER, cost(best)
+        while (time_us := cost(trial := schedule(coarser))) < best_us:
+            best, best_us, coarser = trial, time_us, coarser * _COARSER
+    return best
 
 
 def _body(
@@ -89,6 +101,7 @@ def _body(
     lines: Sequence[Line],
     asked_chunks: int | None,
     task_us: float,
+    coarser: int,
     start_bytes: int,
     block_bytes: int,
 ) -> Node:
@@ -98,7 +111,9 @@ def _body(
     def phase_of(op: str, line: Line) -> Phase:
         inside = prod(sizes[: line.axes.start])
         root, vector_bytes = request.root // inside, block_bytes * prod(sizes[line.axes.start :])
-        job = LineJob(op, shape, line.axes, line.n, root, vector_bytes, elements, asked_chunks, task_us)
+        job = LineJob(
+            op, shape, line.axes, line.n, root, vector_bytes, elements, asked_chunks, task_us, coarser
+        )
         return job, line, line.template.rounds_for(job)
 
     phases = [phase_of(request.op, lines[-1])]

@@ -46,7 +46,7 @@ def pipelined(forest: Forest, job: LineJob, slowest_share: float = 1.0) -> Round
 
     `slowest_share` is the share of the vector that one link of the line's outermost level carries.
     """
-    chunks = job.chunks or _best_chunks(forest, job, slowest_share)
+    chunks = job.chunks or _best_chunks(forest, job, slowest_share) // job.coarser
     chunks = max(min(chunks, job.block_elements // forest.channels), 1)
     steps, cuts = chunks + forest.depth - 1, chunks * forest.channels
     routes = partial(_routes, forest, job.n, chunks)

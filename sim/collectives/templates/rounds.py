@@ -116,15 +116,15 @@ def _opposite(one: Round) -> Pattern:
     pattern, order = one.pattern, -1 if one.in_turn else 1
     if isinstance(pattern, Shift):
         return Shift(tuple([-distance for distance in pattern.distances]))
-    if isinstance(pattern, Pairs):
-        return Pairs(pattern.targets[::order], pattern.sources[::order], pattern.together)
-    if isinstance(pattern, Periodic):
-        return _opposite_periodic(pattern)
+    if isinstance(pattern, Pairs | Periodic):
+        return _opposite_listed(pattern, order)
     return InSwitch(pattern.received, pattern.sent) if isinstance(pattern, InSwitch) else pattern
 
 
-@lru_cache(maxsize=64)
-def _opposite_periodic(pattern: Periodic) -> Periodic:
+@lru_cache(maxsize=16)
+def _opposite_listed(pattern: Pairs | Periodic, order: int) -> Pattern:
+    if isinstance(pattern, Pairs):
+        return Pairs(pattern.targets[::order], pattern.sources[::order], pattern.together)
     periods, sources = np.divmod(pattern.targets, pattern.period)
     targets = pattern.sources - periods * pattern.period
     return pattern._replace(sources=tuple(sources.tolist()), targets=tuple(targets.tolist()))

@@ -34,6 +34,8 @@ class LineJob(NamedTuple):
     chunks: int | None
     """The user's number of chunks, if any."""
     task_us: float
+    coarser: int = 1
+    """How many times larger the default chunks are than those which suit links at their full rate."""
 
     @property
     def spanned_axes(self) -> list[Axis]:

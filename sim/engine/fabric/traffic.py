@@ -81,6 +81,19 @@ class Traffic:
         return self.load._replace(loads={**loads})
 
     @cached_property
+    def distinct_load(self) -> StepLoad:
+        """The load of one of each set of transfers that are alike, which is enough to find the slowest."""
+        crossed, loads, streams = self.load
+        rows = np.array(
+            [np.broadcast_to(each, self.shape).ravel() for each in (*crossed.values(), *loads.values())]
+        )
+        rows = rows[:, np.lexsort(rows)]
+        distinct = iter(rows[:, np.diff(rows, prepend=-1).any(axis=0)])
+        return StepLoad(
+            {at: next(distinct) for at in crossed}, {kind: next(distinct) for kind in loads}, streams
+        )
+
+    @cached_property
     def _shares_links(self) -> bool:
         found = (each for crossings in self.routes().links.values() for each in crossings)
         return any(crossings_per_link(each.link).max() > 1 for each in found)

@@ -38,6 +38,13 @@ def test_the_default_number_of_chunks_is_the_best(size):
     assert time_us(cluster(level(8)), "chain", "broadcast", size) == pytest.approx(best_us)
 
 
+def test_the_default_chunks_are_larger_where_small_transfers_are_slow():
+    section = cluster(level(8, efficiency={"64 KiB": 0.02, "16 MiB": 1}))
+    best_us = min(time_us(section, "chain", "broadcast", chunks=2**k) for k in range(11))
+    assert time_us(section, "chain", "broadcast") < 1.15 * best_us
+    assert time_us(section, "chain", "broadcast", chunks=400) > 2 * best_us
+
+
 def test_chunks_belong_to_a_chain_on_the_outermost_level():
     algorithm = {"name": "hierarchical", "levels": ["mesh", "chain"], "chunks": 16}
     found = built(cluster(level(4, "mesh"), level(6)), algorithm, "broadcast", SIZE)
@@ -73,6 +80,18 @@ def test_a_multi_ring_uses_every_card(ranks, nics, rails):
     assert time_us(section, "multi_ring", "all_reduce") == pytest.approx(2 * (n - 1) * step_us)
     chain_us = (64 + n - 2) * (3 + changes_rail + WIRE_US / nics / 64)
     assert time_us(section, "multi_ring", "broadcast", root=5, chunks=64) == pytest.approx(chain_us)
+
+
+def test_a_multi_ring_uses_the_cards_of_uneven_nodes():
+    section = cluster(level(8, "switch", 1000, 1), level(4, nics=4))
+    group = [
+        rank for rank in range(32) if rank not in (3, 9, 20, 21, 22, 23, 30, 31)
+    ]  # The third has 2 cards.
+    study = scenario(section, flat("multi_ring"), "all_gather", SIZE, group="some") | {
+        "groups": {"some": group}
+    }
+    assert sim.run(study, jobs=1).time_us[0] == pytest.approx(23 * (3 + WIRE_US / 24 / 2))
+    sim.verify(study)
 
 
 def test_a_multi_ring_is_held_to_the_rate_inside_a_node():
