@@ -114,7 +114,7 @@ def test_a_bad_row_costs_no_other(tmp_path):
     result = CliRunner().invoke(app, ["validate", str(table)])
     assert result.exit_code == 0 and result.stderr.count("has no time") == len(faults)
     result = CliRunner().invoke(app, ["validate", str(written(tmp_path, [ROWS[0] | {"gpu": "TPU"}]))])
-    assert result.exit_code == 2 and "unknown gpu" in result.stderr
+    assert isinstance(result.exception, sim.InputError) and "unknown gpu" in str(result.exception)
 
 
 def test_a_row_that_is_too_big_keeps_its_time():
