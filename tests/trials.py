@@ -172,6 +172,12 @@ def concurrent(trial, faults, anything=False):
     return scenario | keys | {"ops": ops, "faults": trial.faults() if faults else None}
 
 
+def on_a_device(trial):
+    scenario = concurrent(trial, faults=False)
+    scenario["cluster"]["device"] = trial.choice(["a2", {"base": "950", "buffer": "8 MiB", "queue_depth": None}])
+    return scenario
+
+
 def rings(trial):
     """The hardest case known: a very slow link runs ahead while a late rank's delay travels round to it."""
     ranks = trial.choice([4, 6, 8, 12])
@@ -211,7 +217,9 @@ if __name__ == "__main__":
     for title, make in {
         "one collective": one_collective,
         "operations in turn": sequence,
-        "concurrent, no skew": lambda trial: concurrent(trial, faults=False),
+        "concurrent, no faults": lambda trial: concurrent(trial, faults=False),
+        "concurrent, no faults, any groups and algorithms": lambda trial: concurrent(trial, False, True),
+        "concurrent, on a device with local costs": on_a_device,
         "concurrent, with faults": lambda trial: concurrent(trial, faults=True),
         "concurrent, with faults, any groups and algorithms": lambda trial: concurrent(trial, True, True),
         "concurrent rings, with a slow link and a late rank": rings,

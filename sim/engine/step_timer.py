@@ -160,7 +160,7 @@ class StepTimer(TreeTimer[Step]):
                     [duration_us] * count if alike else [*np.split(duration_us, count, axis)]
                 )
                 return step_clocks.after_shift(span, pattern.distances, durations_us, traffic.senders, clock)
-            if in_step or all(map(le, np.shape(clock)[span.dims], traffic.dims)):
+            if traffic.fits(clock):
                 lines, starts_us = step_clocks.starts_of(traffic, clock)
                 return step_clocks.after_listed(traffic, lines, starts_us + duration_us)
             return self._prepare(step, traffic_of(span, pattern, folded=False))(clock)

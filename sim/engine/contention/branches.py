@@ -168,7 +168,7 @@ class Contention:
             remedy = "use fewer operations, a larger buffer, or an algorithm with fewer steps"
             refuse_past_limit(self._steps, MAX_SHARED_STEPS, "steps that share links", remedy)
         clock, agenda = branch.clock, self.agenda
-        self._steady.work += 1 if isinstance(clock, float) else 4 + timer.placement.size // 256
+        self._steady.work += 1 if isinstance(clock, float) else 16 + clock.size // 256
         contended = _ALL_KINDS if self._conflicts else branch.contended
         flows, branch.finish = self._holds.of(branch, timer, step, clock, contended)
         if not flows:

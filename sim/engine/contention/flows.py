@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from math import prod
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from sim.base.types import Floats, Ints
-from sim.collectives.patterns import Pattern
 from sim.engine.fabric.grid import ROUTE_CACHE
 from sim.engine.fabric.links import LinkKind
-from sim.engine.fabric.symmetry import Span
 from sim.engine.fabric.traffic import Traffic, traffic_of
 from sim.groups.placement import Placement
 
@@ -74,14 +73,6 @@ class FlowGroup(NamedTuple):
     """For each crossing, as in `StepLoad`."""
 
 
-class EvenFlow(NamedTuple):
-    """A class of links on which every transfer of a step has the same load."""
-
-    links: LinkSet
-    level: int
-    load: float
-
-
 def local_engines(placement: Placement) -> LinkSet:
     def make() -> LinkSet:
         return LinkSet(None, lambda: placement.cohort.places, placement, frozenset([0]))
@@ -89,77 +80,52 @@ def local_engines(placement: Placement) -> LinkSet:
     return _kept((LinkSet, placement), make)
 
 
-def even_flows(span: Span, pattern: Pattern) -> list[EvenFlow] | None:
-    """The classes of a step that is the same for every rank, if folding shows all of them."""
-    if span.fabric.topologies[span.levels[-1]].switched:  # Equivalent patterns then take the same ports.
-        pattern = span.equivalent(pattern)
-    return _kept((EvenFlow, span, pattern), partial(_even_flows, span, pattern))
-
-
-def flow_groups(traffic: Traffic, sizes: Floats | None) -> list[FlowGroup]:
-    """The classes of unfolded traffic. `sizes` has an entry for each transfer, if they differ."""
+def flow_groups(traffic: Traffic, sizes: Floats | None = None) -> list[FlowGroup]:
+    """The classes of a step's links. `sizes` has an entry for each transfer, if they differ."""
     if sizes is not None:
         return _flow_groups(traffic, sizes)
-    array_bytes = 32 * len(traffic.load.loads) * int(np.prod(traffic.shape))
+    array_bytes = 32 * len(traffic.load.loads) * prod(traffic.shape)
     return _kept((FlowGroup, traffic), partial(_flow_groups, traffic, None), array_bytes)
-
-
-def _even_flows(span: Span, pattern: Pattern) -> list[EvenFlow] | None:
-    traffic, places = Traffic(span, pattern, folded=True), span.fabric.places
-    ports: dict[LinkKind, dict[float, set[int]]] = {}
-    for kind, _, link, load in traffic.crossing_loads():
-        owners = np.unique(kind.owners(traffic.lines.ravel(), traffic.fold))
-        links, first = np.unique(link, return_index=True)
-        if len(links) % len(owners):
-            return None
-        by_port, loads = links.reshape(-1, len(owners)), load[first].reshape(-1, len(owners))
-        if (by_port - by_port[:, :1] // places * places != owners).any() or (loads != loads[:, :1]).any():
-            return None
-        for port, each in zip((by_port[:, 0] // places).tolist(), loads[:, 0].tolist(), strict=True):
-            ports.setdefault(kind, {}).setdefault(each, set()).add(port)
-    flows = []
-    for kind, by_load in ports.items():
-        if kind.between_pairs and len(by_load) > 1:  # Folding renumbers the ports of a mesh.
-            return None
-        for each, own in by_load.items():
-            listing = partial(_list_links, span, pattern, kind, None if len(by_load) == 1 else [*own])
-            make = partial(LinkSet, kind, listing, span.placement, frozenset(own))
-            flows.append(
-                EvenFlow(_kept((LinkSet, kind, span.placement, frozenset(own)), make), kind.level, each)
-            )
-    return flows
-
-
-def _list_links(span: Span, pattern: Pattern, kind: LinkKind, ports: list[int] | None) -> Ints:
-    places = span.placement.cohort.places
-    if span.fabric.topologies[kind.level].switched:
-        links: Ints = (np.unique(kind.owners(places)) + np.array([[0], [span.fabric.places]])).ravel()
-    else:
-        found = traffic_of(span, pattern, folded=False).routes().links[kind]
-        links = np.unique(np.concatenate([each.link for each in found]))
-    return links if ports is None else links[np.isin(links // span.fabric.places, ports)]
 
 
 def _flow_groups(traffic: Traffic, sizes: Floats | None) -> list[FlowGroup]:
     by_kind: dict[LinkKind, list[list[Any]]] = {}
     for kind, *arrays in traffic.crossing_loads(sizes):
         by_kind.setdefault(kind, []).append(arrays)
-    groups = []
+    groups: list[FlowGroup] = []
     for kind, parts in by_kind.items():
         transfer, link, load = map(np.concatenate, zip(*parts, strict=True))
         transfer, link, load = (values[load > 0] for values in (transfer, link, load))
         links, which = np.unique(link, return_inverse=True)
         busy = np.zeros(len(links))
         np.maximum.at(busy, which, load if sizes is None else load * sizes[transfer])
-        labels = busy
-        if len(np.unique(busy)) > _EXACT_CLASSES:
-            labels = np.floor(np.log(busy.max() / busy) / np.log(_CLASS_SPREAD))
-        for label in np.unique(labels):
-            own = labels[which] == label
-            groups.append(
-                FlowGroup(_listed(kind, links[labels == label]), kind.level, transfer[own], load[own])
-            )
+        labels = np.log(busy.max(initial=0) / busy).round(9)
+        if len(np.unique(labels)) > _EXACT_CLASSES:
+            labels = np.floor(labels / np.log(_CLASS_SPREAD))
+        for index, label in enumerate(np.unique(labels)):
+            own, members = labels[which] == label, links[labels == label]
+            link_set = _folded(traffic, kind, members, index) if traffic.fold else _listed(kind, members)
+            groups.append(FlowGroup(link_set, kind.level, transfer[own], load[own]))
     return groups
+
+
+def _folded(traffic: Traffic, kind: LinkKind, links: Ints, index: int) -> LinkSet:
+    """The links that folded ones stand for. They are the kind's class of this index in the unfolded step."""
+    span, places = traffic.span, traffic.span.fabric.places
+
+    def unfolded() -> Ints:
+        groups = flow_groups(traffic_of(span, traffic.pattern, folded=False))
+        return [group.links for group in groups if group.links.kind is kind][index].links
+
+    def on_ports() -> Ints:
+        return (ports[:, None] * places + np.unique(kind.owners(span.placement.cohort.places))).ravel()
+
+    owners, ports = np.unique(kind.owners(traffic.lines.ravel(), traffic.fold)), np.unique(links // places)
+    if not np.array_equal(links, (ports[:, None] * places + owners).ravel()):
+        return LinkSet(kind, unfolded)
+    listing = on_ports if span.fabric.topologies[kind.level].switched else unfolded
+    key = (LinkSet, kind, span.placement, frozenset(ports.tolist()))
+    return _kept(key, partial(LinkSet, kind, listing, *key[2:]))
 
 
 def _listed(kind: LinkKind | None, links: Ints) -> LinkSet:

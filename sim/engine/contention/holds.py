@@ -13,7 +13,7 @@ from sim.base.types import Floats, Ints
 from sim.collectives.schedule import Exchange, Local, Step
 from sim.engine import step_clocks
 from sim.engine.clocks import Clock, latest
-from sim.engine.contention.flows import LinkSet, even_flows, flow_groups, local_engines
+from sim.engine.contention.flows import LinkSet, flow_groups, local_engines
 from sim.engine.contention.sharing import Flow
 from sim.engine.fabric.traffic import Traffic, traffic_of
 from sim.engine.step_cost import local_us
@@ -57,13 +57,16 @@ def _after_local(clock: Clock, flows: list[Any]) -> Clock:
 
 def _even_step(timer: StepTimer, step: Exchange, contended: int) -> _EvenStep | None:
     cost = timer.even_cost(step)
-    if not cost or (flows := even_flows(timer.span(step), step.pattern)) is None:
+    if not cost:
         return None
+    span = timer.span(step)
+    # Through a switch, equivalent patterns take the same links too.
+    traffic = traffic_of(span, step.pattern, True, exact=not span.fabric.topologies[span.levels[-1]].switched)
     fixed_us, wire_us = map(float, cost.times_us(step.size_bytes, step.writes))
     bits, nominal_us = timer.network.fabric.bits, timer.prices.nominal_us
     works = [
-        (links, load * float(nominal_us(level, step.size_bytes)))
-        for links, level, load in flows
+        (links, float(loads[0] * nominal_us(level, step.size_bytes)))
+        for links, level, _, loads in flow_groups(traffic)
         if step.size_bytes and links.kind and bits[links.kind] & contended
     ]
     return _EvenStep(fixed_us - float(cost.latency_us), works, partial(_after_even, fixed_us, wire_us))
@@ -80,14 +83,19 @@ def _listed_flows(
     branch: object, timer: StepTimer, step: Exchange, clock: Clock, contended: int
 ) -> tuple[list[Flow], Finish]:
     """Each class of links is held when, and for as long as, the transfer that leaves it last holds it."""
-    traffic, sizes_bytes = traffic_of(timer.span(step), step.pattern, folded=False), timer.sizes_bytes(step)
+    span, sizes_bytes = timer.span(step), timer.sizes_bytes(step)
+    folded = bool(span.placement.tables) and not span.faulty and not isinstance(sizes_bytes, np.ndarray)
+    if not (traffic := traffic_of(span, step.pattern, folded, exact=True)).fits(clock):
+        traffic = traffic_of(span, step.pattern, folded=False)
 
     def each(values: Clock) -> Floats:
         return np.broadcast_to(values, traffic.shape).ravel()
 
     cost = timer.cost(step, traffic)
     fixed_us, wires_us = cost.times_us(sizes_bytes, step.writes)
-    begins_us = (step_clocks.starts_of(traffic, clock)[1] + (fixed_us - cost.latency_us)).ravel()
+    starts_us = step_clocks.starts_of(traffic, clock)[1]
+    alike = tuple(dim for dim, size in enumerate(traffic.shape) if size < starts_us.shape[dim])
+    begins_us = (starts_us.max(alike, keepdims=True) + (fixed_us - cost.latency_us)).ravel()
     flows, crossings, bits = [], [], timer.network.fabric.bits
     for group in flow_groups(traffic, each(sizes_bytes) if isinstance(sizes_bytes, np.ndarray) else None):
         if not (group.links.kind and bits[group.links.kind] & contended):

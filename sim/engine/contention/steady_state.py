@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from heapq import heapify
 from math import inf
+from operator import ge
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +22,8 @@ from sim.engine.contention.sharing import Agenda, FairShare, Flow
 _NOISE = 1e-12
 _LEAST_ROUNDS = 6
 _WATCHED_PER_DEPTH = 2
-_PACE_WINDOWS = ((8_000, 200), (32_000, 25))
-"""A pace is trusted after so much work, counted in steps of ranks that are in step, and so many rounds."""
+_PACE_WINDOWS = ((8_000, 200, 4), (32_000, 40, 50))
+"""A pace is used after so many steps and so many rounds, and only if so many times that is still to come."""
 
 
 class _State(NamedTuple):
@@ -106,13 +107,16 @@ class SteadyState:
         if period_us <= 0 or not _classify(then.roots, now.roots, moving, standing):
             return False
         gains = {each.new.frames[each.depth][0]: each.rounds for each in moving}
+        parts = 1
         if not all(_alike(each.old, each.new, each.depth, _NOISE * now.time_us) for each in moving):
-            work, rounds = now.work - then.work, min(gains.values())
-            if not any(work >= least and rounds >= fewest for least, fewest in _PACE_WINDOWS):
+            ahead = min((frame.node.count - frame.index) / rounds for frame, rounds in gains.items())
+            seen = now.work - then.work, min(gains.values()), ahead
+            if not any(all(map(ge, seen, least)) for least in _PACE_WINDOWS):
                 return False
             gains = {frame: rounds - (frame is not watched) for frame, rounds in gains.items()}
+            parts = gains[watched]  # At a pace, any whole number of the watched rounds will do.
         limits = [(self._horizon() - now.time_us) / period_us]
-        limits += [(frame.node.count - frame.index) // rounds for frame, rounds in gains.items()]
+        limits += [(frame.node.count - frame.index) / rounds for frame, rounds in gains.items()]
         done_us = {}
         for old, new in standing:
             waits = [entry[0] for entry in new.branch.entries if entry[0] > then.time_us]
@@ -120,10 +124,10 @@ class SteadyState:
             for flow, left_us in new.left_us.items():
                 done_us[flow] = old.left_us[flow] - left_us
                 limits.append(left_us / done_us[flow] - 1 if done_us[flow] > 0 else inf)
-        if (periods := int(min(limits))) < 1:
+        if (periods := int(min(limits) * parts) / parts) < 1 / parts:
             return False
         for frame, rounds in gains.items():
-            frame.index += periods * rounds
+            frame.index += int(periods * rounds + 1e-6)
         for each in moving:
             _delay(each.new.branch, each.depth, periods * period_us)
         heapify(self._agenda.entries)

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from functools import cached_property
 from math import prod
+from operator import le
 from typing import NamedTuple
 
 import numpy as np
 
 from sim.base.types import Floats, Ints
 from sim.collectives.patterns import AllPairs, InSwitch, Pairs, Pattern, Periodic, Shift
+from sim.engine.clocks import Clock
 from sim.engine.fabric.grid import ROUTE_CACHE, Routes
 from sim.engine.fabric.links import MAX_CROSSINGS, Fold, LinkKind, check_crossings, crossings_per_link
 from sim.engine.fabric.symmetry import Span
@@ -98,6 +100,10 @@ class Traffic:
         found = (each for crossings in self.routes().links.values() for each in crossings)
         return any(crossings_per_link(each.link).max() > 1 for each in found)
 
+    def fits(self, clock: Clock) -> bool:
+        """Whether the ranks that each sender stands for are all at one time."""
+        return isinstance(clock, float) or all(map(le, clock.shape[self.span.dims], self.dims))
+
     def ends_in(self, lines: Ints) -> tuple[Ints, Ints]:
         """What `lines` holds at each transfer's source and at its target."""
         axis = self.span.dims.start
@@ -141,9 +147,12 @@ def _sharers(links: Ints, sizes: Floats) -> Floats:
     return sharers
 
 
-def traffic_of(span: Span, pattern: Pattern, folded: bool) -> Traffic:
-    """The pattern's traffic. Folded traffic is that of healthy links, and only sub-grids can be folded."""
-    key = (Traffic, span, span.equivalent(pattern) if folded else pattern, folded)
+def traffic_of(span: Span, pattern: Pattern, folded: bool, exact: bool = False) -> Traffic:
+    """The pattern's traffic. Folded traffic is that of healthy links, and only sub-grids can be folded.
+
+    Unless it is `exact`, it may be that of another pattern with the same load, but on other links.
+    """
+    key = (Traffic, span, span.equivalent(pattern) if folded and not exact else pattern, folded)
     traffic: Traffic | None = ROUTE_CACHE.get(key)
     if traffic is None:
         traffic = Traffic(*key[1:])
