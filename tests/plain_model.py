@@ -37,7 +37,7 @@ class PlainModel:
         self.tables, self.meetings = {}, {}
         self.on_link = defaultdict(lambda: defaultdict(set))
         self.ends = defaultdict(self.env.event)
-        self.engines = defaultdict(lambda: simpy.Resource(self.env))
+        self.engines = defaultdict(list)
         self.busy_us = defaultdict(float)
         """For each link, the time that all its bytes take at its rate."""
 
@@ -95,15 +95,26 @@ class PlainModel:
             yield self.env.timeout(device.notify_us * len(node.parts))
         elif isinstance(node, Local):
             rate = device.reduce_bytes_per_s if node.reduces else device.copy_bytes_per_s
-            with self.engines[rank].request() as turn:
-                yield turn
-                yield self.env.timeout(
-                    node.tasks * device.task_us + (node.size_bytes / rate * 1e6 if rate else 0)
-                )
+            work_us = node.tasks * device.task_us + (node.size_bytes / rate * 1e6 if rate else 0)
+            if work_us:
+                queue = self.engines[rank]
+                queue.append((self.env.now, branch, work_us, done := self.env.event()))
+                if len(queue) == 1:
+                    self.env.process(self.engine(queue))
+                yield done
         else:
             yield self.env.all_of(
                 [self.meet(path, branch, *each) for each in self.table(path[0], node)[rank]]
             )
+
+    def engine(self, queue):
+        """A rank's local work, in the order of arrival. Of simultaneous jobs, the first listed leads."""
+        while queue:
+            yield self.env.timeout(noise_us := 1e-12 * self.env.now)
+            first = min((job for job in queue if job[0] <= queue[0][0] + noise_us), key=lambda job: job[1])
+            yield self.env.timeout(max(first[2] - noise_us, 0))
+            queue.remove(first)
+            first[3].succeed()
 
     def table(self, index, step):
         """Each rank's transfers in a step: who meets for one, its costs, and how long it holds each link."""

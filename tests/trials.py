@@ -174,7 +174,9 @@ def concurrent(trial, faults, anything=False):
 
 def on_a_device(trial):
     scenario = concurrent(trial, faults=False)
-    scenario["cluster"]["device"] = trial.choice(["a2", {"base": "950", "buffer": "8 MiB", "queue_depth": None}])
+    scenario["cluster"]["device"] = trial.choice(
+        ["a2", {"base": "950", "buffer": "8 MiB", "queue_depth": None}]
+    )
     return scenario
 
 

@@ -3,8 +3,8 @@
 An operation that has no competitor is one SimPy timeout. Any other is handed to `Contention`.
 """
 
-from collections.abc import Generator
-from functools import partial
+from collections.abc import Generator, Sequence
+from functools import cached_property, partial
 from math import inf
 from typing import Any
 
@@ -21,11 +21,22 @@ from sim.engine.uncontended import UncontendedTimer
 
 
 class Executor:
-    def __init__(self, env: Environment, network: Network, observer: Observer | None, streams: int) -> None:
+    def __init__(
+        self,
+        env: Environment,
+        network: Network,
+        observer: Observer | None,
+        operations: Sequence[Operation],
+        streams: int,
+    ) -> None:
         self._env, self._observer, self._is_alone = env, observer, streams == 1
         self._conflicts = ConflictIndex(network)
         self._contention: Contention | None = None
-        self._alarm_us = inf
+        self._alarm_us, self._operations = inf, operations
+
+    @cached_property
+    def _numbers(self) -> dict[Operation, int]:
+        return {operation: number for number, operation in enumerate(self._operations)}
 
     def play(
         self, operation: Operation, timer: UncontendedTimer, clock: Clock
@@ -69,6 +80,7 @@ class Executor:
 
         branch = contention.start(operation.program, clock, since_us, on_end)
         branch.operation, branch.timer, branch.uncontended_until_us = operation, timer, agenda.now_us
+        branch.order = (self._numbers[operation],)
 
     def _set_alarm(self, time_us: float) -> None:
         if time_us < self._alarm_us:

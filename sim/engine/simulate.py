@@ -66,7 +66,7 @@ class _Run:
         self.alike = alike = alike_ranks(self.timers, network.fabric.places)
         self.waits = waits_of(operations, alike)
         self.devices = Devices(self.env, network, self.streams.values(), self.demands, alike)
-        self.executor = Executor(self.env, network, observer, len(self.streams))
+        self.executor = Executor(self.env, network, observer, operations, len(self.streams))
         self.starts: dict[Operation, Clock] = {}
         self.ends: dict[Operation, Clock] = {}
         self.finished: dict[Operation, Event] = {}

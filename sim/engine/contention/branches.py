@@ -136,7 +136,9 @@ class Contention:
     def _passed(self, branch: Branch, node: Any, end: Clock, waited_us: float = 0.0) -> bool:
         if self._observer and branch.operation:
             where = branch.operation, branch.collective, branch.step_timer
-            self._observer(Observation(*where, node, branch.path, branch.clock + waited_us, end, waited_us))
+            self._observer(
+                Observation(*where, node, branch.order[1:], branch.clock + waited_us, end, waited_us)
+            )
         branch.clock = end
         return True
 
@@ -224,7 +226,7 @@ class Contention:
         branch.children = [Branch(Frame(Serial([part]), start), child_ended, branch) for part in fork.parts]
         branch.waiting, branch.entries = len(fork.parts), []
         for index, child in enumerate(branch.children):
-            child.path, child.contended = (*branch.path, index), branch.contended | twice
+            child.order, child.contended = (*branch.order, index), branch.contended | twice
             child.entries = [self.agenda.at(self.agenda.now_us, self._run, child)]
         return not branch.waiting
 

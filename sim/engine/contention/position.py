@@ -42,8 +42,8 @@ class Branch:
         "node",
         "on_end",
         "operation",
+        "order",
         "owner",
-        "path",
         "step_timer",
         "timer",
         "turns",
@@ -61,7 +61,8 @@ class Branch:
         self.step_timer: StepTimer | None = parent.step_timer if parent else None
         """It is set while the branch is inside a collective. `clock` is then the placement's."""
         self.owner: object = parent.owner if parent and parent.step_timer else self
-        self.path: tuple[int, ...] = ()
+        self.order: tuple[int, ...] = (0,)
+        """The number of its operation, and then which part it is in, of each fork around it."""
         self.contended = 0
         """The mask of the kinds of link that other branches of its collective use too."""
         self.uncontended_until_us: float = parent.uncontended_until_us if parent else 0.0

@@ -11,6 +11,9 @@ from sim.engine.clocks import ROUNDING
 from sim.engine.contention.flows import LinkSet
 from sim.engine.fabric.links import LinkKind
 
+SIMULTANEOUS = 1e-12
+"""Events are at the same time if they are closer than this share of it."""
+
 Entry = list[Any]
 """Its time in µs, its number, a function or `None` if it was cancelled, and that function's argument."""
 
@@ -70,6 +73,16 @@ class _Cell:
             self.served_us += (now_us - self.at_us) / (1 if self.in_turn else len(self.jobs))
             self.at_us = now_us
 
+    def make_room(self, flow: Flow) -> float:
+        """The `served_us` when its turn comes. Of simultaneous ones, the first listed leads."""
+        since_us, order = flow.begin_us * (1 - SIMULTANEOUS), flow.branch.order
+        behind = [job for job in self.jobs if job[2].begin_us >= since_us and job[2].branch.order > order]
+        if not behind:
+            return max(self.jobs)[0]
+        through_us, _, first = min(behind)
+        self.jobs[:] = [(job[0] + flow.work_us * (job[0] >= through_us), *job[1:]) for job in self.jobs]
+        return through_us - first.work_us
+
 
 class FairShare:
     """Each link serves its flows in equal parts, and a local engine serves them one after another."""
@@ -88,7 +101,7 @@ class FairShare:
             for cell in [own] if own else self._cover(cells, flow.links):
                 if jobs := cell.jobs:
                     cell.settle(now_us)
-                after_us = max(jobs)[0] if jobs and cell.in_turn else cell.served_us
+                after_us = cell.make_room(flow) if jobs and cell.in_turn else cell.served_us
                 heappush(jobs, (after_us + flow.work_us, next(self._numbers), flow))
                 flow.cells += 1
                 self._set_timer(cell)
@@ -156,4 +169,6 @@ class FairShare:
             if not flow.cells:
                 lost_us = now_us - flow.begin_us - flow.work_us
                 flow.lost_us = lost_us if lost_us > noise_us else 0.0
-                self._on_end(flow)
+        # Only now, since what follows may skip ahead in time.
+        for flow in [flow for flow in ended if not flow.cells]:
+            self._on_end(flow)

@@ -17,9 +17,8 @@ import numpy as np
 from sim.collectives.schedule import Repeat
 from sim.engine.clocks import Clock
 from sim.engine.contention.position import Branch, Frame
-from sim.engine.contention.sharing import Agenda, FairShare, Flow
+from sim.engine.contention.sharing import SIMULTANEOUS, Agenda, FairShare, Flow
 
-_NOISE = 1e-12
 _LEAST_ROUNDS = 6
 _WATCHED_PER_DEPTH = 2
 _PACE_WINDOWS = ((8_000, 200, 4), (32_000, 40, 50))
@@ -108,7 +107,7 @@ class SteadyState:
             return False
         gains = {each.new.frames[each.depth][0]: each.rounds for each in moving}
         parts = 1
-        if not all(_alike(each.old, each.new, each.depth, _NOISE * now.time_us) for each in moving):
+        if not all(_alike(each.old, each.new, each.depth, SIMULTANEOUS * now.time_us) for each in moving):
             ahead = min((frame.node.count - frame.index) / rounds for frame, rounds in gains.items())
             seen = now.work - then.work, min(gains.values()), ahead
             if not any(all(map(ge, seen, least)) for least in _PACE_WINDOWS):
