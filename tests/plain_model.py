@@ -28,8 +28,9 @@ class PlainOp:
 
 
 class PlainModel:
-    def __init__(self, cluster, factors=None, delays_us=None):
-        """`factors[level][place]` scales a rank's links, and `delays_us[place]` is when it starts."""
+    def __init__(self, cluster, factors=None, delays_us=None, speeds=None):
+        """By place, `factors[level]` scales the links and `speeds` the compute; `delays_us` is the start."""
+        self.speeds = speeds or {}
         self.levels, self.device = cluster.levels, cluster.device
         self.sizes = [level.size for level in self.levels]
         self.factors, self.delays_us = factors, delays_us
@@ -65,16 +66,23 @@ class PlainModel:
                 if op.schedule:
                     yield from self.collective(op.schedule, (index, turn), group[position])
                 else:
-                    yield self.env.timeout(op.compute_us)
+                    yield self.env.timeout(op.compute_us / self.speeds.get(rank, 1))
             self.ends[index, rank].succeed()
 
     def collective(self, schedule, path, rank):
         device, op, start_us = self.device, schedule.request.op, self.env.now
-        yield self.env.timeout(dict(device.launch_by_op).get(op, device.launch_us))
+        yield self.env.timeout(
+            either(schedule.protocol, "launch_us", dict(device.launch_by_op).get(op, device.launch_us))
+        )
         for number, loop in enumerate(schedule.loops):
             yield from self.walk(Repeat(loop.body, loop.count), (*path, number), path[:1], rank)
         yield self.env.timeout(
-            max(start_us + dict(device.floor_by_op).get(op, device.floor_us) - self.env.now, 0)
+            max(
+                start_us
+                + either(schedule.protocol, "floor_us", dict(device.floor_by_op).get(op, device.floor_us))
+                - self.env.now,
+                0,
+            )
         )
 
     def walk(self, node, path, branch, rank):
@@ -152,19 +160,28 @@ class PlainModel:
                 if size
             }
             wires_us = {link: size / rate for link, rate in rates.items()}
-            latency_us = sum(self.levels[level].latency_us for level in levels)
+            latency_us = sum(
+                either(self.own(schedule, level), "latency_us", self.levels[level].latency_us)
+                for level in levels
+            )
             for rank in ranks:
                 table[rank].append((number, len(ranks), device_us, holds_us, wires_us, latency_us))
         return table
 
+    def own(self, schedule, level):
+        """The protocol's figures for a level."""
+        entries = either(schedule.protocol, "levels", ())
+        return next((entry for entry in entries if entry.name == self.levels[level].name), None)
+
     def efficiency(self, level, index, size):
         spec, schedule = self.levels[level], self.ops[index].schedule
         members = spec.size if schedule.shape.uneven else schedule.shape.axes[level].size
-        share = min(
-            curve_at(spec.efficiency, schedule.request.op, size)
-            * curve_at(spec.scaling, schedule.request.op, members),
-            1,
+        own, op = self.own(schedule, level), schedule.request.op
+        efficiency, scaling = (
+            getattr(own, key, ()) or getattr(spec, key) for key in ("efficiency", "scaling")
         )
+        share = min(curve_at(efficiency, op, size) * curve_at(scaling, op, members), 1)
+        share *= either(schedule.protocol, "payload_share", 1)
         return (
             share * spec.unaligned_efficiency
             if spec.alignment_bytes and size % spec.alignment_bytes
@@ -295,6 +312,11 @@ def pairs_of(pattern, n):
     if isinstance(pattern, Periodic):
         return [(first + p, (first + q) % n) for first in range(0, n, pattern.period) for p, q in pairs], 1
     return pairs, 1
+
+
+def either(keys, name, default):
+    value = getattr(keys, name, None)
+    return default if value is None else value
 
 
 def curve_at(curves, op, x):

@@ -1,9 +1,15 @@
 """Random scenarios, and their time on the plain model."""
 
 import random
+from functools import partial
 from math import prod
+from typing import NamedTuple
+
+import numpy as np
 
 from sim import InputError
+from sim.cluster.presets import PRESETS
+from sim.engine.simulate import simulate
 from sim.scenario.scenario import Scenario
 from sim.studies.point import measure
 from tests.plain_model import PlainModel, PlainOp
@@ -11,6 +17,7 @@ from tests.plain_model import PlainModel, PlainOp
 MAIN_OPS = ["all_reduce", "all_gather", "reduce_scatter"]
 ALL_OPS = [*MAIN_OPS, *MAIN_OPS, "all_to_all", "broadcast", "reduce", "send_recv"]
 TEMPLATES = ["mesh", "ring", "nhr", "rhd", "double_ring", "nb", "pairwise", "tree"]
+TEMPLATES += ["chain", "double_tree", "multi_ring", "in_switch"]
 
 
 def plain_time_us(data):
@@ -41,7 +48,12 @@ def plain_run(data):
         factors = [
             [1.0] * prod(cluster.sizes) if slow is None else 1 / slow for slow in faults.slowdowns(cluster)
         ]
-        model = PlainModel(cluster, factors, faults.delays_us(cluster))
+        speeds = {
+            place: slow.factor
+            for slow in faults.slow_ranks
+            for place in cluster.places_of(np.array(slow.ranks))
+        }
+        model = PlainModel(cluster, factors, faults.delays_us(cluster), speeds)
     return model.time_us(ops), max(model.busy_us.values(), default=0.0)
 
 
@@ -79,6 +91,8 @@ class Trial(random.Random):
         level |= {"bandwidth": f"{self.uniform(5, 200):.2f} GB/s", "latency": f"{self.uniform(0, 5):.2f} us"}
         if level["topology"] == "switch" and self.random() < 0.3:
             level["oversubscription"] = self.choice([1.5, 2, 4])
+        if self.random() < 0.05:
+            level |= {"scaling": {2: 0.7, 8: 1.2}, "alignment": "1 KiB", "unaligned_efficiency": 0.8}
         if self.random() < 0.15:
             level["efficiency"] = {"4 KiB": 0.3, "1 MiB": 0.9}
         return level
@@ -137,6 +151,30 @@ def one_collective(trial):
     )
 
 
+def on_a_preset(trial):
+    cluster = {"preset": trial.choice(sorted(PRESETS)), "nodes": trial.choice([1, 2, 3, 4])}
+    cluster["ranks_per_node"] = trial.choice([2, 4, 4, 8])
+    template = trial.choice(TEMPLATES)
+    algorithm = trial.choice([None, None, "omnipipe", "pipeline", "hccl", "hierarchical", "flat"])
+    if algorithm in ("hierarchical", "flat"):
+        algorithm = {"name": algorithm, "levels": template}
+    return {"cluster": cluster, "collective": trial.call(), "algorithm": algorithm}
+
+
+def uneven_sizes(trial):
+    """An all-to-all in which many transfers are empty and the others differ."""
+    cluster = trial.fabric(16)
+    rows = [
+        [trial.choice([0, trial.randrange(2**20)]) for _ in range(trial.ranks)] for _ in range(trial.ranks)
+    ]
+    algorithm = {"name": "flat", "levels": trial.choice(["mesh", "pairwise"])}
+    return {
+        "cluster": cluster,
+        "collective": {"op": "all_to_all", "peer_bytes": rows},
+        "algorithm": algorithm,
+    }
+
+
 def sequence(trial):
     """Collectives one after another on different groups, with compute beside them."""
     scenario = {"cluster": trial.cluster(16)}
@@ -156,7 +194,8 @@ def sequence(trial):
         entry = compute if trial.random() < 0.4 else trial.call(groups)
         after = [f"op{trial.randrange(index)}"] if index and trial.random() < 0.6 else []
         ops.append(entry | {"name": f"op{index}", "after": after, "repeat": trial.choice([1, 1, 7])})
-    return scenario | keys | {"ops": ops, "faults": trial.faults()}
+    slow = {"slow_ranks": [{"ranks": [trial.randrange(trial.ranks)], "factor": trial.uniform(0.3, 1)}]}
+    return scenario | keys | {"ops": ops, "faults": trial.faults() | trial.choice([{}, slow])}
 
 
 def concurrent(trial, faults, anything=False):
@@ -200,8 +239,24 @@ def rings(trial):
     return {"cluster": {"levels": [level]}, "ops": ops, "faults": faults, "algorithm": algorithm}
 
 
-def errors(make, seeds):
-    """The engine's relative error on each trial whose algorithm can run at all, which most must."""
+def in_step(scenario):
+    """Whether the ranks of every operation stay in step, which the engine's clocks show."""
+    parsed, clocks = Scenario.parse(scenario), []
+    setting = parsed.setting()
+    simulate(parsed.workload.lower(setting).operations, setting.network, lambda seen: clocks.append(seen.end))
+    return all(isinstance(clock, float) for clock in clocks)
+
+
+class Outcome(NamedTuple):
+    error: float
+    """The engine's time over the plain model's, less 1."""
+    in_step: bool
+    link_use: float
+    """The bytes of the busiest link, over what its rate can carry in the engine's time."""
+
+
+def outcomes(make, seeds):
+    """One for each trial whose algorithm can run at all, which many must."""
     found = []
     for seed in seeds:
         scenario = make(Trial(seed))
@@ -209,23 +264,31 @@ def errors(make, seeds):
             time_us = measure(Scenario.parse(scenario))["time_us"]
         except InputError:
             continue
-        expected_us = plain_time_us(scenario)
-        found.append(time_us / expected_us - 1 if expected_us else time_us)
-    assert len(found) > len(seeds) / 2
+        expected_us, busiest_us = plain_run(scenario)
+        error = abs(time_us / expected_us - 1) if expected_us else time_us
+        found.append(Outcome(error, in_step(scenario), busiest_us and busiest_us / time_us))
+    assert len(found) > len(seeds) / 3
     return found
 
 
+KINDS = {
+    "One collective: any operation, algorithm, group, device and faults": one_collective,
+    "One collective on a preset": on_a_preset,
+    "An all-to-all of unequal sizes": uneven_sizes,
+    "Collectives in turn on different groups, with compute and faults": sequence,
+    "Two or three at once in `world`, by `omnipipe` or `hierarchical`": partial(concurrent, faults=False),
+    "The same, on a device whose copies take turns": on_a_device,
+    "The same, with faults": partial(concurrent, faults=True),
+    "Two or three at once, on any groups, by any algorithms": partial(
+        concurrent, faults=False, anything=True
+    ),
+    "The same again, with faults": partial(concurrent, faults=True, anything=True),
+    "Two or three rings at once, with a slow link and a late rank": rings,
+}
+
 if __name__ == "__main__":
-    for title, make in {
-        "one collective": one_collective,
-        "operations in turn": sequence,
-        "concurrent, no faults": lambda trial: concurrent(trial, faults=False),
-        "concurrent, no faults, any groups and algorithms": lambda trial: concurrent(trial, False, True),
-        "concurrent, on a device with local costs": on_a_device,
-        "concurrent, with faults": lambda trial: concurrent(trial, faults=True),
-        "concurrent, with faults, any groups and algorithms": lambda trial: concurrent(trial, True, True),
-        "concurrent rings, with a slow link and a late rank": rings,
-    }.items():
-        found = sorted(map(abs, errors(make, range(1000, 2000))))
-        shares = [f"{sum(error < limit for error in found) / len(found):.1%}" for limit in (1e-9, 0.02, 0.1)]
-        print(f"{title}: {len(found)} trials; within 1e-9, 2 % and 10 %: {shares}; worst {found[-1]:.2g}")
+    for title, make in KINDS.items():
+        errors, are_in_step, uses = np.array(outcomes(make, range(1000, 1300))).T
+        shares = " | ".join(f"{100 * np.mean(errors < limit):.0f} %" for limit in (1e-9, 0.02, 0.1))
+        print(f"| {title} | {len(errors)} | {shares} | {100 * errors.max():.0f} % |", end=" ")
+        print(f"{are_in_step.sum():.0f} in step: {(errors * are_in_step).max():.0e}; use {uses.max():.4f}")

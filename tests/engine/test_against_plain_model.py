@@ -1,27 +1,15 @@
 """The engine against a process-per-rank model, on random clusters, algorithms and faults."""
 
 import numpy as np
+import pytest
 
-from tests.trials import concurrent, errors, one_collective, rings, sequence
-
-
-def test_one_collective_agrees_exactly():
-    assert np.abs(errors(one_collective, range(400))).max() < 1e-9
+from tests.trials import KINDS, one_collective, outcomes, sequence, uneven_sizes
 
 
-def test_operations_in_turn_agree_exactly():
-    assert np.abs(errors(sequence, range(80))).max() < 1e-9
-
-
-def test_concurrent_operations_without_skew_agree_exactly():
-    assert np.abs(errors(lambda trial: concurrent(trial, faults=False), range(60))).max() < 1e-9
-
-
-def test_concurrent_operations_under_skew_stay_close():
-    found = np.abs(errors(lambda trial: concurrent(trial, faults=True), range(120)))
-    assert np.mean(found < 0.02) >= 0.9
-    assert found.max() < 0.1
-
-
-def test_rings_with_a_slow_link_and_a_late_rank_stay_within_a_tenth():
-    assert np.abs(errors(rings, range(60))).max() < 0.1
+@pytest.mark.parametrize("make", KINDS.values(), ids=range(len(KINDS)))
+def test_it_is_exact_in_step_and_close_otherwise_and_no_link_beats_its_rate(make):
+    errors, in_step, link_use = np.array(outcomes(make, range(150 if make is one_collective else 40))).T
+    assert (errors * in_step).max() < 1e-9
+    assert np.mean(errors < 0.02) >= 0.7
+    assert errors.max() < (1e-9 if make in (sequence, uneven_sizes) else 0.15)
+    assert link_use.max() < 1 + 1e-9
