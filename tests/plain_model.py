@@ -5,8 +5,8 @@ It is written straight from docs/timing-model.md and shares only the schedule ty
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import product
-from math import prod
+from itertools import isclose, product
+from math import isclose, prod
 
 import numpy as np
 import simpy
@@ -39,6 +39,8 @@ class PlainModel:
         self.on_link = defaultdict(lambda: defaultdict(set))
         self.ends = defaultdict(self.env.event)
         self.engines = defaultdict(list)
+        self.step_ends_us, self.in_step = {}, True
+        """Whether all the ranks of each step have ended it at the same time."""
         self.busy_us = defaultdict(float)
         """For each link, the time that all its bytes take at its rate."""
 
@@ -114,6 +116,7 @@ class PlainModel:
             yield self.env.all_of(
                 [self.meet(path, branch, *each) for each in self.table(path[0], node)[rank]]
             )
+            self.in_step &= isclose(self.step_ends_us.setdefault(path, self.env.now), self.env.now)
 
     def engine(self, queue):
         """A rank's local work, in the order of arrival. Of simultaneous jobs, the first listed leads."""

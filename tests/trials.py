@@ -9,7 +9,6 @@ import numpy as np
 
 from sim import InputError
 from sim.cluster.presets import PRESETS
-from sim.engine.simulate import simulate
 from sim.scenario.scenario import Scenario
 from sim.studies.point import measure
 from tests.plain_model import PlainModel, PlainOp
@@ -25,7 +24,7 @@ def plain_time_us(data):
 
 
 def plain_run(data):
-    """The time of the scenario's schedules on the plain model, and the time that its busiest link needs."""
+    """The time of the scenario's schedules on the plain model, and the model afterwards."""
     scenario = Scenario.parse(data)
     setting, cluster = scenario.setting(), scenario.cluster
     entries = scenario.ops or [scenario.collective]
@@ -54,7 +53,7 @@ def plain_run(data):
             for place in cluster.places_of(np.array(slow.ranks))
         }
         model = PlainModel(cluster, factors, faults.delays_us(cluster), speeds)
-    return model.time_us(ops), max(model.busy_us.values(), default=0.0)
+    return model.time_us(ops), model
 
 
 class Trial(random.Random):
@@ -239,14 +238,6 @@ def rings(trial):
     return {"cluster": {"levels": [level]}, "ops": ops, "faults": faults, "algorithm": algorithm}
 
 
-def in_step(scenario):
-    """Whether the ranks of every operation stay in step, which the engine's clocks show."""
-    parsed, clocks = Scenario.parse(scenario), []
-    setting = parsed.setting()
-    simulate(parsed.workload.lower(setting).operations, setting.network, lambda seen: clocks.append(seen.end))
-    return all(isinstance(clock, float) for clock in clocks)
-
-
 class Outcome(NamedTuple):
     error: float
     """The engine's time over the plain model's, less 1."""
@@ -264,9 +255,10 @@ def outcomes(make, seeds):
             time_us = measure(Scenario.parse(scenario))["time_us"]
         except InputError:
             continue
-        expected_us, busiest_us = plain_run(scenario)
+        expected_us, model = plain_run(scenario)
+        busiest_us = max(model.busy_us.values(), default=0.0)
         error = abs(time_us / expected_us - 1) if expected_us else time_us
-        found.append(Outcome(error, in_step(scenario), busiest_us and busiest_us / time_us))
+        found.append(Outcome(error, model.in_step, busiest_us and busiest_us / time_us))
     assert len(found) > len(seeds) / 3
     return found
 

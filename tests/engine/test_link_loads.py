@@ -74,7 +74,7 @@ def test_a_slow_card_is_charged_to_all_its_ranks():
 def test_each_pattern_is_measured(pattern, size_bytes, all_bytes, busy_us, sends):
     scenario = {"cluster": {"levels": [level("pod", 8)]}, "ops": [{"compute": 0}]}
     setting = Study(scenario).scenario(0).setting()
-    timer = StepTimer(setting.network, setting.groups.placement("world"), "all_reduce", time_fork)
+    timer = StepTimer(setting.network, setting.groups.placement("world"), "all_reduce", None, time_fork)
     step, meter = Exchange(range(1), pattern, size_bytes, 1, False, None), Meter(setting.network)
     [flow], [load] = meter.measure(timer, step).flows, meter.link_loads().values()
     assert (flow.size_bytes, flow.wire_us) == approx((all_bytes, busy_us)) == load[:2]
