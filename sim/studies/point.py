@@ -22,8 +22,11 @@ POINT_FAULTS: tuple[type[Exception], ...] = tuple(_STATUSES)
 def measure(scenario: Scenario) -> Row:
     """The figures of an `ok` row. Raises whatever keeps the point from being one."""
     setting = scenario.setting()
-    lowered = scenario.workload.lower(setting)
-    timeline = simulate(lowered.operations, setting.network)
+    if scenario.training:
+        lowered, timeline = scenario.training.timed(setting)
+    else:
+        lowered = scenario.workload.lower(setting)
+        timeline = simulate(lowered.operations, setting.network)
     schedules = [each.schedule for each in collectives_in(lowered.operations)]
     algorithms = dict.fromkeys(schedule.algorithm for schedule in schedules)
     columns = lowered.columns(timeline)

@@ -11,20 +11,20 @@ from sim.base.columns import match_columns
 from sim.base.errors import InputError, quoted
 from sim.base.integers import divisors, round_up
 from sim.base.spec import Count, Spec, pick
-from sim.engine.simulate import simulate
 from sim.groups.layouts import MINDSPEED
 from sim.groups.parallel import Parallel
 from sim.scenario.scenario import Scenario
 from sim.studies.training_accuracy.launch_flags import LaunchFlags
 from sim.studies.training_accuracy.machines import Machine
-from sim.studies.tune.training import RECIPE_KEYS, bound_us, recipe_choices
+from sim.studies.tune.training import RECIPE_KEYS, recipe_choices
 from sim.workloads.training.accelerator import UNFITTED, Accelerator
+from sim.workloads.training.bound import bound_us
 from sim.workloads.training.frameworks import FRAMEWORK_ALIASES, FRAMEWORKS
-from sim.workloads.training.iteration import Iteration
 from sim.workloads.training.job import TrainingJob, predates_flash
 from sim.workloads.training.memory import NO_MARGIN, TOO_BIG, footprint
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import OVERLAPS, Recipe
+from sim.workloads.training.steady import time_iteration
 from sim.workloads.training.workload import OFFLOAD_NOTE, Training
 
 _TRAINING_KEYS = tuple(Training.keys_by_name())
@@ -136,7 +136,8 @@ class PublishedRun:
     def time_s(self, gpu: Accelerator | None = None) -> float:
         """The iteration's time whether or not it fits in memory, by default on the row's accelerator."""
         job = TrainingJob(self.job.recipe, self.job.parallel, gpu or self.gpu)
-        return simulate(Iteration(job, self._placer).operations, self._setting.network).time_us / 1e6
+        _, timeline, period = time_iteration(job, self._placer, self._setting.network)
+        return (timeline.time_us + period.skipped_us) / 1e6
 
     def bound_s(self, gpu: Accelerator) -> float:
         """A close lower bound on the iteration's time, in seconds. It is far quicker to find."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from heapq import heapify, heappop, heappush
-from itertools import accumulate, product
+from itertools import product
 from math import gcd, inf
 from typing import Any
 
@@ -23,14 +23,12 @@ from sim.studies.progress import SILENT, watched
 from sim.studies.run import run_study
 from sim.studies.sweep.execute import Execution, Watcher
 from sim.workloads.training.accelerator import accelerator_of
-from sim.workloads.training.iteration import pipeline_message, sends_block
+from sim.workloads.training.bound import bound_us, compute_bound_us
+from sim.workloads.training.chunks import chunks_in
 from sim.workloads.training.job import TrainingJob
 from sim.workloads.training.memory import FITS, NO_MARGIN, TIGHT, TOO_BIG, capacity_text, footprint
-from sim.workloads.training.passes import Passes
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import MODULES, Recipe
-from sim.workloads.training.replicas import closing_messages, segments_of
-from sim.workloads.training.work import Work, WorkTimer, serial
 from sim.workloads.training.workload import Training
 
 MAX_MICRO_BATCH = 16
@@ -58,15 +56,23 @@ def recipe_choices(recipe: Recipe, parallel: Parallel, held: Held) -> Iterator[l
     Not every recipe need be valid.
     """
     sequences = -(-recipe.global_batch // parallel.dp)
-    stage_layers = -(-recipe.model.num_hidden_layers // parallel.pp)
     sizes = held.get("micro_batch") or [size for size in divisors(sequences) if size <= MAX_MICRO_BATCH]
-    virtuals = held.get("virtual_stages") or (divisors(stage_layers) if parallel.pp > 1 else [1])
+    virtuals = held.get("virtual_stages") or _virtuals(recipe, parallel.pp)
     recomputes = sorted(held.get("recompute") or _recomputes(recipe), key=_recomputed_work)
     for size, virtual in product(sizes, virtuals):
         yield [
             recipe.model_copy(update={"micro_batch": size, "virtual_stages": virtual, "recompute": recompute})
             for recompute in recomputes
         ]
+
+
+def _virtuals(recipe: Recipe, stages: int) -> Sequence[int]:
+    """The numbers of virtual stages that are searched. Only 1F1B has a choice, and a layout leaves none."""
+    if stages == 1 or recipe.pipeline_schedule != "1f1b":
+        return [1]
+    if recipe.pipeline_layout is not None:
+        return [max(chunks_in(recipe.pipeline_layout) // stages, 1)]
+    return divisors(-(-recipe.model.num_hidden_layers // stages))
 
 
 def _recomputes(recipe: Recipe) -> list[Recompute]:
@@ -186,56 +192,6 @@ def _repeats_less(one: Recipe, other: Recipe) -> bool:
 def likeness(job: TrainingJob) -> tuple[object, ...]:
     """A key shared by candidates that differ only in layout, and so have the same compute and memory."""
     return job.tp, job.cp, job.pp, job.ep, *(getattr(job.recipe, key) for key in RECIPE_KEYS)
-
-
-def compute_bound_us(job: TrainingJob) -> float:
-    """A lower bound, in µs, on an iteration whose messages are free. It is never above `bound_us`."""
-    passes = Passes(job)
-    return _pipeline_us(passes, WorkTimer(), [0.0] * job.pp) + passes.update(0).duration_us
-
-
-def bound_us(job: TrainingJob, placer: MessagePlacer) -> float:
-    """A lower bound, in µs, on an iteration's time.
-
-    Every message takes as long as it does alone on the first stage. `placer` must have no faults.
-    """
-    passes, timer = Passes(job, placer.windows_apart), WorkTimer(placer.alone_us)
-    sends_us = [0.0] * job.pp
-    if job.pp > 1 and sends_block(job):
-        message = pipeline_message(job, ((0, 1),))
-        sends_us[:-1] = [placer.alone_us(message, (stage, stage + 1)) for stage in range(job.pp - 1)]
-        if job.recipe.virtual_stages > 1:
-            sends_us[-1] = placer.alone_us(message, (0, job.pp - 1))
-    reductions, gathers = closing_messages(job, 0)
-    ends_us = timer.total_us(serial([*reductions, passes.update(0), *gathers]))
-    if segments := segments_of(job, 0):
-        # The very first pass waits for its weights, and the step for the very last pass's gradients.
-        ways: list[list[list[Work]]] = [[s.gathers for s in segments], [s.reductions for s in segments]]
-        for backward, messages in enumerate(ways):
-            times_us = [timer.total_us(serial(each)) for each in messages]
-            ends_us += max(times_us[0], sum(times_us) - timer.total_us(passes.chunk(0, bool(backward))))
-    return _pipeline_us(passes, timer, sends_us) + ends_us
-
-
-def _pipeline_us(passes: Passes, timer: WorkTimer, sends_us: list[float]) -> float:
-    """The least time in µs for a stage to get its first micro-batch, do all its work, and drain.
-
-    `sends_us` has how long a message between each stage and the next holds its sender.
-    """
-    job = passes.job
-    last = len(job.chunks) - 1
-    chunks_us = [
-        timer.total_us(passes.chunk(index, False)) + timer.total_us(passes.chunk(index, True))
-        for index in range(last + 1)
-    ]
-    held_us = [
-        time_us + (index < last) * sends_us[index % job.pp] + (index > 0) * sends_us[(index - 1) % job.pp]
-        for index, time_us in enumerate(chunks_us)
-    ]
-    return max(
-        before_us + job.micro_batches * sum(held_us[stage :: job.pp])
-        for stage, before_us in enumerate(accumulate(chunks_us[: job.pp - 1], initial=0.0))
-    )
 
 
 def tune_training(study: Study, jobs: int | None = None, watcher: Watcher = SILENT) -> list[Row]:

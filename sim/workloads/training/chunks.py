@@ -29,6 +29,8 @@ def _written_out(layout: str) -> str:
         raise InputError(f"expected E, t, m, L, | and repeats, {_EXAMPLE}; got {quoted(layout)}")
     if not re.fullmatch(r"et*m*l", letters.replace("|", "")) or "|" in (letters[0], letters[-1]):
         raise InputError(f"expected E first, then every t, then any m, and L last; got {quoted(layout)}")
+    if re.search(r"m\|+m", letters):
+        raise InputError(f"expected every m in one chunk, got {quoted(layout)}")
     return letters
 
 

@@ -39,6 +39,8 @@ class TrainingJob:
         self.tp, self.cp, self.dp, self.pp = parallel.tp, parallel.cp, parallel.dp, parallel.pp
         grid = recipe.expert_grid
         self.expert_tp, self.ep = (grid.tp, grid.ep) if grid else (self.tp, parallel.ep)
+        if recipe.dispatcher == "hierarchical" and not grid:  # Whole experts lie on tp × ep ranks.
+            self.expert_tp, self.ep = 1, self.tp * parallel.ep
         self.tp_2d = parallel.uses_tp_2d and self.tp > 1
         self.tp_x = parallel.nd1_dim1 if self.tp_2d else self.tp
         """How many ways heads and MLP widths are cut."""
@@ -78,6 +80,8 @@ class TrainingJob:
             "cp_ring_intra": window,
             "cp_ring_inter": self.ring // window,
             "exp": self.ep,
+            "exp_inter": self.expert_tp * self.ep // self.tp,
+            "exp_intra": self.tp,
             "expert_tp": self.expert_tp,
             "tp_exp": self.expert_tp * self.ep,
             "dp-cp": self.dp * self.cp,
@@ -123,13 +127,30 @@ class TrainingJob:
             stages = [pipeline.stage_of(chunk) for chunk in range(pipeline.chunks)]
             return laid_out(self.model, counts_with_ends(self.model, stages, first, last))
 
+    def stage_holding(self, unit: Unit) -> int:
+        """The stage of the head or of `mtp`. DualPipe's stages mirror each other, so the lower one counts."""
+        chunk = next(index for index in reversed(range(len(self.chunks))) if unit in self.chunks[index])
+        return min(self.pipeline.stage_of(chunk, copy) for copy in range(self.pipeline.copies))
+
+    @property
+    def _stages_with_embedding(self) -> set[int]:
+        return {0, self.stage_holding("head")} if self.model.is_tied else {0}
+
+    @property
+    def embedding_copies(self) -> list[int]:
+        """The stages beyond the first that hold the embedding: for a tied head, or for `mtp`."""
+        predicts = {self.stage_holding("mtp")} if self.model.prediction_units else set()
+        return sorted((self._stages_with_embedding | predicts) - {0})
+
     def weights(self, unit: Unit) -> Weights:
         if unit not in self._weights:
             tensors = self.model.tensors[unit]
-            if unit == "head" and self.model.is_tied and self.pp == 1:
+            if unit == "head" and self.model.is_tied and self.stage_holding("head") == 0:
                 tensors = tensors[:-1]
-            elif unit == "head" and self.pp > 1 and self.model.shares_embedding and not self.model.is_tied:
-                tensors = [*self.model.tensors["embedding"], *tensors]
+            elif unit == "mtp" and self.stage_holding("mtp") not in self._stages_with_embedding:
+                modules = self.model.num_nextn_predict_layers  # They have one copy of it between them.
+                embedding = self.model.tensors["embedding"]
+                tensors = [*(t._replace(parameters=t.parameters // modules) for t in embedding), *tensors]
             ways = {"whole": 1, "tp": self.tp, "expert": self.expert_tp * self.ep}
             shares = [
                 (ceil_div(t.parameters, ways[t.cut]), t.cut == "expert") for t in tensors if t.parameters
@@ -230,6 +251,22 @@ class TrainingJob:
         if self.tp > 1 and not self.sequence_parallel:
             message = "experts with tp above 1 need sequence parallelism; set this to true"
             raise InputError(message, key="training.sequence_parallel")
+        self._check_dispatcher()
+
+    def _check_dispatcher(self) -> None:
+        recipe, model = self.recipe, self.model
+        if recipe.dispatcher == "hierarchical":
+            if self.tp == 1 or self.expert_tp > 1 or self.ep % self.tp or self.ep == self.tp:
+                message = "hierarchical spreads whole experts over tp × ep ranks, with both above 1"
+                raise InputError(f"{message}; change those, or use all_to_all", key="training.dispatcher")
+            if recipe.dispatch_dtype == "fp8":
+                raise InputError("hierarchical has no fp8; remove this key", key="training.dispatch_dtype")
+        groups, allowed = model.routing_groups
+        if recipe.dispatcher == "deepep" and allowed < groups:
+            _require("n_group", groups, "the number of experts", model.num_experts, "training.model.n_group")
+            if (reach := allowed * model.num_experts // groups) < model.num_experts_per_tok:
+                message = f"{allowed} of {groups} groups hold {reach} experts, fewer than a token takes"
+                raise InputError(f"{message}; raise this key", key="training.model.topk_group")
 
     def _check_pipeline(self) -> None:
         layers, virtual = self.model.num_hidden_layers, self.recipe.virtual_stages

@@ -1,4 +1,4 @@
-"""The work of a layer's attention and experts, with the messages of context and expert parallelism."""
+"""The work of a layer's attention, with the messages of context parallelism."""
 
 from sim.workloads.training.job import ELEMENT_BYTES, TrainingJob
 from sim.workloads.training.kernels import Kernels
@@ -9,11 +9,10 @@ _FLASH_BACKWARD = 2.5
 """Five products to the forward's two, since the scores are computed again."""
 
 
-def attention(job: TrainingJob, unit: Unit, windows_apart: bool) -> ForwardBackward:
-    """Attention's work. `windows_apart` tells that the rings within and between windows share no link."""
-    model, kernels = job.model, Kernels(job, "attention")
+def attention(job: TrainingJob, unit: Unit, kind: type[Kernels] = Kernels) -> ForwardBackward:
+    model, kernels = job.model, kind(job, "attention")
     queries, keys, values, _ = widths_of(job)
-    core = _core(job, unit, kernels, windows_apart)
+    core = _core(job, unit, kernels)
     if "core_attn" in job.recipe.recomputed_modules:
         core = ForwardBackward(core.forward, core.forward + core.backward)
     # Rotary positions, or in GPT-2 the change of layout; latent attention also joins its keys' two parts.
@@ -51,7 +50,7 @@ def _between_all_to_alls(job: TrainingJob, core: ForwardBackward) -> ForwardBack
     return chain(*exchanges[:3], core, exchanges[3])
 
 
-def _core(job: TrainingJob, unit: Unit, kernels: Kernels, windows_apart: bool) -> ForwardBackward:
+def _core(job: TrainingJob, unit: Unit, kernels: Kernels) -> ForwardBackward:
     widths, gpu, tokens = widths_of(job), job.gpu, job.tokens / job.tp_y
     flops = 2 * tokens * job.recipe.seq_len * (widths[0] + widths[3])
     size_bytes = tokens * sum(widths) * ELEMENT_BYTES
@@ -68,14 +67,12 @@ def _core(job: TrainingJob, unit: Unit, kernels: Kernels, windows_apart: bool) -
     )
     kv_bytes = tokens * (widths[1] + widths[2]) * ELEMENT_BYTES
     return ForwardBackward(
-        _ring(job, block.forward, kv_bytes, ["keys and values"], windows_apart),
-        _ring(job, block.backward, kv_bytes, ["keys and values", "their gradients"], windows_apart),
+        _ring(job, block.forward, kv_bytes, ["keys and values"]),
+        _ring(job, block.backward, kv_bytes, ["keys and values", "their gradients"]),
     )
 
 
-def _ring(
-    job: TrainingJob, block: list[Work], size_bytes: float, loads: list[str], windows_apart: bool
-) -> list[Work]:
+def _ring(job: TrainingJob, block: list[Work], size_bytes: float, loads: list[str]) -> list[Work]:
     """Attention on each block in turn, while the next one travels."""
 
     def sent(kind: str) -> list[Work]:
@@ -85,77 +82,9 @@ def _ring(
     if window == 1:
         return repeated(beside(block, sent(_kind(job, "cp_ring"))), job.ring - 1) + block
     within = repeated(beside(block, sent("cp_ring_intra")), window - 1)
-    onwards = sent("cp_ring_inter")
-    # On common links the send to the next window gains nothing by starting early.
-    whole = beside(within + block, onwards) if windows_apart else within + beside(block, onwards)
+    whole = beside(within + block, sent("cp_ring_inter"))
     return repeated(whole, job.ring // window - 1) + within + block
 
 
 def _kind(job: TrainingJob, in_hybrid: str) -> str:
     return in_hybrid if job.cp_algo == "hybrid" else "cp_2d" if job.tp_y > 1 else "cp"
-
-
-_ROUTER_KERNELS = 10
-"""Softmax, top-k, counts, sorting and the balancing loss."""
-
-
-def mixture(job: TrainingJob) -> ForwardBackward:
-    """The experts' work. Every rank is timed as the busiest, since the others wait for its tokens."""
-    model, kernels = job.model, Kernels(job, "experts")
-    tokens, width = job.own_tokens, model.hidden_size
-    routed = tokens * model.num_experts_per_tok
-    parts = [
-        kernels.linear(tokens, width, model.num_experts),
-        kernels.elementwise(tokens * model.num_experts, 8, 8, _ROUTER_KERNELS),
-    ]
-    if job.recipe.dispatcher == "all_to_all":
-        counts_bytes = 8 * model.num_experts * job.group_ranks["tp_exp"]
-        parts.append(ForwardBackward(message(job, "tp_exp", "all_gather", counts_bytes, "counts", 8), []))
-        chances = message(job, "exp", "all_to_all", 4 * routed * job.imbalance, "probabilities", 4)
-        parts.append(ForwardBackward(chances, chances))
-    permutation = kernels.elementwise(routed * width, 2, 2)
-    parts += [permutation, _dispatched(job, kernels), permutation]
-    if model.shared_width:
-        parts.append(kernels.mlp(model.shared_width))
-    return kernels.residual(chain(*parts))
-
-
-def _dispatched(job: TrainingJob, kernels: Kernels) -> ForwardBackward:
-    """With overlap the tokens go in two halves, so that one travels while the experts work on the other."""
-    halved = "ep" in job.recipe.overlap and job.ep > 1
-    share = 0.5 if halved else 1.0
-    out, back = _there_and_back(job, share)
-    experts = _experts(job, kernels, share * job.expert_tokens)
-
-    def way(work: list[Work]) -> list[Work]:
-        return out + (beside(work, out) + beside(work, back) if halved else work) + back
-
-    return ForwardBackward(way(experts.forward), way(experts.backward))
-
-
-def _there_and_back(job: TrainingJob, share: float) -> tuple[list[Work], list[Work]]:
-    """The messages before and after the experts, which are the same in both passes."""
-    token_bytes = share * job.model.hidden_size * ELEMENT_BYTES
-    exchange: list[Work] = []
-    kind, size_bytes = "tp_exp", job.group_ranks["tp_exp"] * job.own_tokens * token_bytes
-    if job.recipe.dispatcher == "all_to_all":
-        kind, size_bytes = "expert_tp", job.expert_tokens * token_bytes
-        exchange = message(job, "exp", "all_to_all", size_bytes / job.expert_tp, "tokens")
-    return (
-        exchange + message(job, kind, "all_gather", size_bytes, "tokens"),
-        message(job, kind, "reduce_scatter", size_bytes, "tokens") + exchange,
-    )
-
-
-def _experts(job: TrainingJob, kernels: Kernels, rows: float) -> ForwardBackward:
-    model = job.model
-    local, width, inner = model.num_experts // job.ep, model.hidden_size, model.expert_width / job.expert_tp
-    # Tokens arrive by sender, and the experts want them by expert.
-    sorting = [kernels.elementwise(rows * width, 2, 2)] if local > 1 and job.ep * job.expert_tp > 1 else []
-    return chain(
-        *sorting,
-        kernels.linear(rows, width, model.mlp_inputs * inner, local),
-        kernels.activation(rows * inner),
-        kernels.linear(rows, inner, width, local),
-        *sorting,
-    )

@@ -169,7 +169,9 @@ def _dispatch_bytes(job: TrainingJob, units: Chunk) -> int:
         return 0
     if job.recipe.dispatcher == "deepep":
         return _DEEPEP_NVLINK_BYTES + _DEEPEP_NETWORK_BYTES * (ranks > _DEEPEP_NODE_RANKS)
-    gathered = {"all_gather": ranks, "hierarchical": job.ep}.get(job.recipe.dispatcher, 0) * job.own_tokens
+    gathered = {"all_gather": ranks, "hierarchical": ranks // job.tp}.get(
+        job.recipe.dispatcher, 0
+    ) * job.own_tokens
     return round(
         (job.expert_tokens + (gathered or job.expert_tokens)) * job.model.hidden_size * ELEMENT_BYTES
     )

@@ -16,7 +16,8 @@ from sim.workloads.training.model_config import ModelConfig
 Unit = Literal["embedding", "dense", "moe", "dense_window", "moe_window", "mtp", "head"]
 """What a model is a sequence of. The head includes the last norm and the loss.
 
-`mtp` is what multi-token prediction adds around one more layer: a projection, and a pass through the head.
+`mtp` is what multi-token prediction adds around one more layer: a look-up and a projection.
+Its pass through the head counts as the head's.
 """
 
 MOE_LAYERS: tuple[Unit, ...] = ("moe", "moe_window")
@@ -87,6 +88,13 @@ class Model(ModelConfig):
         return (self.n_shared_experts or 0) * self.expert_width
 
     @property
+    def routing_groups(self) -> tuple[int, int]:
+        """How many groups the experts form, and from how many of them a token may take its experts."""
+        if self.topk_method == "greedy" or not (self.n_group and self.topk_group):
+            return 1, 1
+        return self.n_group, self.topk_group
+
+    @property
     def mlp_inputs(self) -> int:
         """How many matrices lead into an MLP's activation."""
         return 1 if self.is_gpt2 else 2
@@ -110,11 +118,6 @@ class Model(ModelConfig):
     @cached_property
     def has_experts(self) -> bool:
         return any(unit in MOE_LAYERS for unit in self.layers)
-
-    @property
-    def shares_embedding(self) -> bool:
-        """Whether the last stage of a pipeline needs the embedding too."""
-        return self.is_tied or self.num_nextn_predict_layers > 0
 
     def causal_share(self, unit: Unit, seq_len: int) -> float:
         """The share of all pairs of tokens that a layer's mask leaves: a triangle, or a band of it."""

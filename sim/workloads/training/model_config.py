@@ -65,6 +65,9 @@ class ModelConfig(Spec):
     mlp_only_layers: tuple[Index, ...] = ()
     decoder_sparse_step: Count = 1
     first_k_dense_replace: Index | None = None
+    n_group: Index | None = None
+    topk_group: Index | None = None
+    topk_method: str | None = None
     q_lora_rank: Index | None = None
     kv_lora_rank: Index = 0
     qk_nope_head_dim: Index = 0

@@ -55,7 +55,7 @@ _QWEN2_VL = ModelType(
 )
 _DEEPSEEK_V3 = ModelType(
     _sizes(61, 7168, 18432, 128, None, 129280)
-    | _experts(256, 8, 2048, n_shared_experts=1, first_k_dense_replace=3)
+    | _experts(256, 8, 2048, n_shared_experts=1, first_k_dense_replace=3, n_group=8, topk_group=4)
     | _LATENT
     | _BIAS
 )

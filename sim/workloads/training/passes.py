@@ -1,12 +1,17 @@
 """One micro-batch through some of the model, forward or backward, and the optimizer's step."""
 
+from collections import Counter
 from itertools import groupby
+from typing import Any
 
 from sim.engine.graph import Compute
+from sim.workloads.training.experts import mixture
 from sim.workloads.training.job import ELEMENT_BYTES, Chunk, TrainingJob
-from sim.workloads.training.kernels import Kernels
-from sim.workloads.training.layer import attention, mixture
-from sim.workloads.training.model import MOE_LAYERS, Unit
+from sim.workloads.training.kernels import Kernels, Product
+from sim.workloads.training.layer import attention
+from sim.workloads.training.model import LAYERS, MOE_LAYERS, Unit
+from sim.workloads.training.orders import Turn
+from sim.workloads.training.pairs import paired_layers
 from sim.workloads.training.recipe import LayerTimes
 from sim.workloads.training.recompute import repeated_modules
 from sim.workloads.training.replicas import unit_messages
@@ -27,21 +32,106 @@ _UPDATE_BYTES = 46
 _UPDATE_KERNELS = 50
 
 
+class _InputGradientKernels(Kernels):
+    """Kernels whose backward pass leaves out the weights' gradients."""
+
+    def product(self, *sizes: Any, **more: Any) -> Product:
+        return super().product(*sizes, **more)._replace(weight_gradient_us=0.0)
+
+
 class Passes:
     """Builds the work of passes. Equal passes are one object, so that the engine times them once."""
 
-    def __init__(self, job: TrainingJob, windows_apart: bool = True) -> None:
-        self.job = job
-        self._known: dict[tuple[Chunk, bool, bool], Work] = {}
+    def __init__(self, job: TrainingJob, timer: WorkTimer | None = None) -> None:
+        """`timer` tells how long DeepEP's messages take from the compute beside them."""
+        self.job, self._timer = job, timer or WorkTimer()
+        self._known: dict[tuple[object, ...], Work] = {}
+        whole = self._units(Kernels)
+        self._parts = {
+            "F": {unit: both.forward for unit, both in whole.items()},
+            "B": {unit: both.backward for unit, both in whole.items()},
+        }
+        if job.pipeline.schedule != "1f1b":
+            inputs = self._parts["I"] = {
+                u: both.backward for u, both in self._units(_InputGradientKernels).items()
+            }
+            left_us = {
+                unit: _compute_us(both.backward) - _compute_us(inputs[unit]) for unit, both in whole.items()
+            }
+            self._parts["W"] = {u: [Compute(max(us, 0.0), "weight gradients")] for u, us in left_us.items()}
+
+    def turn(self, stage: int, turn: Turn) -> Work:
+        """The work of one of a stage's turns."""
+        chunks = self.job.pipeline.chunks_of(stage)
+        if len(turn) == 1:
+            return self.chunk(chunks[turn[0][1]], turn[0][0])
+        forward, backward = (chunks[own] for _, own in turn)
+        key = (self.chunk(forward, "F"), self.chunk(backward, "B"))
+        if key not in self._known:
+            self._known[key] = serial(self._paired(forward, backward) if self.job.pairs_passes else key)
+        return self._known[key]
+
+    def chunk(self, index: int, kind: str) -> Work:
+        return self.through(self.job.chunks[index], kind, self.arrives(index, kind))
+
+    def arrives(self, index: int, kind: str) -> bool:
+        """Whether a pass through the chunk starts from another stage's message."""
+        pipeline, source = self.job.pipeline, index - 1 if kind == "F" else index + 1
+        return (
+            kind != "W"
+            and 0 <= source < pipeline.chunks
+            and pipeline.stage_of(source) != pipeline.stage_of(index)
+        )
+
+    def through(self, units: Chunk, kind: str, arrives: bool) -> Work:
+        """The work of one pass of a kind: F, B, I or W."""
+        key = (units, kind, arrives and self.job.recipe.scatter_gather)
+        if key not in self._known:
+            parts = self._arrival(arrives)
+            for unit, run in groupby(units if kind == "F" else units[::-1]):
+                parts += repeated([self._unit(unit, kind)], len(list(run)))
+            self._known[key] = serial(parts)
+        return self._known[key]
+
+    def _arrival(self, arrives: bool) -> list[Work]:
+        job, gathers = self.job, arrives and self.job.recipe.scatter_gather
+        return message(job, "tp", "all_gather", gathers * job.activation_bytes, "pipeline message")
+
+    def _unit(self, unit: Unit, kind: str) -> Work:
+        if (unit, kind) not in self._known:
+            self._known[unit, kind] = serial(self._parts[kind][unit])
+        return self._known[unit, kind]
+
+    def _paired(self, forward: int, backward: int) -> list[Work]:
+        """The forward chunk's first layer runs with the backward chunk's last, and so on."""
+        ahead, back = self.job.chunks[forward], self.job.chunks[backward][::-1]
+        layers = list(zip(*([u for u in units if u in LAYERS] for units in (ahead, back)), strict=False))
+        parts: list[Work] = []
+        for (one, other), run in groupby(layers):
+            if (key := ("pair", one, other)) not in self._known:
+                both = paired_layers(self._parts["F"][one], self._parts["B"][other], self._timer)
+                self._known[key] = serial(both)
+            parts += repeated([self._known[key]], len(list(run)))
+        for side, (units, kind) in enumerate(((ahead, "F"), (back, "B"))):
+            for unit, count in (Counter(units) - Counter(pair[side] for pair in layers)).items():
+                parts += repeated([self._unit(unit, kind)], count)
+        return parts
+
+    def _units(self, kind: type[Kernels]) -> dict[Unit, ForwardBackward]:
+        job, times = self.job, self.job.recipe.layer_times
         layers = {
-            unit: chain(attention(job, unit, windows_apart), _mlp(job, unit))
+            unit: chain(attention(job, unit, kind), _mlp(job, unit, kind))
             for unit in sorted(set(job.model.layers))
         }
-        ends: dict[Unit, ForwardBackward] = {"embedding": _embedding(job), "head": _head(job)}
-        if job.recipe.layer_times:
-            layers, ends = _as_measured(job, job.recipe.layer_times, layers, ends)
+        ends: dict[Unit, ForwardBackward] = {"embedding": _embedding(job), "head": _head(job, kind)}
+        if times:
+            backward_us = times.whole_backward_us if kind is Kernels else times.input_gradient_us
+            layers, ends = _as_measured(job, times, backward_us, layers, ends)
         if job.model.prediction_units:
-            ends["mtp"] = chain(ends["embedding"], _prediction_input(job), ends["head"])
+            ends["mtp"] = chain(ends["embedding"], _prediction_input(job, kind))
+            ends["head"] = ForwardBackward(
+                *(repeated(way, 1 + job.model.num_nextn_predict_layers) for way in ends["head"])
+            )
         if job.recipe.recompute == "full":
             again = {
                 unit: share_of(both.forward, job.recipe.recomputed_share) for unit, both in layers.items()
@@ -49,23 +139,7 @@ class Passes:
         else:
             again = {unit: repeated_modules(job, unit) for unit in layers}
         layers = {unit: both._replace(backward=again[unit] + both.backward) for unit, both in layers.items()}
-        self._units = {unit: self._with_weights(unit, both) for unit, both in (layers | ends).items()}
-
-    def through(self, units: Chunk, backward: bool, arrives: bool) -> Work:
-        """The work of one pass. `arrives` tells that it starts from another stage's message."""
-        key = (units, backward, arrives)
-        if key not in self._known:
-            job, parts = self.job, list[Work]()
-            if arrives and job.recipe.scatter_gather:
-                parts = message(job, "tp", "all_gather", job.activation_bytes, "pipeline message")
-            for unit, run in groupby(units[::-1] if backward else units):
-                parts += repeated([self._units[unit][backward]], len(list(run)))
-            self._known[key] = serial(parts)
-        return self._known[key]
-
-    def chunk(self, index: int, backward: bool) -> Work:
-        chunks = self.job.chunks
-        return self.through(chunks[index], backward, index != (len(chunks) - 1 if backward else 0))
+        return {unit: self._with_weights(unit, both) for unit, both in (layers | ends).items()}
 
     def update(self, stage: int) -> Compute:
         job, measured = self.job, self.job.recipe.layer_times
@@ -76,17 +150,21 @@ class Passes:
         size_bytes = job.shard(units) * _UPDATE_BYTES + zeroed * job.recipe.gradient_bytes
         return Compute(job.gpu.memory_us(size_bytes, _UPDATE_KERNELS), "optimizer")
 
-    def _with_weights(self, unit: Unit, both: ForwardBackward) -> tuple[Work, Work]:
+    def _with_weights(self, unit: Unit, both: ForwardBackward) -> ForwardBackward:
         """Weights that are gathered for every pass, with no overlap, are simply part of it."""
         if self.job.reshards and "dp" not in self.job.recipe.overlap:
             gathers, reductions = unit_messages(self.job, unit)
             both = ForwardBackward(gathers + both.forward, gathers + both.backward + reductions)
-        return serial(both.forward), serial(both.backward)
+        return both
 
 
-def _mlp(job: TrainingJob, unit: Unit) -> ForwardBackward:
-    kernels = Kernels(job, "mlp")
-    return mixture(job) if unit in MOE_LAYERS else kernels.residual(kernels.mlp(job.model.mlp_width))
+def _compute_us(*parts: list[Work]) -> float:
+    return sum(WorkTimer().parts_us(serial(part)).get("compute", 0.0) for part in parts)
+
+
+def _mlp(job: TrainingJob, unit: Unit, kind: type[Kernels]) -> ForwardBackward:
+    kernels = kind(job, "mlp")
+    return mixture(job, kind) if unit in MOE_LAYERS else kernels.residual(kernels.mlp(job.model.mlp_width))
 
 
 def _embedding(job: TrainingJob) -> ForwardBackward:
@@ -99,9 +177,9 @@ def _embedding(job: TrainingJob) -> ForwardBackward:
     return chain(lookup, ForwardBackward(sent("all_reduce"), []))
 
 
-def _prediction_input(job: TrainingJob) -> ForwardBackward:
+def _prediction_input(job: TrainingJob, kind: type[Kernels]) -> ForwardBackward:
     """Multi-token prediction norms a token's state and the next token's embedding, and projects the pair."""
-    kernels, width = Kernels(job, "embedding"), job.model.hidden_size
+    kernels, width = kind(job, "embedding"), job.model.hidden_size
     gathered = message(job, "tp", "all_gather", job.activation_bytes, "activations")
     return chain(
         kernels.elementwise(2 * job.own_tokens * width, 2, 5, 2),
@@ -110,8 +188,8 @@ def _prediction_input(job: TrainingJob) -> ForwardBackward:
     )
 
 
-def _head(job: TrainingJob) -> ForwardBackward:
-    kernels, width, words = Kernels(job, "head"), job.model.hidden_size, job.model.vocab_size / job.tp
+def _head(job: TrainingJob, kind: type[Kernels]) -> ForwardBackward:
+    kernels, width, words = kind(job, "head"), job.model.hidden_size, job.model.vocab_size / job.tp
     sums = repeated(message(job, "tp", "all_reduce", 4 * job.tokens, "loss", 4), 3)
     return chain(
         kernels.elementwise(job.own_tokens * width, 2, 5),
@@ -125,14 +203,11 @@ def _head(job: TrainingJob) -> ForwardBackward:
 def _as_measured(
     job: TrainingJob,
     times: LayerTimes,
+    backward_us: float,
     layers: dict[Unit, ForwardBackward],
     ends: dict[Unit, ForwardBackward],
 ) -> tuple[dict[Unit, ForwardBackward], dict[Unit, ForwardBackward]]:
     """Stretch the modelled kernels to the measured times, which are those of the commonest kind of layer."""
-    timer = WorkTimer()
-
-    def compute_us(*parts: list[Work]) -> float:
-        return sum(timer.parts_us(serial(part)).get("compute", 0.0) for part in parts)
 
     def stretched(
         units: dict[Unit, ForwardBackward], forward: float, backward: float
@@ -145,11 +220,10 @@ def _as_measured(
         }
 
     usual = layers[max(layers, key=job.model.layers.count)]
-    backward_us = 2 * times.forward_us if times.backward_us is None else times.backward_us
     layers = stretched(
-        layers, times.forward_us / compute_us(usual.forward), backward_us / compute_us(usual.backward)
+        layers, times.forward_us / _compute_us(usual.forward), backward_us / _compute_us(usual.backward)
     )
     if times.head_us is not None:
-        factor = times.head_us / compute_us(*ends["embedding"], *ends["head"])
+        factor = times.head_us / _compute_us(*ends["embedding"], *_head(job, Kernels))
         ends = stretched(ends, factor, factor)
     return layers, ends

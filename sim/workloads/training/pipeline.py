@@ -1,17 +1,42 @@
-"""Megatron-LM's pipeline schedules, 1F1B and interleaved, as one list for all stages."""
+"""A pipeline schedule at given sizes: where its chunks lie, and all its passes and transfers as one list."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import NamedTuple
 
-from sim.workloads.training.orders import ORDERS, Order, Sizes
+from sim.workloads.training.orders import ORDERS, Order, Sizes, Turn, warmup_passes
+
+
+class Pass(NamedTuple):
+    chunk: int
+    micro_batch: int
+    kind: str
+    """F, B, I or W, as in `Turn`."""
+
+
+class Step(NamedTuple):
+    """A stage's turn, with its micro-batches."""
+
+    stage: int
+    turn: Turn
+    passes: tuple[Pass, ...]
+
+
+class Transfer(NamedTuple):
+    """Between two stages: the output of one pass, or in plain 1F1B of one each way.
+
+    An I counts as a B here, since the two take and give the same tensors.
+    """
+
+    source: int
+    target: int
+    outputs: tuple[Pass, ...]
+    inputs: tuple[Pass, ...]
 
 
 class Pipeline(NamedTuple):
-    """A schedule at given sizes: where its chunks lie, and what its stages hold."""
-
     schedule: str
     sizes: Sizes
 
@@ -24,6 +49,24 @@ class Pipeline(NamedTuple):
         """How many chunks the model is cut into."""
         return self.sizes.stages * (2 if self.order.route == "v" else self.sizes.virtual)
 
+    @property
+    def copies(self) -> int:
+        """How many copies of the model the stages hold."""
+        return 2 if self.order.route == "both_ends" else 1
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is 1F1B without interleaving, in which two stages meet for every transfer."""
+        return self.schedule == "1f1b" and self.sizes.virtual == 1
+
+    @property
+    def period(self) -> int:
+        """After how many micro-batches the steady state's order repeats."""
+        return self.sizes.stages if self.sizes.virtual > 1 else self.copies
+
+    def with_micro_batches(self, micro_batches: int) -> "Pipeline":
+        return self._replace(sizes=self.sizes._replace(micro_batches=micro_batches))
+
     def chunks_of(self, stage: int) -> tuple[int, ...]:
         """The chunks whose weights a stage holds, in the order in which it first runs them."""
         if self.order.route == "loop":
@@ -33,122 +76,132 @@ class Pipeline(NamedTuple):
 
     def stage_of(self, chunk: int, micro_batch: int = 0) -> int:
         """Where a micro-batch passes a chunk. In DualPipe the odd ones enter at the last stage."""
-        route, mirror = self.order.route, self.chunks - 1 - chunk
+        route = self.order.route
         if route == "loop":
             return chunk % self.sizes.stages
+        mirror = self.chunks - 1 - chunk
         return min(chunk, mirror) if route == "v" else mirror if micro_batch % 2 else chunk
+
+    def turns(self, stage: int) -> list[Turn]:
+        """A stage's turns. Each W has the index of the chunk that it finishes."""
+        turns, unfinished = self.order.turns(stage, self.sizes), deque[int]()
+        for at, turn in enumerate(turns):
+            if turn[0][0] == "I":
+                unfinished.append(turn[0][1])
+            elif turn[0][0] == "W":
+                turns[at] = (("W", unfinished.popleft()),)
+        return turns
+
+    def steps(self, stage: int) -> Iterator[Step]:
+        chunks = self.chunks_of(stage)
+        # Each kind of pass takes a chunk's micro-batches in order.
+        numbers: dict[tuple[str, int], Iterator[int]] = {}
+        for own, chunk in enumerate(chunks):
+            forward, backward, weights = (
+                count(int(self.stage_of(chunk) != stage), self.copies) for _ in "FBW"
+            )
+            numbers |= {("F", own): forward, ("B", own): backward, ("I", own): backward, ("W", own): weights}
+        for turn in self.turns(stage):
+            yield Step(stage, turn, tuple([Pass(chunks[one[1]], next(numbers[one]), one[0]) for one in turn]))
+
+    def turn_counts(self, stage: int) -> dict[Turn, int]:
+        """How often a stage has each turn."""
+        if self.schedule == "1f1b" and not self.sizes.paired:
+            turns: list[Turn] = [((kind, own),) for own in range(self.sizes.virtual) for kind in "FB"]
+            return dict.fromkeys(turns, self.sizes.micro_batches)
+        return _turn_counts(self, stage)
 
     def peak_held(self, stage: int, amounts: Sequence[float]) -> float:
         """The most that a stage holds at once, if a pass through chunk c holds `amounts[c]`.
 
         A pass holds it from its forward pass until its weights' gradient is computed.
         """
-        own = tuple(amounts[chunk] for chunk in self.chunks_of(stage))
         # Nothing new happens once the steady state has gone round.
-        sizes = self.sizes._replace(micro_batches=min(self.sizes.micro_batches, 4 * self.sizes.stages))
-        return _peak_held(self.schedule, sizes, stage, own)
+        short = self.with_micro_batches(min(self.sizes.micro_batches, 4 * self.sizes.stages))
+        return _peak_held(short, stage, tuple(amounts[chunk] for chunk in self.chunks_of(stage)))
 
 
 @lru_cache(maxsize=4096)
-def _peak_held(schedule: str, sizes: Sizes, stage: int, amounts: tuple[float, ...]) -> float:
-    changes, unfinished = list[float](), deque[int]()
-    for turn in ORDERS[schedule].turns(stage, sizes):
-        for kind, own in turn:
-            if kind == "I":
-                unfinished.append(own)
-            else:
-                changes.append(
-                    amounts[own] if kind == "F" else -amounts[own if kind == "B" else unfinished.popleft()]
-                )
-    return max(accumulate(changes))
+def _turn_counts(pipeline: Pipeline, stage: int) -> dict[Turn, int]:
+    return Counter(pipeline.turns(stage))
 
 
-class Pass(NamedTuple):
-    chunk: int
-    micro_batch: int
-    backward: bool
-
-    def next(self, chunks: int) -> "Pass | None":
-        """The pass that takes this one's output."""
-        if self.backward:
-            return Pass(self.chunk - 1, self.micro_batch, True) if self.chunk else None
-        is_last = self.chunk == chunks - 1
-        return Pass(self.chunk + (not is_last), self.micro_batch, is_last)
+@lru_cache(maxsize=4096)
+def _peak_held(pipeline: Pipeline, stage: int, amounts: tuple[float, ...]) -> float:
+    signs = {"F": 1, "I": 0, "B": -1, "W": -1}
+    return max(accumulate(signs[kind] * amounts[own] for turn in pipeline.turns(stage) for kind, own in turn))
 
 
-class Transfer(NamedTuple):
-    """Between two stages: the output of one pass, or in 1F1B of one each way."""
-
-    sources: tuple[Pass, ...]
-    targets: tuple[Pass, ...]
+def whole(one: Pass) -> Pass:
+    """The pass as its neighbours see it."""
+    return Pass(one.chunk, one.micro_batch, "B") if one.kind == "I" else one
 
 
-def warmup_passes(stage: int, stages: int, virtual: int, micro_batches: int) -> int:
-    """The forward passes that a stage runs before it starts to alternate."""
-    later = stages - 1 - stage
-    return min(micro_batches * virtual, later if virtual == 1 else 2 * later + (virtual - 1) * stages)
+def _successor(one: Pass, chunks: int) -> Pass | None:
+    """The pass that takes this one's output."""
+    chunk, micro_batch, kind = one
+    if kind == "F":
+        return Pass(chunk, micro_batch, "B") if chunk == chunks - 1 else Pass(chunk + 1, micro_batch, "F")
+    return Pass(chunk - 1, micro_batch, "B") if chunk and kind != "W" else None
 
 
-def passes_of(stage: int, stages: int, virtual: int, micro_batches: int) -> Iterator[Pass]:
-    """A stage's passes, in the order that it runs them."""
+def ideal_times(pipeline: Pipeline, duration: Callable[[Turn], int]) -> list[tuple[int, int, Step]]:
+    """Each step with its start and its end, if messages were free."""
+    stages, chunks = pipeline.sizes.stages, pipeline.chunks
+    queues = [list(pipeline.steps(stage))[::-1] for stage in range(stages)]
+    inputs = {Pass(0, micro_batch, "F"): 0 for micro_batch in range(pipeline.sizes.micro_batches)}
+    free, timed, awake = [0] * stages, list[tuple[int, int, Step]](), list(range(stages))
+    while awake:
+        queue = queues[stage := awake.pop()]
+        while queue:
+            step = queue[-1]
+            arrivals = [inputs.get(whole(one), -1) for one in step.passes if one.kind != "W"]
+            if -1 in arrivals:
+                break
+            start = max([free[stage], *arrivals])
+            free[stage] = end = start + duration(step.turn)
+            timed.append((start, end, queue.pop()))
+            for one in step.passes:
+                if target := _successor(one, chunks):
+                    inputs[target] = end
+                    awake.append(pipeline.stage_of(target.chunk, target.micro_batch))
+    if any(queues):
+        raise RuntimeError(f"the order of {pipeline} has a deadlock")
+    return timed
 
-    def numbered(number: int, backward: bool) -> Pass:
-        local = number // stages % virtual
-        micro_batch = number // (stages * virtual) * stages + number % stages
-        return Pass((virtual - 1 - local if backward else local) * stages + stage, micro_batch, backward)
 
-    count, warmup = micro_batches * virtual, warmup_passes(stage, stages, virtual, micro_batches)
-    for number in range(count + warmup):
-        if number < count:
-            yield numbered(number, False)
-        if number >= warmup:
-            yield numbered(number - warmup, True)
+@lru_cache(maxsize=1024)
+def _usual_duration(turn: Turn) -> int:
+    return sum(1 + (kind == "B") for kind, _ in turn)
 
 
 @lru_cache(maxsize=4)
-def issue_order(stages: int, virtual: int, micro_batches: int) -> tuple[Pass | Transfer, ...]:
-    """All passes and transfers, by when they would start if stages were equal and messages free.
+def issue_order(pipeline: Pipeline) -> tuple[Step | Transfer, ...]:
+    """All steps and transfers, by when they would start if chunks were equal and messages free.
 
     So each comes after all that it waits for, and no rank enqueues anything long before its time.
     """
-    starts = _ideal_starts(stages, virtual, micro_batches)
-    timed: list[tuple[tuple[int, int, int], Pass | Transfer]] = []
-
-    def end(one: Pass) -> int:
-        return starts[one] + 1 + one.backward
-
-    for one, start in starts.items():
-        timed.append(((start, 1, 0), one))
-        target = one.next(stages * virtual)
-        if target is None or target.chunk == one.chunk:
-            continue
-        transfer, ready = Transfer((one,), (target,)), end(one)
-        if virtual == 1:
-            # A stage that alternates hands on an activation and takes back a gradient in one call.
-            lead = warmup_passes(min(one.chunk, target.chunk), stages, 1, micro_batches)
-            if not one.backward and one.micro_batch >= lead:
+    steps, chunks, is_plain = ideal_times(pipeline, _usual_duration), pipeline.chunks, pipeline.is_plain
+    ends = {step.passes[0]: end for _, end, step in steps} if is_plain else {}
+    timed: list[tuple[tuple[int, int, int], Step | Transfer]] = []
+    for start, end, step in steps:
+        timed.append(((start, 1, 0), step))
+        for one in step.passes:
+            target = _successor(one, chunks)
+            if target is None or (stage := pipeline.stage_of(target.chunk, one.micro_batch)) == step.stage:
                 continue
-            if one.backward and (paired := one.micro_batch + lead) < micro_batches:
-                other = Pass(target.chunk, paired, False)
-                transfer = Transfer((other, one), (Pass(one.chunk, paired, False), target))
-                ready = max(ready, end(other))
-        timed.append(((ready, 0, one.micro_batch), transfer))
+            transfer, ready = Transfer(step.stage, stage, (whole(one),), (target,)), end
+            if is_plain:
+                # A stage that alternates hands on an activation and takes back a gradient in one call.
+                lead = warmup_passes(min(stage, step.stage), pipeline.sizes)
+                if one.kind == "F" and one.micro_batch >= lead:
+                    continue
+                if one.kind == "B" and (later := one.micro_batch + lead) < pipeline.sizes.micro_batches:
+                    other = Pass(stage, later, "F")
+                    transfer = Transfer(
+                        stage, step.stage, (other, one), (Pass(one.chunk, later, "F"), target)
+                    )
+                    ready = max(ready, ends[other])
+            timed.append(((ready, 0, one.micro_batch), transfer))
     timed.sort(key=lambda entry: entry[0])
     return tuple(step for _, step in timed)
-
-
-def _ideal_starts(stages: int, virtual: int, micro_batches: int) -> dict[Pass, int]:
-    """When each pass would start, if a forward pass took 1 and a backward pass 2."""
-    queues = [list(passes_of(stage, stages, virtual, micro_batches))[::-1] for stage in range(stages)]
-    inputs = {Pass(0, micro_batch, False): 0 for micro_batch in range(micro_batches)}
-    free, starts, awake = [0] * stages, dict[Pass, int](), [0]
-    while awake:
-        queue = queues[stage := awake.pop()]
-        while queue and queue[-1] in inputs:
-            one = queue.pop()
-            starts[one] = start = max(free[stage], inputs.pop(one))
-            free[stage] = start + 1 + one.backward
-            if target := one.next(stages * virtual):
-                inputs[target] = free[stage]
-                awake.append(target.chunk % stages)
-    return starts

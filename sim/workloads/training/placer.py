@@ -6,19 +6,19 @@ import numpy as np
 
 from sim.base.errors import InputError
 from sim.base.types import Ints
-from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.build import why_not
+from sim.collectives.build import named, why_not
 from sim.collectives.request import make_request
 from sim.collectives.schedule import Fork, Repeat, Request, Schedule, Serial, fold
 from sim.engine.clocks import latest
-from sim.engine.graph import Collective, Program
+from sim.engine.graph import Collective, Compute, Program
 from sim.engine.simulate import cost_on
 from sim.groups.cohort import Cohort
 from sim.groups.placement import Placement
 from sim.groups.shape import Shape
+from sim.workloads.training import deepep
 from sim.workloads.training.job import TrainingJob
-from sim.workloads.training.work import Leaf, Message, Work
+from sim.workloads.training.work import DEEPEP, Leaf, Message, Work
 from sim.workloads.workload import Setting
 
 Stages = tuple[int, ...]
@@ -63,7 +63,9 @@ class MessagePlacer:
         """The work with a collective for each message. Work that is shared gives one shared program."""
 
         def leaf(part: Leaf) -> Program:
-            return self.collective(stages, part) if isinstance(part, Message) else part
+            if isinstance(part, Compute):
+                return part
+            return self._fused(stages, part) if part.op == DEEPEP else self.collective(stages, part)
 
         known = self._programs.setdefault(stages, {})
         return fold(work, leaf, Serial, Fork, lambda body, count: Repeat(body, count), known)
@@ -89,30 +91,49 @@ class MessagePlacer:
 
     def alone_us(self, message: Message, stages: Stages = (0,)) -> float:
         """The message's time in µs with the links to itself, by default on the first stage."""
+        if message.op == DEEPEP:
+            hops = self.hops(message)
+            return max(max(self.alone_us(hop, stages), self._kernel_us(stages, hop)) for hop in hops)
         if (key := (stages, message)) not in self._times_us:
             collective = self.collective(stages, message)
             self._times_us[key] = cost_on(self._setting.network, collective.placement)(collective.schedule)
         return self._times_us[key]
 
+    def hops(self, message: Message) -> list[Message]:
+        """The collectives that carry a message. Those of DeepEP run at once."""
+        return deepep.hops(self._job, message, self._node_ranks) if message.op == DEEPEP else [message]
+
+    def _fused(self, stages: Stages, message: Message) -> Program:
+        """DeepEP's hops, beside the least time that its kernels need for them."""
+        hops = self.hops(message)
+        kernel = Compute(max(self._kernel_us(stages, hop) for hop in hops), f"deepep {message.purpose}")
+        return Fork([kernel, *(self.collective(stages, hop) for hop in hops)])
+
+    def _kernel_us(self, stages: Stages, hop: Message) -> float:
+        shape = self._placement(stages, hop.kind)[1]
+        bytes_per_us = max(axis.inbound_bytes_per_s for axis in shape.spanned_axes) / 1e6
+        return hop.size_bytes * (1 - 1 / shape.ranks) / (deepep.RATE_SHARE * bytes_per_us)
+
     @cached_property
-    def windows_apart(self) -> bool:
-        """Whether the rings within and between the windows of context parallelism share no link."""
-        if self._job.group_ranks["cp_ring_intra"] == 1:
-            return True
-        levels = self._setting.cluster.levels
-        topologies = [TOPOLOGIES[level.topology] for level in levels]
-        for stage in range(self._job.pp):
-            within, between = (self._placement((stage,), f"cp_ring_{k}")[0] for k in ("intra", "inter"))
-            common = {*within.levels} & {*between.levels}
-            if any(topologies[level].switched or topologies[level].relays for level in common):
-                return False
-        return True
+    def _node_ranks(self) -> int:
+        """How many ranks of an expert group exchange tokens inside a node."""
+        job, groups = self._job, self._ranks[:, self._groups_in_stage("tp_exp")]
+        together = deepep.domain_ranks(self._setting.cluster, groups.reshape(-1, groups.shape[-1]))
+        if job.recipe.dispatcher != "hierarchical":
+            return together
+        nodes = self._setting.cluster.places_of(groups) // self._setting.cluster.ranks_per_node
+        if together % job.tp or (nodes == nodes[..., :1]).all():
+            message = "hierarchical needs tp inside a node and the experts on several nodes"
+            raise InputError(f"{message}; change tp or ep, or use all_to_all", key="training.dispatcher")
+        return job.tp
 
     def _algorithm(self, message: Message, request: Request, shape: Shape) -> Algorithm | None:
         """The message's own algorithm; else the scenario's, if it can run; else none, for the default."""
         own = self._job.recipe.algorithms.get(self._named_for(message))
         if own and not message.is_incidental:
             return own
+        if message.purpose in ("dispatch", "combine"):  # DeepEP does not go through the collective library.
+            return named("flat", levels="mesh")
         choices = (own, self._setting.algorithm)
         return next((one for one in choices if one and not why_not(one, request, shape)), None)
 
@@ -134,10 +155,14 @@ class MessagePlacer:
             return np.arange(self._ranks.size)[None] if kind == "world" else job.parallel.groups(kind)
         if len(stages) == 2:
             return self._ranks[list(stages)].T
+        rows: Ints = self._ranks[stages[0]][self._groups_in_stage(kind)]
+        return rows
+
+    def _groups_in_stage(self, kind: str) -> Ints:
+        """The groups of a kind, as places among a stage's ranks."""
         if kind not in self._groups:
             self._groups[kind] = self._ranks[0].searchsorted(self._on_first_stage(kind))
-        rows: Ints = self._ranks[stages[0]][self._groups[kind]]
-        return rows
+        return self._groups[kind]
 
     def _on_first_stage(self, kind: str) -> Ints:
         """The groups of a kind. Every stage arranges its own ranks alike."""
@@ -145,6 +170,11 @@ class MessagePlacer:
         ranks: Ints = self._ranks[0]
         if kind == "cp_2d":
             return ranks.reshape(job.dp, job.context, job.tp_x).transpose(0, 2, 1).reshape(-1, job.context)
+        if kind in ("exp_inter", "exp_intra"):
+            groups = self._on_first_stage("tp_exp")
+            nodes = groups.reshape(len(groups), -1, self._node_ranks)
+            nodes = nodes.transpose(0, 2, 1) if kind == "exp_inter" else nodes
+            return nodes.reshape(-1, nodes.shape[-1])
         if kind == "expert_tp" or (job.recipe.expert_grid and kind in _OWN_GRID_KINDS):
             grid = ranks.reshape(-1, job.ep, job.expert_tp)
             order = {"exp": (0, 2, 1), "dp_modulo_exp_cp": (1, 2, 0)}.get(kind, (0, 1, 2))

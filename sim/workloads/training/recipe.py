@@ -18,9 +18,9 @@ DIMENSIONS = ("tp", "cp", "ep", "pp", "dp")
 KINDS = {
     **dict.fromkeys(["tp", "nd1_dim1", "nd1_dim2", "expert_tp"], "tp"),
     **dict.fromkeys(["cp", "cp_2d", "cp_ulysses", "cp_ring", "cp_ring_intra", "cp_ring_inter"], "cp"),
-    **dict.fromkeys(["exp", "tp_exp"], "ep"),
+    **dict.fromkeys(["exp", "tp_exp", "exp_inter", "exp_intra"], "ep"),
     **dict.fromkeys(["pp", "embd"], "pp"),
-    **dict.fromkeys(["dp-cp", "dp_modulo_exp_cp", "mp", "world"], "dp"),
+    **dict.fromkeys(["dp-cp", "dp_modulo_exp_cp", "mirror", "mp", "world"], "dp"),
 }
 """The dimension of each kind of group that carries messages."""
 
@@ -80,9 +80,28 @@ class LayerTimes(Spec):
 
     forward_us: Time = Field(alias="forward", gt=0)
     backward_us: Time | None = Field(None, alias="backward")
+    weight_gradient_us: Time | None = Field(None, alias="weight_gradient")
+    """The part of `backward` that a schedule may put off."""
     head_us: Time | None = Field(None, alias="head")
     """Embedding, head and loss, forward and backward."""
     optimizer_us: Time | None = Field(None, alias="optimizer")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.input_gradient_us < 0:
+            raise InputError("this is a part of `backward`, and cannot be longer", key="weight_gradient")
+        return self
+
+    @property
+    def whole_backward_us(self) -> float:
+        return 2 * self.forward_us if self.backward_us is None else self.backward_us
+
+    @property
+    def input_gradient_us(self) -> float:
+        usual_us = min(self.forward_us, self.whole_backward_us / 2)
+        return self.whole_backward_us - (
+            usual_us if self.weight_gradient_us is None else self.weight_gradient_us
+        )
 
 
 class ExpertGrid(Spec):

@@ -1,8 +1,9 @@
 """The work that a layer does again in its backward pass, for the tensors that it did not keep."""
 
+from sim.workloads.training.experts import mixture
 from sim.workloads.training.job import TrainingJob
 from sim.workloads.training.kernels import Kernels
-from sim.workloads.training.layer import mixture, widths_of
+from sim.workloads.training.layer import widths_of
 from sim.workloads.training.model import MOE_LAYERS, Unit
 from sim.workloads.training.work import ForwardBackward, Work
 

@@ -45,7 +45,7 @@ def segments_of(job: TrainingJob, index: int) -> list[Segment]:
         return [Segment((unit,), *unit_messages(job, unit)) for unit in units]
     if not recipe.has_buckets:
         return []
-    if index % job.pp:
+    if job.pipeline.stage_of(index):
         return [Segment(units, *messages_for(job, job.parameters(units)))]
     return _bucketed(job, units)
 

@@ -12,6 +12,9 @@ from sim.workloads.training.recipe import KINDS
 
 _EPSILON_US = 1e-9
 
+DEEPEP = "deepep"
+"""The `op` of a dispatch or combine whose two hops depend on where the ranks lie."""
+
 
 class Message(NamedTuple):
     """A collective in every group of a kind."""
@@ -30,7 +33,7 @@ class Message(NamedTuple):
     @property
     def is_incidental(self) -> bool:
         """Whether it is none of the traffic that one would choose its dimension's algorithm for."""
-        return self.kind in ("mp", "world", "embd") or self.purpose in ("loss", "counts")
+        return self.kind in ("mp", "world", "embd", "mirror") or self.purpose in ("loss", "counts")
 
     @property
     def label(self) -> str:
@@ -77,7 +80,7 @@ def serial(parts: Iterable[Work]) -> Work:
 
 
 def beside(main: list[Work], messages: list[Work]) -> list[Work]:
-    """`messages` while `main` runs. The two must not share links."""
+    """`messages` while `main` runs. Messages that meet on a link share it."""
     return [Fork([serial(main), serial(messages)])] if main and messages else main + messages
 
 

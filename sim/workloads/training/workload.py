@@ -18,6 +18,7 @@ from sim.workloads.training.memory import FITS, NO_MARGIN, Footprint, footprint,
 from sim.workloads.training.model import LAYERS
 from sim.workloads.training.placer import MessagePlacer
 from sim.workloads.training.recipe import Recipe
+from sim.workloads.training.steady import Period, time_iteration
 from sim.workloads.workload import Lowered, Setting
 
 OFFLOAD_NOTE = "the copies of `offload` are taken to be hidden behind compute"
@@ -48,19 +49,20 @@ class Training(Recipe):
     )
 
     def lower(self, setting: Setting) -> Lowered:
+        job, memory = self._job_that_fits(setting)
+        return _lowered(Iteration(job, MessagePlacer(job, setting)), Period(), memory, setting)
+
+    def timed(self, setting: Setting) -> tuple[Lowered, Timeline]:
+        """A graph that may lack some periods of the steady state. Its columns, with `time_us`, count them."""
+        job, memory = self._job_that_fits(setting)
+        iteration, timeline, period = time_iteration(job, MessagePlacer(job, setting), setting.network)
+        return _lowered(iteration, period, memory, setting), timeline
+
+    def _job_that_fits(self, setting: Setting) -> tuple[TrainingJob, Footprint]:
         job = self.job(setting)
         memory = footprint(job)
         refuse_if_too_big(memory, job.gpu)
-        iteration = Iteration(job, MessagePlacer(job, setting))
-        return Lowered(
-            iteration.operations,
-            lambda timeline: _columns(iteration, timeline, memory) | {"message": _notes(iteration, setting)},
-            lambda timeline: {
-                "model": [_totals(job)],
-                "stages": _stages(iteration, timeline, memory),
-                "traffic": traffic(iteration),
-            },
-        )
+        return job, memory
 
     def job(self, setting: Setting) -> TrainingJob:
         """The job. Without `parallel`, the model is cut over as few ranks as the batch and memory allow."""
@@ -88,11 +90,26 @@ class Training(Recipe):
         )
 
 
-def _columns(iteration: Iteration, timeline: Timeline, memory: Footprint) -> Row:
-    job, time_s = iteration.job, timeline.time_us / 1e6
-    stages = time_by_stage(iteration, timeline)
+def _lowered(iteration: Iteration, period: Period, memory: Footprint, setting: Setting) -> Lowered:
+    return Lowered(
+        iteration.operations,
+        lambda timeline: (
+            _columns(iteration, timeline, period, memory) | {"message": _notes(iteration, setting)}
+        ),
+        lambda timeline: {
+            "model": [_totals(iteration.job)],
+            "stages": _stages(iteration, timeline, memory),
+            "traffic": traffic(iteration),
+        },
+    )
+
+
+def _columns(iteration: Iteration, timeline: Timeline, period: Period, memory: Footprint) -> Row:
+    job, time_us = iteration.job, timeline.time_us + period.skipped_us
+    stages, time_s = time_by_stage(iteration, timeline, period), time_us / 1e6
     peak_flops_per_s = job.parallel.world_size * job.gpu.peak_tflops(job.recipe.precision) * 1e12
     return {
+        "time_us": time_us,
         "gpu": job.gpu.base,
         "tokens_per_s": job.recipe.global_batch * job.recipe.seq_len / time_s,
         "mfu": job.model_flops / time_s / peak_flops_per_s,
@@ -109,7 +126,9 @@ def _totals(job: TrainingJob) -> Row:
 
 def _stages(iteration: Iteration, timeline: Timeline, memory: Footprint) -> list[Row]:
     job, rows = iteration.job, []
-    for stage, (times, own) in enumerate(zip(time_by_stage(iteration, timeline), memory.rows(), strict=True)):
+    for stage, (times, own) in enumerate(
+        zip(time_by_stage(iteration, timeline, Period()), memory.rows(), strict=True)
+    ):
         units = job.stage_units(stage)
         layers = sum(unit in LAYERS for unit in units)
         rows.append(

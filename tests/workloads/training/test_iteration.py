@@ -10,7 +10,7 @@ from sim.base.errors import OverBudgetError
 from sim.cluster.presets import PRESETS
 from sim.engine.simulate import simulate
 from sim.scenario.scenario import Scenario
-from sim.studies.tune.training import bound_us, compute_bound_us
+from sim.workloads.training.bound import bound_us, compute_bound_us
 from sim.workloads.training.breakdown import PARTS
 from sim.workloads.training.placer import MessagePlacer
 from tests.training_cases import (

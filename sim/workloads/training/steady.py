@@ -1,0 +1,109 @@
+"""Times an iteration from a shorter one, once that shows that the pipeline's steady state repeats."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from itertools import takewhile
+from operator import eq
+from typing import NamedTuple
+
+from sim.engine.clocks import latest, same
+from sim.engine.graph import Operation
+from sim.engine.network import Network
+from sim.engine.simulate import Timeline, simulate
+from sim.workloads.training.iteration import Iteration
+from sim.workloads.training.job import TrainingJob
+from sim.workloads.training.pipeline import Pipeline
+from sim.workloads.training.placer import MessagePlacer
+
+_TOLERANCE = 1e3
+"""In units of the clocks' rounding, which adds up over a period's operations."""
+
+_COMPARED = 2
+"""Operations of each stream: the one under way, which links may slow, and the one that it follows."""
+
+
+class Period(NamedTuple):
+    """A period of a timeline's steady state, and how many more like it the whole iteration has."""
+
+    start_us: float = 0.0
+    end_us: float = 0.0
+    skipped: int = 0
+
+    @property
+    def skipped_us(self) -> float:
+        return self.skipped * (self.end_us - self.start_us)
+
+
+def time_iteration(
+    job: TrainingJob, placer: MessagePlacer, network: Network
+) -> tuple[Iteration, Timeline, Period]:
+    """The shortest graph that tells the job's time, which is the timeline's plus the skipped periods'."""
+    pipeline, total = job.pipeline, job.micro_batches
+    stages, period = job.pp, pipeline.period
+    least = max(pipeline.order.least_micro_batches(stages), stages) + max(
+        stages + 4 * pipeline.copies, 2 * period
+    )
+    # A trial that fails is lost, so it must be much shorter than the whole.
+    while 2 * least <= total:
+        skipped = (total - least) // period
+        iteration = Iteration(job, placer, total - skipped * period)
+        timeline = simulate(iteration.operations, network)
+        if times_us := _last_period_us(iteration, timeline):
+            return iteration, timeline, Period(*times_us, skipped)
+        least *= 3
+    iteration = Iteration(job, placer)
+    return iteration, simulate(iteration.operations, network), Period()
+
+
+def _last_period_us(iteration: Iteration, timeline: Timeline) -> tuple[float, float] | None:
+    """The start and end of the last period in which every stage is in its steady state, if it repeats.
+
+    It does if every stream is at its end as it was at its start, one period of the order further on.
+    """
+    ends, ranges = timeline.ends, [_steady(iteration.pipeline, s) for s in range(iteration.job.pp)]
+    ends_us = [[latest(ends[operation]) for operation in turns] for turns in iteration.turns]
+    if any(len(steady) < turns + 2 for steady, turns in ranges):
+        return None
+    # The very last steady turn may be the one that sends the gradients, so it is left out.
+    end_us, start_us = min(
+        (own_us[steady[-2]], own_us[steady[-2] - turns])
+        for own_us, (steady, turns) in zip(ends_us, ranges, strict=True)
+    )
+    margin_us = 1e-6 * (end_us - start_us)  # No operation may end just at a bound.
+    start_us, end_us = start_us - margin_us, end_us - margin_us
+    for own_us, (steady, turns) in zip(ends_us, ranges, strict=True):
+        first = bisect_left(own_us, start_us)
+        if first < steady.start or bisect_left(own_us, end_us) - first != turns:
+            return None
+    streams: dict[object, list[Operation]] = defaultdict(list)
+    for operation in iteration.operations:
+        streams[operation.cohort, operation.stream].append(operation)
+    repeats = all(_repeats(stream, timeline, start_us, end_us) for stream in streams.values())
+    return (start_us, end_us) if repeats else None
+
+
+def _steady(pipeline: Pipeline, stage: int) -> tuple[range, int]:
+    """A stage's turns among which one more period could be put in, and the number of turns in a period."""
+    turns = pipeline.turns(stage)
+    longer = pipeline.with_micro_batches(pipeline.sizes.micro_batches + pipeline.period).turns(stage)
+    ahead, behind = (sum(takewhile(bool, map(eq, turns[::way], longer[::way]))) for way in (1, -1))
+    return range(len(turns) - behind, ahead), len(longer) - len(turns)
+
+
+def _repeats(stream: list[Operation], timeline: Timeline, start_us: float, end_us: float) -> bool:
+    """Whether the stream's latest operations before the two times are alike, and a period apart."""
+    counts = set()
+    for clocks in (timeline.starts, timeline.ends):
+        times_us = [latest(clocks[operation]) for operation in stream]
+        first, last = bisect_left(times_us, start_us), bisect_left(times_us, end_us)
+        counts.add(last - first)
+        if first == last:
+            continue
+        if first < min(last - first, _COMPARED):
+            return False
+        for back in range(1, min(last - first, _COMPARED) + 1):
+            before, after = stream[first - back], stream[last - back]
+            shifted = clocks[before] + (end_us - start_us)
+            if before.program is not after.program or not same(shifted, clocks[after], _TOLERANCE * end_us):
+                return False
+    return len(counts) == 1
