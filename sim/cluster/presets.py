@@ -81,6 +81,9 @@ def _atlas_350(*between_boards: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+PAIRS_IN_SERVER = ("chip", "socket")
+"""The levels that join two of a server's dies, or two of its boards."""
+
 PRESETS: dict[str, dict[str, Any]] = {
     "atlas-a2": {
         "device": {"base": "a2", "launch": "33 us", "floor": "128 us"},

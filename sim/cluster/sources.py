@@ -12,7 +12,7 @@ from sim.base.errors import InputError, quoted, unknown, within
 from sim.base.spec import Count, Spec, pick
 from sim.cluster.grid import absent_places, node_sizes, refuse_too_many_ranks, resize, widened
 from sim.cluster.level import Level
-from sim.cluster.presets import PRESETS
+from sim.cluster.presets import PAIRS_IN_SERVER, PRESETS
 from sim.cluster.rank_table import RankTable, read_rank_table
 from sim.cluster.rank_table.table import Tier
 
@@ -47,6 +47,7 @@ def expand(given: Mapping[str, Any]) -> Keys:
     overrides = data.pop("levels", None) or {}
     start = _shaped_by(table, preset) if table else preset
     changes, added = _changes(start["levels"], overrides, by_position=bool(table) and not preset)
+    changes = _with_server_split(start["levels"], changes)
     if not table:
         start = _resized(_with_capacities(preset, changes), scale)
     levels = _overridden(start["levels"], changes)
@@ -97,6 +98,17 @@ def _resized(data: Keys, scale: _Scale) -> Keys:
         for given, size in zip(data["levels"], sizes, strict=True)
     ]
     return {**data, "levels": resized, "absent": absent}
+
+
+def _with_server_split(levels: Sequence[Keys], changes: dict[str, Keys]) -> dict[str, Keys]:
+    """A server's size alone counts its dies, or its boards, and not the pairs that they form."""
+    pair = next((level["name"] for level in levels if level["name"] in PAIRS_IN_SERVER), None)
+    if not pair or "size" not in changes.get("server", {}) or "size" in changes.get(pair, {}):
+        return changes
+    count = int(float(changes["server"]["size"]))
+    width = 1 if count % 2 else 2
+    sizes = {pair: width, "server": count // width}
+    return changes | {name: changes.get(name, {}) | {"size": size} for name, size in sizes.items()}
 
 
 def _with_capacities(preset: Keys, changes: Mapping[str, Keys]) -> Keys:

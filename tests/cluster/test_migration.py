@@ -66,4 +66,6 @@ def test_a_released_result_is_still_a_baseline():
         "collective": {"op": "all_reduce", "size": "1 MiB"},
         "sweep": {"algorithm": ["omnipipe", "hierarchical"]},
     }
-    assert sim.check(scenario, RELEASED / "a3.parquet", tolerance="90%")
+    verdict = sim.check(scenario, RELEASED / "a3.parquet")
+    assert (verdict.points, verdict.passed) == (2, False)  # The preset has been corrected since.
+    assert not verdict.added

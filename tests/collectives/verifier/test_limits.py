@@ -29,7 +29,9 @@ def test_a_schedule_past_a_limit_is_refused_before_any_step_is_replayed(monkeypa
     "algorithm", [None, *({"name": "hierarchical", "levels": name} for name in PLAIN_TEMPLATES)]
 )
 def test_the_pieces_counted_beforehand_are_about_those_replayed(monkeypatch, algorithm, op):
-    schedule = built(cluster(level(3, "mesh"), level(2), level(5, "switch", 5)), algorithm, op, 30 << 20).schedule
+    schedule = built(
+        cluster(level(3, "mesh"), level(2), level(5, "switch", 5)), algorithm, op, 30 << 20
+    ).schedule
     replayed, checked_moves = [], verifier.checked_moves
 
     def counted(*arguments):
