@@ -26,14 +26,18 @@ class _AsUsersWriteIt(GenerateJsonSchema):
 
 def json_schema() -> dict[str, Any]:
     schema = Scenario.model_json_schema(schema_generator=_AsUsersWriteIt)
-    by_name = {"cluster", *SHORTHANDS, *(path[-1] for path in READERS)}
+    by_name = {"cluster", "gpu", *SHORTHANDS, *(path[-1] for path in READERS)}
     for section in (schema, *schema["$defs"].values()):
         keys = section.get("properties", {})
         for key in by_name & keys.keys():
             keys[key] = {
-                "anyOf": [keys[key], {"type": ["string", "integer"] if key == "device" else "string"}]
+                "anyOf": [
+                    keys[key],
+                    {"type": ["string", "integer"] if key in ("device", "gpu") else "string"},
+                ]
             }
     # A config.json has fields of its own, and several names for some of ours.
     schema["$defs"]["Model"] |= {"additionalProperties": True, "required": ["model_type"]}
+    schema["$defs"]["Accelerator"]["required"] = ["base"]
     schema["properties"]["sweep"] = _SWEEP
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema, "title": "omnipipe scenario"}
