@@ -5,7 +5,7 @@ It is written straight from docs/timing-model.md and shares only the schedule ty
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import isclose, product
+from itertools import product
 from math import isclose, prod
 
 import numpy as np
