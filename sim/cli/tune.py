@@ -149,13 +149,14 @@ def _print_layouts(answer: Row) -> None:
     print_out()
     if layouts[-1]["fit"] == "tight":
         print_out("A tight layout may run out of memory, so those are ranked last.")
+    tight = f", {answer['tight']:,} of them tightly" if answer["tight"] else ""
     rest = (
         "the others cannot be faster"
         if answer["exhaustive"]
         else "that is the limit, and others may be faster"
     )
     print_out(
-        f"Of {answer['valid']:,} valid candidates {answer['fitting']:,} fit on {layouts[0]['gpu']}. "
+        f"Of {answer['valid']:,} valid candidates {answer['fitting']:,} fit on {layouts[0]['gpu']}{tight}. "
         f"{answer['simulated']:,} were simulated; {rest}. To run the best, add"
     )
     print_out(answer["paste"])

@@ -77,6 +77,8 @@ def _virtuals(recipe: Recipe, stages: int) -> Sequence[int]:
 
 def _recomputes(recipe: Recipe) -> list[Recompute]:
     """The recomputations that are searched: with experts also the cheap modules, and any that are listed."""
+    if recipe.recomputed_share < 1:
+        return ["full"]
     found: list[Recompute] = ["none", "selective", "full"]
     if recipe.model.has_experts:
         found.append(("layernorm", *("mla_up_proj",) * recipe.model.has_latent_attention, "moe_act"))
