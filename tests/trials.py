@@ -281,6 +281,6 @@ KINDS = {
 if __name__ == "__main__":
     for title, make in KINDS.items():
         errors, are_in_step, uses = np.array(outcomes(make, range(1000, 1300))).T
-        shares = " | ".join(f"{100 * np.mean(errors < limit):.0f} %" for limit in (1e-9, 0.02, 0.1))
-        print(f"| {title} | {len(errors)} | {shares} | {100 * errors.max():.0f} % |", end=" ")
+        shares = " | ".join(f"{100 * np.mean(errors < limit):.1f} %" for limit in (1e-9, 0.02, 0.1))
+        print(f"| {title} | {len(errors)} | {shares} | {100 * errors.max():.1f} % |", end=" ")
         print(f"{are_in_step.sum():.0f} in step: {(errors * are_in_step).max():.0e}; use {uses.max():.4f}")

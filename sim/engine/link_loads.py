@@ -1,6 +1,6 @@
 """What all the steps of a run put on each kind of link, and on the busiest link of the kind."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
@@ -9,8 +9,8 @@ import numpy as np
 
 from sim.base.types import Floats, Ints
 from sim.collectives.patterns import InSwitch, Pattern
-from sim.collectives.schedule import Exchange
-from sim.engine.clocks import Clock
+from sim.collectives.schedule import Exchange, Node, fold
+from sim.engine.clocks import Clock, latest
 from sim.engine.fabric.links import Fold, LinkKind
 from sim.engine.fabric.symmetry import Span
 from sim.engine.fabric.traffic import Traffic, traffic_of
@@ -49,6 +49,28 @@ def link_loads(runs: Mapping[tuple[StepTimer, Exchange], int]) -> dict[LinkKind,
     for key, size_bytes in sizes_bytes.items():
         _add(tallies, _traffic(*key), size_bytes, nominal_us[key])
     return {kind: LinkLoad(tally.size_bytes, *tally.busiest(kind)) for kind, tally in tallies.items()}
+
+
+def busiest_link_us(timer: StepTimer, tree: Node, above_us: float) -> float:
+    """How long the busiest link carries the data of a schedule's tree; or `above_us`, if that is more."""
+    runs: Counter[tuple[StepTimer, Exchange]] = Counter()
+    for step, count in fold(
+        tree,
+        lambda step: [(step, 1)] if isinstance(step, Exchange) else [],
+        lambda parts: [run for part in parts for run in part],
+        repeat=lambda body, rounds: [(step, count * rounds) for step, count in body],
+    ):
+        runs[timer, step] += count
+    at_most_us: dict[LinkKind, float] = defaultdict(float)
+    for (_, step), count in runs.items():
+        cost = timer.even_cost(step) or timer.cost(step, timer.traffic(step))
+        for kind in cost.load.loads:
+            at_most_us[kind] += count * step.filled * latest(cost.wire_us(kind, timer.sizes_bytes(step)))
+    if max(at_most_us.values(), default=0.0) <= above_us * (
+        1 + 1e-9
+    ):  # Far cheaper than a sum for each link.
+        return above_us
+    return max(above_us, *(load.busy_us for load in link_loads(runs).values()))
 
 
 def transfers_per_routed(traffic: Traffic) -> float:

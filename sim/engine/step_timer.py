@@ -44,6 +44,8 @@ class StepTimer(TreeTimer[Step]):
         # Costs do not depend on sizes, so the points of a sweep over sizes share them.
         self._even: dict[tuple[range, Pattern], StepCost | None]
         self._even = ROUTE_CACHE.get(key) or ROUTE_CACHE.keep(key, {}, 512 * placement.group_ranks)
+        self.steps_may_overlap = False
+        """Whether `Traffic.may_overlap` has held for any step."""
         self._costs: Cache[Traffic, StepCost] = Cache(32 * MIB)
         self._prepared: Cache[Exchange | Chain, tuple[Advance, int]] = Cache(8 * MIB)
 
@@ -108,6 +110,7 @@ class StepTimer(TreeTimer[Step]):
 
     def _prepare(self, step: Exchange, traffic: Traffic) -> Advance:
         span, pattern = traffic.span, step.pattern
+        self.steps_may_overlap |= traffic.may_overlap
         is_one_line = prod(traffic.shape) == len(traffic.sources)
         if is_one_line and is_together(pattern) and not isinstance(step.size_bytes, np.ndarray):
             times_us = StepCost(traffic.distinct_load, self.prices).times_us(step.size_bytes, step.writes)

@@ -11,6 +11,7 @@ from sim.cluster.protocol import Protocol, floor_us, launch_us
 from sim.collectives.schedule import Exchange, fold
 from sim.engine.clocks import Clock, later, latest, simplest
 from sim.engine.graph import Collective, Compute, Program, Work
+from sim.engine.link_loads import busiest_link_us
 from sim.engine.network import Network
 from sim.engine.step_timer import StepTimer
 from sim.engine.tree_timer import ForkTimer, TreeTimer
@@ -86,6 +87,12 @@ class UncontendedTimer(TreeTimer[Collective]):
         """The cohort's clocks, given the placement's at the end and the cohort's own before."""
         placement, device, op = collective.placement, self.network.device, collective.schedule.request.op
         protocol = collective.schedule.protocol
+        if self.step_timer(collective).steps_may_overlap:
+            # Each step had the links to itself, but all the steps together must not beat a link's rate.
+            start_us = float(np.min(self.enter(collective, before)))
+            elapsed_us = latest(end) - start_us
+            busy_us = busiest_link_us(self.step_timer(collective), collective.schedule.tree, elapsed_us)
+            end = end + (busy_us - elapsed_us)
         if least_us := floor_us(protocol, device, op):
             end = later(end, self.enter(collective, before) + (least_us - launch_us(protocol, device, op)))
         if isinstance(end, float) and placement.size == self.cohort.size:

@@ -5,6 +5,7 @@ from pytest import approx
 
 from sim import InputError
 from tests.build import MIB, row, time_us
+from tests.trials import plain_run, plain_time_us
 
 GB = 10**9
 FLAT_RING = {"name": "flat", "levels": "ring"}
@@ -113,3 +114,17 @@ def test_a_fabric_that_makes_no_sense_is_refused(levels, key, words):
 def test_equal_switches_may_be_two_networks():
     levels = [switch("one", 2, 10), switch("two", 2, 10, shares_port=False)]
     assert sends_us(levels, (0, 1), (0, 2)) == approx(100_000)
+
+
+def test_the_steps_of_ranks_that_run_ahead_do_not_beat_an_uplink():
+    """On 12 ranks `rhd` lets some run ahead, so that transfers of two steps meet on the uplink."""
+    levels = [switch("node", 8, 100), switch("network", 2, 162, nics=2, oversubscription=8)]
+    scenario = {
+        "cluster": {"levels": levels},
+        "groups": {"some": [0, 1, 3, 5, 7, 8, 9, 10, 11, 12, 13, 14]},
+        "collective": {"op": "reduce", "size": 144_000, "group": "some"},
+        "algorithm": {"name": "flat", "levels": "rhd"},
+    }
+    busiest_us = max(plain_run(scenario)[1].busy_us.values())
+    assert plain_time_us(scenario) < 0.999 * busiest_us
+    assert time_us(**scenario) == approx(busiest_us)

@@ -88,6 +88,8 @@ def _listed_flows(
     if not (traffic := traffic_of(span, step.pattern, folded, exact=True)).fits(clock):
         traffic = traffic_of(span, step.pattern, folded=False)
 
+    timer.steps_may_overlap |= traffic.may_overlap
+
     def each(values: Clock) -> Floats:
         return np.broadcast_to(values, traffic.shape).ravel()
 

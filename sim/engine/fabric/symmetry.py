@@ -24,6 +24,8 @@ class Span:
         self.length = prod(grid[self.dims])
         self.levels = placement.levels_along(axes)
         self.kinds, self.faulty = fabric.kinds_on(self.levels), fabric.is_faulty(self.levels)
+        self.has_common_links = fabric.relays(self.levels) or any(kind.unit > 1 for kind in self.kinds)
+        """Whether a link can carry transfers that have no rank in common."""
         self._slowdowns: dict[LinkKind, Floats] = {}
         self._folded: dict[tuple[int, ...], tuple[Ints, Fold]] = {}
         self._unfolded_levels = max((kind.unfolded_levels for kind in self.kinds), default=0)

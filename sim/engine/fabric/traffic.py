@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.base.types import Floats, Ints
-from sim.collectives.patterns import AllPairs, InSwitch, Pairs, Pattern, Periodic, Shift
+from sim.collectives.patterns import AllPairs, InSwitch, Pairs, Pattern, Periodic, Shift, is_together
 from sim.engine.clocks import Clock
 from sim.engine.fabric.grid import ROUTE_CACHE, Routes
 from sim.engine.fabric.links import MAX_CROSSINGS, Fold, LinkKind, check_crossings, crossings_per_link
@@ -53,6 +53,8 @@ class Traffic:
         alike = all(isinstance(value, float) for value in (*crossed.values(), *loads.values()))
         self.even = alike and (not isinstance(pattern, Pairs | Periodic) or pattern.involves_all(span.length))
         """Whether every rank takes as long as every other."""
+        self.may_overlap = span.has_common_links and not (self.even or is_together(pattern))
+        """Whether the next step of a rank that ends early can meet this step on a link."""
 
     def routes(self) -> Routes:
         """The routes of the transfers, which are numbered as the entries of an array of `self.shape`."""
