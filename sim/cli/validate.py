@@ -183,8 +183,12 @@ def _percentages(figures: Sequence[float]) -> list[object]:
 
 def _validate_iterations(table: Path, refit: bool, as_json: bool) -> None:
     from sim.cli.progress import Progress
-    from sim.studies.training_accuracy.validate import validate_iterations
+    from sim.studies.training_accuracy.memory_errors import measured_gib, ran_out_of_memory
+    from sim.studies.training_accuracy.validate import measured_s, read_table, validate_iterations
 
+    frame = read_table(table)
+    for read in (measured_s, measured_gib, ran_out_of_memory):  # A bad cell is refused before the long work.
+        read(frame)
     with closing(Progress()) as progress:
         if refit:
             from sim.studies.training_accuracy import fit  # SciPy is slow to import.

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from sim.base.errors import InputError, quoted
 from sim.base.types import Row
 from sim.base.units import GIB
 from sim.studies.training_accuracy.validate import (
@@ -11,6 +10,7 @@ from sim.studies.training_accuracy.validate import (
     measured_s,
     positive_column,
     records,
+    refuse_unread,
 )
 from sim.workloads.training.memory import FITS, RUNTIME_BYTES, TIGHT, TOO_BIG
 
@@ -30,9 +30,12 @@ def ran_out_of_memory(frame: pd.DataFrame) -> "pd.Series[bool]":
     """Each row's `oom`. A row that does not say is taken to have run."""
     given = column_of(frame, "oom")
     truths = given.map(lambda cell: _TRUTHS.get(str(cell).strip().lower()))
-    if len(bad := given[given.notna() & truths.isna()]):
-        raise InputError(f"expected true or false, got {quoted(bad.tolist()[0])}", key="oom")
+    refuse_unread(given, truths.notna(), "true or false", "oom")
     return truths.eq(True)
+
+
+def measured_gib(frame: pd.DataFrame) -> "pd.Series[float]":
+    return positive_column(frame, "peak_memory_gib", "GiB")
 
 
 def verdicts_by_dataset(frame: pd.DataFrame) -> list[Row]:
@@ -46,7 +49,7 @@ def verdicts_by_dataset(frame: pd.DataFrame) -> list[Row]:
         for outcome, rows in (("ran", ~oom), ("oom", oom))
         for verdict in (FITS, TIGHT, TOO_BIG)
     }
-    peaks_gib = positive_column(frame, "peak_memory_gib", "GiB")
+    peaks_gib = measured_gib(frame)
     errors = ((frame["predicted_memory_gib"] - RUNTIME_BYTES / GIB) / peaks_gib - 1).abs()
     by_dataset = pd.DataFrame(counts | {"peaks": errors.notna(), "peak_error": errors}).groupby(
         datasets_of(frame), sort=False

@@ -18,7 +18,7 @@ from sim.base.types import Row
 from sim.base.units import GIB
 from sim.studies.progress import SILENT, watched
 from sim.studies.sweep.execute import Watcher
-from sim.studies.training_accuracy.runs import PublishedRun, configuration_of
+from sim.studies.training_accuracy.runs import CONFIGURATION_KEYS, PublishedRun, configuration_of
 from sim.workloads.training.memory import TOO_BIG, footprint
 from sim.workloads.training.model import read_model
 
@@ -63,15 +63,18 @@ def predict(run: PublishedRun | str) -> Prediction:
     return Prediction(time_s, memory.peak_bytes() / GIB, memory.verdict, "; ".join(notes))
 
 
+def read_table(table: Table) -> pd.DataFrame:
+    if isinstance(table, str | PathLike):
+        return pd.DataFrame(_read_rows(Path(table)))
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"expected a DataFrame or the path of a JSON Lines file, got {quoted(table)}")
+    return table
+
+
 def read_runs(table: Table) -> tuple[pd.DataFrame, list[PublishedRun | str]]:
     """The table, and for each row its run, or else the reason that it cannot be built."""
-    if isinstance(table, str | PathLike):
-        rows, folder, file = _read_rows(Path(table)), Path(table).parent, str(table)
-        frame = pd.DataFrame(rows)
-    elif isinstance(table, pd.DataFrame):
-        frame, folder, file = table, Path(), None
-    else:
-        raise InputError(f"expected a DataFrame or the path of a JSON Lines file, got {quoted(table)}")
+    frame, file = read_table(table), None if isinstance(table, pd.DataFrame) else str(Path(table))
+    folder = Path(file).parent if file else Path()
     runs: list[PublishedRun | str] = []
     misnamed = []
     for cells in frame.to_numpy(dtype=object):
@@ -123,15 +126,17 @@ def _read_rows(path: Path) -> list[dict[str, Any]]:
 
 
 def _configuration(row: Mapping[str, Any]) -> dict[str, Any]:
-    """The model may be spread over columns, as `pandas.json_normalize` leaves it."""
-    cells = _plain(row)
-    spread = {key.partition(".")[2]: cell for key, cell in cells.items() if _is_spread(key)}
-    configuration = configuration_of({key: cell for key, cell in cells.items() if not _is_spread(key)})
-    return {"model": spread} | configuration if spread else configuration
-
-
-def _is_spread(key: str) -> bool:
-    return key.lower().startswith("model.")
+    """A mapping such as `model` may be spread over columns, as `pandas.json_normalize` leaves it."""
+    cells: dict[str, Any] = {}
+    for name, cell in sorted(_plain(row).items(), key=lambda entry: entry[0].count(".")):
+        *path, last = name.split(".") if name.partition(".")[0].lower() in CONFIGURATION_KEYS else [name]
+        inner = cells
+        for key in path:
+            inner = inner.setdefault(key, {})
+            if not isinstance(inner, dict):
+                raise InputError(f"{key!r} has a value of its own; keep one of the two", key=name)
+        inner[last] = cell
+    return configuration_of(cells)
 
 
 def _plain(value: Any) -> Any:
@@ -176,9 +181,15 @@ def positive_column(frame: pd.DataFrame, key: str, unit: str) -> "pd.Series[floa
         return pd.Series(nan, index=frame.index)
     given = frame[frame.columns[column.place]]
     values = pd.to_numeric(given, errors="coerce").astype(float) * float(column.scale)
-    if len(bad := given[given.notna() & ~values.between(0, float("inf"), inclusive="neither")]):
-        raise InputError(f"expected {unit} above 0, got {quoted(bad.tolist()[0])}", key=key)
+    refuse_unread(given, values.between(0, float("inf"), inclusive="neither"), f"{unit} above 0", key)
     return values
+
+
+def refuse_unread(given: "pd.Series[Any]", is_read: "pd.Series[bool]", expected: str, key: str) -> None:
+    """Raise for the first cell that is neither null nor read."""
+    for place in np.flatnonzero(given.notna() & ~is_read):
+        message = f"expected {expected}, or null; run {place + 1} has {quoted(given.tolist()[place])}"
+        raise InputError(message, key=key)
 
 
 def column_of(frame: pd.DataFrame, key: str) -> "pd.Series[Any]":

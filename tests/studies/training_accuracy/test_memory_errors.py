@@ -58,5 +58,5 @@ def test_verdicts_peaks_and_top_picks():
 
 
 def test_an_unclear_outcome_is_refused():
-    with pytest.raises(sim.InputError, match="oom: expected true or false, got 'maybe'"):
+    with pytest.raises(sim.InputError, match="oom: expected true or false, or null; run 2 has 'maybe'"):
         ran_out_of_memory(pd.DataFrame({"oom": [True, "maybe"]}))

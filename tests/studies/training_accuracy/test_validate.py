@@ -164,6 +164,12 @@ def test_a_row_gives_what_its_scenario_gives(tmp_path):
     assert row["predicted_memory_gib"] == expected["memory_bytes"] / 2**30
 
 
+def test_any_mapping_may_be_spread_over_columns():
+    row = ROWS[0] | {"gpu": {"base": "A100", "tflops": 100}, "algorithms": {"tp": {"name": "flat"}}}
+    spread = sim.validate_iterations(pd.json_normalize([row, ROWS[0]]))["predicted_s"].tolist()
+    assert spread == [predicted_s(row), predicted_s(ROWS[0])] and spread[0] > spread[1]
+
+
 def test_an_unknown_framework_is_named_and_timed():
     (row,) = sim.validate_iterations(pd.DataFrame([ROWS[0] | {"framework": "ours"}])).to_dict("records")
     assert row["predicted_s"] == predicted_s(ROWS[0]) and "'ours' is not known" in row["message"]
