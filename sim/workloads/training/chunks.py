@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Annotated
 
-from pydantic import PlainValidator
+from pydantic import BeforeValidator
 
 from sim.base.errors import InputError, quoted
 from sim.workloads.training.model import Model, Unit
@@ -46,7 +46,7 @@ def _parse_layout(value: object) -> str | tuple[int, ...]:
 
 
 Layout = Annotated[
-    str | tuple[int, ...], PlainValidator(_parse_layout, json_schema_input_type=str | list[int])
+    str | tuple[int, ...], BeforeValidator(_parse_layout, json_schema_input_type=str | list[int])
 ]
 """Megatron-LM's layout string, or the number of layers in each chunk."""
 

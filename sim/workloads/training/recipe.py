@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from sim.base.errors import InputError
 from sim.base.spec import UNKNOWN_KEY, Count, Index, Number, Share, Size, Spec, Time, one_of, pick
@@ -129,7 +129,7 @@ class Recipe(Spec):
     framework: Annotated[str, one_of("framework", FRAMEWORKS, FRAMEWORK_ALIASES)] = "megatron"
     fused_norm: bool = True
     recompute: Annotated[
-        str | tuple[str, ...], PlainValidator(_parse_recompute, json_schema_input_type=str | list[str])
+        str | tuple[str, ...], BeforeValidator(_parse_recompute, json_schema_input_type=str | list[str])
     ] = "none"
     offload: Annotated[
         tuple[Annotated[str, one_of("part to offload", OFFLOADS)], ...],

@@ -137,8 +137,10 @@ def test_a_share_of_the_layers_lies_between_none_and_all():
 
 
 @pytest.mark.parametrize("spelling", ["MoE-Act, layernorm", ["moe_act", "layernorm", "moe_act"]])
-def test_modules_have_one_order(spelling):
-    assert job_of(DENSE, recompute=spelling).recipe.recompute == ("layernorm", "moe_act")
+@pytest.mark.filterwarnings("error")
+def test_modules_are_written_in_one_order(spelling):
+    written = job_of(DENSE, recompute=spelling, pipeline_layout=[8]).recipe.written()
+    assert (written["recompute"], written["pipeline_layout"]) == (["layernorm", "moe_act"], [8])
 
 
 @pytest.mark.parametrize(
