@@ -1,6 +1,9 @@
 """One training iteration from its keys to its row, the layout search, and all the published runs."""
 
+from pathlib import Path
+
 import pytest
+import yaml
 
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
@@ -44,6 +47,7 @@ CASES = {
     "mixtral": on_preset(
         "atlas-a2", 32, MIXTRAL, {"tp": 2, "pp": 4, "ep": 8}, global_batch=1024, seq_len=4096
     ),
+    "deepseek-v3": yaml.safe_load((Path(__file__).parents[2] / "scenarios/deepseek-v3.yaml").read_text()),
 }
 
 

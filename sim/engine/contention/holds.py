@@ -22,10 +22,13 @@ from sim.engine.step_timer import StepTimer
 Finish = Callable[[Clock, list[Flow]], Clock]
 """The clocks after a step, given those before it and its ended flows."""
 
+_KNOWN_LOSSES = 16
 
-class _EvenStep(NamedTuple):
-    device_us: float
-    works: list[tuple[LinkSet, float]]
+
+class _InStep(NamedTuple):
+    """A step that all ranks reach at once. Each flow has its links, its delay and its work, in µs."""
+
+    flows: list[tuple[LinkSet, float, float]]
     finish: Finish
 
 
@@ -33,7 +36,7 @@ class Holds:
     """Makes the flows of steps. Only the kinds of link in the mask `contended` get any."""
 
     def __init__(self) -> None:
-        self._even: dict[tuple[StepTimer, Exchange, int], _EvenStep | None] = {}
+        self._in_step: dict[tuple[StepTimer, Exchange, int], _InStep | None] = {}
 
     def of(
         self, branch: object, timer: StepTimer, step: Step, clock: Clock, contended: int
@@ -42,11 +45,10 @@ class Holds:
             work_us = local_us(step, timer.network.device)
             return [Flow(branch, local_engines(timer.placement), latest(clock), work_us)], _after_local
         if isinstance(clock, float):
-            if (key := (timer, step, contended)) not in self._even:
-                self._even[key] = _even_step(*key)
-            if even := self._even[key]:
-                begin_us = clock + even.device_us
-                return [Flow(branch, links, begin_us, work_us) for links, work_us in even.works], even.finish
+            if (key := (timer, step, contended)) not in self._in_step:
+                self._in_step[key] = _even_step(*key) or _send(*key)
+            if known := self._in_step[key]:
+                return [Flow(branch, links, clock + at, work) for links, at, work in known.flows], known.finish
         return _listed_flows(branch, timer, step, clock, contended)
 
 
@@ -55,7 +57,7 @@ def _after_local(clock: Clock, flows: list[Any]) -> Clock:
     return end
 
 
-def _even_step(timer: StepTimer, step: Exchange, contended: int) -> _EvenStep | None:
+def _even_step(timer: StepTimer, step: Exchange, contended: int) -> _InStep | None:
     cost = timer.even_cost(step)
     if not cost:
         return None
@@ -65,11 +67,29 @@ def _even_step(timer: StepTimer, step: Exchange, contended: int) -> _EvenStep | 
     fixed_us, wire_us = map(float, cost.times_us(step.size_bytes, step.writes))
     bits, nominal_us = timer.network.fabric.bits, timer.prices.nominal_us
     works = [
-        (links, float(loads[0] * nominal_us(level, step.size_bytes)))
+        (links, fixed_us - float(cost.latency_us), float(loads[0] * nominal_us(level, step.size_bytes)))
         for links, level, _, loads in flow_groups(traffic)
         if step.size_bytes and links.kind and bits[links.kind] & contended
     ]
-    return _EvenStep(fixed_us - float(cost.latency_us), works, partial(_after_even, fixed_us, wire_us))
+    return _InStep(works, partial(_after_even, fixed_us, wire_us))
+
+
+def _send(timer: StepTimer, step: Exchange, contended: int) -> _InStep | None:
+    """A step between two ranks. A pipeline repeats it with few different losses, so each is timed once."""
+    if timer.placement.group_ranks != 2:
+        return None
+    at_zero, finish = _listed_flows(None, timer, step, 0.0, contended)
+    known: dict[tuple[float, ...], Clock] = {}
+
+    def after(clock: Clock, flows: list[Any]) -> Clock:
+        key = tuple([round(flow.lost_us / flow.work_us, 10) for flow in flows])
+        if key not in known:
+            if len(known) == _KNOWN_LOSSES:
+                known.clear()
+            known[key] = finish(0.0, flows)
+        return clock + known[key]
+
+    return _InStep([(flow.links, flow.begin_us, flow.work_us) for flow in at_zero], after)
 
 
 def _after_even(fixed_us: float, wire_us: float, clock: Clock, flows: list[Any]) -> Clock:
@@ -110,7 +130,7 @@ def _listed_flows(
                 Flow(branch, group.links, float(begins_us[group.transfers[last]]), float(holds_us[last]))
             )
             crossings.append((group.transfers, holds_us))
-    return flows, partial(_after_listed, traffic, fixed_us, each(wires_us).copy(), crossings)
+    return flows, partial(_after_listed, traffic, fixed_us, each(wires_us), crossings)
 
 
 def _after_listed(
@@ -121,6 +141,7 @@ def _after_listed(
     clock: Clock,
     flows: list[Flow],
 ) -> Clock:
+    wires_us = wires_us.copy()
     for flow, (transfers, holds_us) in zip(flows, crossings, strict=True):
         if flow.lost_us:
             np.maximum.at(wires_us, transfers, holds_us * (1 + flow.lost_us / flow.work_us))

@@ -270,7 +270,7 @@ class TrainingJob:
 
     def _check_pipeline(self) -> None:
         layers, virtual = self.model.num_hidden_layers, self.recipe.virtual_stages
-        if self.pp > layers:
+        if self.pp > layers and self.recipe.pipeline_layout is None:
             raise InputError(
                 f"{self.pp} stages are more than the {layers} layers; lower pp", key="parallel.pp"
             )

@@ -94,15 +94,18 @@ class Pipeline(NamedTuple):
 
     def steps(self, stage: int) -> Iterator[Step]:
         chunks = self.chunks_of(stage)
-        # Each kind of pass takes a chunk's micro-batches in order.
-        numbers: dict[tuple[str, int], Iterator[int]] = {}
-        for own, chunk in enumerate(chunks):
-            forward, backward, weights = (
-                count(int(self.stage_of(chunk) != stage), self.copies) for _ in "FBW"
-            )
-            numbers |= {("F", own): forward, ("B", own): backward, ("I", own): backward, ("W", own): weights}
+        # A chunk takes its micro-batches in order, each way.
+        firsts = [int(self.stage_of(chunk) != stage) for chunk in chunks]
+        forward, backward = ([count(first, self.copies) for first in firsts] for _ in "FB")
+        unfinished = deque[int]()
         for turn in self.turns(stage):
-            yield Step(stage, turn, tuple([Pass(chunks[one[1]], next(numbers[one]), one[0]) for one in turn]))
+            passes = []
+            for kind, own in turn:
+                number = unfinished.popleft() if kind == "W" else next((forward if kind == "F" else backward)[own])
+                if kind == "I":
+                    unfinished.append(number)
+                passes.append(Pass(chunks[own], number, kind))
+            yield Step(stage, turn, tuple(passes))
 
     def turn_counts(self, stage: int) -> dict[Turn, int]:
         """How often a stage has each turn."""

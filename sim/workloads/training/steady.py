@@ -6,7 +6,7 @@ from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
 
-from sim.engine.clocks import latest, same
+from sim.engine.clocks import Clock, latest, same
 from sim.engine.graph import Operation
 from sim.engine.network import Network
 from sim.engine.simulate import Timeline, simulate
@@ -94,8 +94,7 @@ def _repeats(stream: list[Operation], timeline: Timeline, start_us: float, end_u
     """Whether the stream's latest operations before the two times are alike, and a period apart."""
     counts = set()
     for clocks in (timeline.starts, timeline.ends):
-        times_us = [latest(clocks[operation]) for operation in stream]
-        first, last = bisect_left(times_us, start_us), bisect_left(times_us, end_us)
+        first, last = (_count_before(stream, clocks, time_us) for time_us in (start_us, end_us))
         counts.add(last - first)
         if first == last:
             continue
@@ -107,3 +106,7 @@ def _repeats(stream: list[Operation], timeline: Timeline, start_us: float, end_u
             if before.program is not after.program or not same(shifted, clocks[after], _TOLERANCE * end_us):
                 return False
     return len(counts) == 1
+
+
+def _count_before(stream: list[Operation], clocks: dict[Operation, Clock], time_us: float) -> int:
+    return bisect_left(stream, time_us, key=lambda operation: latest(clocks[operation]))
