@@ -48,7 +48,9 @@ class Holds:
             if (key := (timer, step, contended)) not in self._in_step:
                 self._in_step[key] = _even_step(*key) or _send(*key)
             if known := self._in_step[key]:
-                return [Flow(branch, links, clock + at, work) for links, at, work in known.flows], known.finish
+                return [
+                    Flow(branch, links, clock + at, work) for links, at, work in known.flows
+                ], known.finish
         return _listed_flows(branch, timer, step, clock, contended)
 
 

@@ -10,6 +10,9 @@ _ROUTER_KERNELS = 10
 _FP8_BYTES = 1 + 4 / 128
 """Of an element in fp8, with its share of a 4-byte scale."""
 
+_CHOICE_BYTES = 8
+"""The index and the weight of one chosen expert, which DeepEP sends with the token."""
+
 
 def mixture(job: TrainingJob, kind: type[Kernels] = Kernels) -> ForwardBackward:
     """The experts' work. Every rank is timed as the busiest, since the others wait for its tokens."""
@@ -44,10 +47,10 @@ def _dispatched(job: TrainingJob, kernels: Kernels) -> ForwardBackward:
     """
     halved = "ep" in job.recipe.overlap and job.ep > 1 and not job.pairs_passes
     share = 0.5 if halved else 1.0
-    elements = share * job.model.hidden_size
+    elements = job.model.hidden_size
     is_narrow = job.recipe.dispatch_dtype == "fp8"
-    out = _dispatch(job, elements * (_FP8_BYTES if is_narrow else ELEMENT_BYTES), False)
-    back = _dispatch(job, elements * ELEMENT_BYTES, True)[::-1]
+    out = _dispatch(job, share, elements * (_FP8_BYTES if is_narrow else ELEMENT_BYTES), False)
+    back = _dispatch(job, share, elements * ELEMENT_BYTES, True)[::-1]
     experts = _experts(job, kernels, share * job.expert_tokens)
 
     def way(work: list[Work]) -> list[Work]:
@@ -56,11 +59,12 @@ def _dispatched(job: TrainingJob, kernels: Kernels) -> ForwardBackward:
     return ForwardBackward(way(experts.forward), way(experts.backward))
 
 
-def _dispatch(job: TrainingJob, token_bytes: float, combines: bool) -> list[Work]:
+def _dispatch(job: TrainingJob, share: float, token_bytes: float, combines: bool) -> list[Work]:
     """The messages of a dispatch. A combine sends them in the reverse order, and sums where they gather."""
     dispatcher, spread = job.recipe.dispatcher, "reduce_scatter" if combines else "all_gather"
-    own_bytes, routed_bytes = job.own_tokens * token_bytes, job.expert_tokens * token_bytes
+    own_bytes, routed_bytes = (share * n * token_bytes for n in (job.own_tokens, job.expert_tokens))
     if dispatcher == "deepep":
+        own_bytes *= 1 + _CHOICE_BYTES * job.model.num_experts_per_tok / token_bytes
         return message(job, "tp_exp", DEEPEP, own_bytes, "combine" if combines else "dispatch")
     if dispatcher == "all_gather":
         return message(job, "tp_exp", spread, job.group_ranks["tp_exp"] * own_bytes, "tokens")

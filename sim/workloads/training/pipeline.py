@@ -101,7 +101,9 @@ class Pipeline(NamedTuple):
         for turn in self.turns(stage):
             passes = []
             for kind, own in turn:
-                number = unfinished.popleft() if kind == "W" else next((forward if kind == "F" else backward)[own])
+                number = (
+                    unfinished.popleft() if kind == "W" else next((forward if kind == "F" else backward)[own])
+                )
                 if kind == "I":
                     unfinished.append(number)
                 passes.append(Pass(chunks[own], number, kind))

@@ -36,7 +36,9 @@ def sent(keys):
 )
 def test_the_nodes_and_ranks_that_a_token_of_deepseek_v3_needs(ep, nodes, ranks):
     model = Model.parse(ONE_LAYER)
-    assert (units_reached(model, ep // 8), units_reached(model, ep)) == pytest.approx((nodes, ranks), rel=0.02)
+    assert (units_reached(model, ep // 8), units_reached(model, ep)) == pytest.approx(
+        (nodes, ranks), rel=0.02
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,7 @@ def test_the_published_times_of_deepep(ep, model, dispatch_ms, combine_ms):
 
 def test_deepep_sends_a_token_once_to_each_node_and_rank():
     assert sent(keys_of({"ep": 64}, dispatch_dtype="fp8")) == {
-        (group, "all_to_all", carries): pytest.approx(T * copies * size, rel=0.01)
+        (group, "all_to_all", carries): pytest.approx(T * copies * (size + 8 * K), rel=0.01)
         for group, copies in (("exp_inter", 3.95), ("exp_intra", 7.49))
         for carries, size in (("dispatch", FP8), ("combine", BF16))
     }
@@ -74,7 +76,7 @@ def test_a_rack_of_nvlink_is_one_node():
     ]
     keys = keys_of({"ep": 64}, levels=levels)
     assert {group for group, *_ in sent(keys)} == {"exp_intra"}
-    each_us = T * 7.49 * BF16 * 63 / 64 / (0.85 * 900e3)
+    each_us = T * 7.49 * (BF16 + 8 * K) * 63 / 64 / (0.85 * 900e3)
     assert row_of(keys)["exposed_ep_us"] == pytest.approx(4 * each_us, rel=0.01)
 
 

@@ -68,7 +68,9 @@ def test_the_passes_that_a_stage_holds(schedule, virtual, paired, held):
     assert [pipeline.peak_held(stage, [1] * pipeline.chunks) for stage in range(4)] == held
 
 
-@pytest.mark.parametrize(("schedule", "copies", "sends"), [("zb_h1", 1, 6), ("zbv", 1, 12), ("dualpipe", 2, 6)])
+@pytest.mark.parametrize(
+    ("schedule", "copies", "sends"), [("zb_h1", 1, 6), ("zbv", 1, 12), ("dualpipe", 2, 6)]
+)
 def test_weights_and_messages(schedule, copies, sends):
     tables = tables_of(keys_of(schedule, 4, 8, layers=8))
     assert sum(stage["parameters"] for stage in tables["stages"]) == copies * tables["model"][0]["parameters"]
