@@ -6,6 +6,7 @@ from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
 
+from sim.base.integers import divisors
 from sim.engine.clocks import Clock, latest, same
 from sim.engine.graph import Operation
 from sim.engine.network import Network
@@ -18,6 +19,8 @@ from sim.workloads.training.placer import MessagePlacer
 _TOLERANCE = 1e3
 """In units of the clocks' rounding, which adds up over a period's operations."""
 
+_USUAL_CYCLES = 12
+"""Stages that wait for each other in a cycle repeat after a few periods, most often a divisor of this."""
 _COMPARED = 2
 """Operations of each stream: the one under way, which links may slow, and the one that it follows."""
 
@@ -46,22 +49,35 @@ def time_iteration(
     # A trial that fails is lost, so it must be much shorter than the whole.
     while 2 * least <= total:
         skipped = (total - least) // period
+        if (spare := skipped % _USUAL_CYCLES) * period <= least / 3 and skipped > spare:
+            skipped -= spare
         iteration = Iteration(job, placer, total - skipped * period)
         timeline = simulate(iteration.operations, network)
-        if times_us := _last_period_us(iteration, timeline):
-            return iteration, timeline, Period(*times_us, skipped)
+        if found := _repeated_period(iteration, timeline, skipped):
+            return iteration, timeline, found
         least *= 3
     iteration = Iteration(job, placer)
     return iteration, simulate(iteration.operations, network), Period()
 
 
-def _last_period_us(iteration: Iteration, timeline: Timeline) -> tuple[float, float] | None:
-    """The start and end of the last period in which every stage is in its steady state, if it repeats.
+def _repeated_period(iteration: Iteration, timeline: Timeline, skipped: int) -> Period | None:
+    """A period after which every stream is as it was, and which fills the `skipped` periods of the order."""
+    ranges = [_steady(iteration.pipeline, stage) for stage in range(iteration.job.pp)]
+    ends_us = [[latest(timeline.ends[operation]) for operation in turns] for turns in iteration.turns]
+    streams: dict[object, list[Operation]] = defaultdict(list)
+    for operation in iteration.operations:
+        streams[operation.cohort, operation.stream].append(operation)
+    for cycle in divisors(skipped):
+        times_us = _last_period_us(ends_us, [(steady, cycle * turns) for steady, turns in ranges])
+        if times_us and all(_repeats(stream, timeline, *times_us) for stream in streams.values()):
+            return Period(*times_us, skipped // cycle)
+    return None
 
-    It does if every stream is at its end as it was at its start, one period of the order further on.
-    """
-    ends, ranges = timeline.ends, [_steady(iteration.pipeline, s) for s in range(iteration.job.pp)]
-    ends_us = [[latest(ends[operation]) for operation in turns] for turns in iteration.turns]
+
+def _last_period_us(
+    ends_us: list[list[float]], ranges: list[tuple[range, int]]
+) -> tuple[float, float] | None:
+    """The last stretch of time in which every stage ends just its given number of steady turns, if any."""
     if any(len(steady) < turns + 2 for steady, turns in ranges):
         return None
     # The very last steady turn may be the one that sends the gradients, so it is left out.
@@ -75,11 +91,7 @@ def _last_period_us(iteration: Iteration, timeline: Timeline) -> tuple[float, fl
         first = bisect_left(own_us, start_us)
         if first < steady.start or bisect_left(own_us, end_us) - first != turns:
             return None
-    streams: dict[object, list[Operation]] = defaultdict(list)
-    for operation in iteration.operations:
-        streams[operation.cohort, operation.stream].append(operation)
-    repeats = all(_repeats(stream, timeline, start_us, end_us) for stream in streams.values())
-    return (start_us, end_us) if repeats else None
+    return start_us, end_us
 
 
 def _steady(pipeline: Pipeline, stage: int) -> tuple[range, int]:
