@@ -1,9 +1,12 @@
 """The launch flags of Megatron-LM and MindSpeed that a run lists under `options`, as our own keys."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sim.base.errors import InputError, quoted
+from sim.workloads.training.orders import ORDERS
+from sim.workloads.training.recipe import Recipe
 
 _SAME_VALUE = {
     "num-layer-list": "pipeline_layout",
@@ -55,6 +58,26 @@ class LaunchFlags(NamedTuple):
         if "mtp-num-layers" in flags and isinstance(model := found.get("model"), Mapping):
             found["model"] = {"num_nextn_predict_layers": flags["mtp-num-layers"], **model}
         return found
+
+    def without_empty_layers(self, recipe: Recipe, pp: int) -> dict[str, Any]:
+        """The keys for MindSpeed's `noop-layers`, which pad the model so that equal chunks divide it."""
+        if "noop-layers" not in self.values:
+            return {}
+        empty = {int(index) for index in re.findall(r"\d{1,9}", str(self.values["noop-layers"]))}
+        chunks = pp * (2 if ORDERS[recipe.pipeline_schedule].route == "v" else recipe.virtual_stages)
+        layers = recipe.model.num_hidden_layers
+        if layers % chunks or max(empty, default=0) >= layers:
+            message = (
+                f"noop-layers must be among the model's {layers} layers, which {chunks} chunks must divide"
+            )
+            raise InputError(message, key="options")
+        each = layers // chunks
+        counts = [len({*range(start, start + each)} - empty) for start in range(0, layers, each)]
+        return {
+            "model": recipe.model.model_copy(update={"num_hidden_layers": sum(counts)}).written(),
+            "pipeline_layout": counts,
+            "virtual_stages": recipe.virtual_stages,
+        }
 
     def parallel_keys(self) -> dict[str, Any]:
         """The keys of `parallel` that the flags give. They all belong to MindSpeed's layout."""

@@ -91,7 +91,7 @@ class PublishedRun:
         written = sizes.model_dump(exclude={"ep"}, exclude_none=True)
         parallel = Parallel.filling(written, machine.gpus) if machine.gpus else Parallel.parse(written)
         is_early = _is_early(recipe, self.gpu) and parallel.cp == 1
-        keys = _period_defaults(recipe, is_early) | given
+        keys = _period_defaults(recipe, is_early) | given | flags.without_empty_layers(recipe, parallel.pp)
         if parallel.tp > 1 and not Training.parse(keys).sequence_parallel:
             keys["overlap"] = [name for name in Training.parse(keys).overlap if name != "tp"]
             keys.setdefault("scatter_gather", is_early)

@@ -97,7 +97,14 @@ def _run_or_reason(configuration: dict[str, Any], folder: Path) -> PublishedRun 
             configuration["model"] = read_model(name, folder)
         return PublishedRun(configuration)
     except _ROW_FAULTS as error:
-        return _reason(error)
+        reason = _reason(error)
+    # Launch scripts often hold flags that the framework ignores for the model at hand.
+    if isinstance(configuration.pop("options", None), Mapping):
+        run = _run_or_reason(configuration, folder)
+        if isinstance(run, PublishedRun):
+            run.notes.append(f"`options` is left out, since it does not suit the row ({reason})")
+        return run
+    return reason
 
 
 def _reason(error: Exception) -> str:

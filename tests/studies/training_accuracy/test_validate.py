@@ -222,3 +222,17 @@ def test_the_measured_time_may_be_in_another_unit():
     assert list(accuracy.measured_s(pd.DataFrame({"iteration_time_ms": [1500]}))) == [1.5]
     with pytest.raises(sim.InputError, match="did you mean 'iteration_time_s'"):
         accuracy.measured_s(pd.DataFrame({"iteration_time": [1500]}))
+
+
+def test_empty_layers_are_left_out_and_unsuitable_flags_are_named():
+    row = {
+        "model": llama(8, 1024, 16, 8, 4096, 8192),
+        "gpu": "a2",
+        "pp": 2,
+        "global_batch": 4,
+        "seq_len": 512,
+    }
+    options = [{"noop-layers": "0,6,7"}, {"moe-token-dispatcher-type": "allgather"}]
+    padded, unsuitable = read_runs(pd.DataFrame([row | {"options": flags} for flags in options]))[1]
+    assert [chunk.count("dense") for chunk in padded.job.chunks] == [3, 2]
+    assert "`options` is left out" in unsuitable.notes[0] and "dispatcher" in unsuitable.notes[0]
