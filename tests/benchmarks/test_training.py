@@ -2,15 +2,17 @@
 
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.point import measure
+from sim.studies.training_accuracy.memory_errors import top_picks
 from sim.studies.training_accuracy.validate import errors_by_dataset, validate_iterations
 from sim.studies.tune.training import tune_training
-from tests.reference import DATA
+from tests.reference import vectors
 from tests.training_cases import GPT_175B, LLAMA_405B, MIXTRAL, on_preset
 
 OVERLAPPED = {"overlap": ["tp", "pp", "dp"]}
@@ -64,6 +66,11 @@ def test_layout_search_on_1024_ranks(benchmark):
 
 
 def test_all_published_runs(benchmark):
-    frame = benchmark.pedantic(lambda: validate_iterations(DATA / "training/published.jsonl"), rounds=1)
+    rows = {
+        row["id"]: row for row in vectors("training/published.jsonl") + vectors("training-more/more.jsonl")
+    }
+    frame = benchmark.pedantic(lambda: validate_iterations(pd.DataFrame(rows.values())), rounds=1)
+    assert frame["predicted_s"].notna().all()
+    assert sum(not pick["ran"] for pick in top_picks(frame)) <= 1  # Only the whole set has grids.
     means = {row["dataset"]: row["mean"] for row in errors_by_dataset(frame)}
     assert means["korthikanti2022"] < 0.05 and means["vtrain"] < 0.10 and means["simumax"] < 0.08
