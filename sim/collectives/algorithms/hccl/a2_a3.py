@@ -1,4 +1,4 @@
-"""`hccl`: what the library itself would choose, given the device and any HCCL_ALGO setting.
+"""What HCCL chooses on the A2, the A3 and earlier devices, given any HCCL_ALGO setting.
 
 Level 0 is the server, level 1 joins the servers, and the levels beyond join super-pods.
 """

@@ -1,0 +1,14 @@
+"""`hccl`: what the library itself would choose, given the device and any HCCL_ALGO setting."""
+
+from sim.cluster.device import Device
+from sim.collectives.algorithm import Algorithm
+from sim.collectives.algorithms.hccl import a2_a3
+from sim.collectives.algorithms.hccl.a2_a3 import choose
+from sim.collectives.schedule import Cost, Request, Schedule
+from sim.groups.shape import Shape
+
+__all__ = ["build", "choose"]
+
+
+def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
+    return a2_a3.build(algorithm, request, shape, device, cost)
