@@ -124,6 +124,7 @@ def test_overlapped_messages_contend_for_a_common_port():
     def time_us(*sizes):
         levels = [
             {"name": f"l{i}", "size": n, "topology": "switch", "bandwidth": "5 GB/s"}
+            | ({"shares_port": False} if i else {})
             for i, n in enumerate(sizes)
         ]
         keys = on_switches(SMALL, {"tp": 2, "dp": 2}, **BATCH, overlap=["dp"], bucket_size="8 MB")
