@@ -12,15 +12,19 @@ import numpy as np
 from sim.engine.fabric.links import LinkKind
 from sim.engine.graph import Collective, Program, parts_of
 from sim.engine.network import Network
+from sim.groups.cohort import Cohort
 from sim.groups.placement import Placement
 
 _FEW_RANKS = 64
+
+OneWay = tuple[Cohort, Cohort]
+"""The senders and the receivers, where work is one send through switches in each pair of ranks."""
 
 
 class Footprint:
     """The placements that some work uses. Sets of footprints are bit masks."""
 
-    __slots__ = ("bit", "claims", "compared", "competitors", "placements", "sleepers", "units")
+    __slots__ = ("bit", "claims", "compared", "competitors", "one_way", "placements", "sleepers", "units")
 
     def __init__(
         self, index: int, placements: frozenset[Placement], units: set[tuple[LinkKind | None, int]]
@@ -28,6 +32,7 @@ class Footprint:
         """`units` lists those whose links it may use, by kind and number, unless they are too many."""
         self.bit, self.placements, self.units = 1 << index, placements, units
         self.compared = self.competitors = 0
+        self.one_way: OneWay | None = None
         self.claims: dict[Claim, None] = {}
         self.sleepers: dict[Claim, None] = {}
 
@@ -50,7 +55,7 @@ class ConflictIndex:
     def __init__(self, network: Network) -> None:
         self._fabric, self._share_engines = network.fabric, network.has_local_costs
         self._by_program: dict[Program, Footprint | None] = {}
-        self._by_placements: dict[frozenset[Placement], Footprint] = {}
+        self._by_placements: dict[tuple[frozenset[Placement], OneWay | None], Footprint] = {}
         self._footprints: list[Footprint] = []
         self._firsts, self._lasts = array("q"), array("q")
         self._users: dict[tuple[LinkKind | None, int], int] = defaultdict(int)
@@ -62,13 +67,27 @@ class ConflictIndex:
             parts = filter(None, map(self.footprint_of, parts_of(program)))
             own = [program.placement] if isinstance(program, Collective) else []
             placements = frozenset(own).union(*(part.placements for part in parts))
-            self._by_program[program] = self.footprint(placements) if placements else None
+            self._by_program[program] = (
+                self.footprint(placements, self._one_way(program)) if placements else None
+            )
         return self._by_program[program]
 
-    def footprint(self, placements: frozenset[Placement]) -> Footprint:
-        if placements not in self._by_placements:
+    def _one_way(self, program: Program) -> OneWay | None:
+        if not isinstance(program, Collective) or self._share_engines:
+            return None
+        placement, pairs, fabric = program.placement, program.schedule.request.pairs, self._fabric
+        is_direct = all(fabric.topologies[at].switched for at in placement.levels) and not fabric.relays(
+            placement.levels
+        )
+        if placement.group_ranks != 2 or not pairs or pairs[1:] or not is_direct:
+            return None
+        senders, receivers = (Cohort(np.sort(placement.places.reshape(-1, 2)[:, end])) for end in pairs[0])
+        return senders, receivers
+
+    def footprint(self, placements: frozenset[Placement], one_way: OneWay | None = None) -> Footprint:
+        if (key := (placements, one_way)) not in self._by_placements:
             new = Footprint(len(self._footprints), placements, self._units_of(placements))
-            self._by_placements[placements] = new
+            self._by_placements[key], new.one_way = new, one_way
             self._footprints.append(new)
             self._unlisted |= 0 if new.units else new.bit
             for unit in new.units:
@@ -76,7 +95,7 @@ class ConflictIndex:
             extents = [self._fabric.extent(placement) for placement in placements]
             self._firsts.append(min(extent.start for extent in extents))
             self._lasts.append(max(extent.stop for extent in extents) - 1)
-        return self._by_placements[placements]
+        return self._by_placements[key]
 
     def has_competitor(self, footprint: Footprint, owner: object) -> bool:
         """Whether another owner's claim may share a link with the footprint."""
@@ -120,13 +139,24 @@ class ConflictIndex:
     def _compare(self, footprint: Footprint) -> None:
         new = self._claimed & ~footprint.compared
         for other in self._among(new & self._near(footprint)):
-            if any(
+            if not self._pass_each_other(footprint, other) and any(
                 self._may_meet(ours, theirs) for ours in footprint.placements for theirs in other.placements
             ):
                 footprint.competitors |= other.bit
                 other.competitors |= footprint.bit
             other.compared |= footprint.bit
         footprint.compared |= new
+
+    def _pass_each_other(self, first: Footprint, second: Footprint) -> bool:
+        """Whether two sends leave by different links and arrive by different ones, as in a pipeline."""
+        if not (first.one_way and second.one_way):
+            return False
+        units = {kind.unit for each in first.placements for kind in self._fabric.kinds_on(each.levels)}
+        return not any(
+            len(ours.coarsened(unit).common(theirs.coarsened(unit)))
+            for unit in units
+            for ours, theirs in zip(first.one_way, second.one_way, strict=True)
+        )
 
     def _may_meet(self, first: Placement, second: Placement) -> bool:
         if self._share_engines and (first is second or len(first.cohort.common(second.cohort))):
