@@ -9,8 +9,14 @@ from sim.base.integers import ceil_div
 from sim.groups import layouts
 from sim.groups.parallel import Parallel
 from sim.workloads.training.accelerator import Accelerator
-from sim.workloads.training.chunks import Chunk as Chunk
-from sim.workloads.training.chunks import chunks_in, counts_by_cost, counts_with_ends, even_counts, laid_out
+from sim.workloads.training.chunks import (
+    Chunk,
+    chunks_in,
+    counts_by_cost,
+    counts_with_ends,
+    even_counts,
+    laid_out,
+)
 from sim.workloads.training.model import Unit
 from sim.workloads.training.orders import ORDERS, Sizes
 from sim.workloads.training.pipeline import Pipeline

@@ -7,7 +7,8 @@ from sim.base.types import Row
 from sim.base.units import GIB, format_size
 from sim.workloads.training.accelerator import Accelerator
 from sim.workloads.training.activations import kept_bytes, logits_bytes, recomputed_bytes
-from sim.workloads.training.job import ELEMENT_BYTES, Chunk, TrainingJob
+from sim.workloads.training.chunks import Chunk
+from sim.workloads.training.job import ELEMENT_BYTES, TrainingJob
 from sim.workloads.training.model import LAYERS, MOE_LAYERS
 from sim.workloads.training.sheets import SHEETS
 

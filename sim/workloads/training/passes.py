@@ -5,8 +5,9 @@ from itertools import groupby
 from typing import Any
 
 from sim.engine.graph import Compute
+from sim.workloads.training.chunks import Chunk
 from sim.workloads.training.experts import mixture
-from sim.workloads.training.job import ELEMENT_BYTES, Chunk, TrainingJob
+from sim.workloads.training.job import ELEMENT_BYTES, TrainingJob
 from sim.workloads.training.kernels import Kernels, Product
 from sim.workloads.training.layer import attention
 from sim.workloads.training.model import LAYERS, MOE_LAYERS, Unit

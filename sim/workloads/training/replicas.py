@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from sim.workloads.gradients.frameworks import megatron_buckets
-from sim.workloads.training.job import ELEMENT_BYTES, Chunk, TrainingJob
+from sim.workloads.training.chunks import Chunk
+from sim.workloads.training.job import ELEMENT_BYTES, TrainingJob
 from sim.workloads.training.model import Unit
 from sim.workloads.training.work import Work, message
 

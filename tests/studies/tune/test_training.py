@@ -82,3 +82,17 @@ def test_the_command_prints_keys_that_give_its_time(tmp_path):
     (row,) = json.loads(CliRunner().invoke(app, command).stdout)
     assert row["time_us"] == answer["layouts"][0]["time_us"]
     assert answer["paste"] in CliRunner().invoke(app, ["tune", str(file), "--jobs", "1"]).stdout
+
+
+@pytest.mark.parametrize(
+    ("keys", "shapes"),
+    [
+        ({"pipeline_schedule": "dualpipe"}, {(2, 1), (4, 1)}),
+        ({"pipeline_layout": "Et|t|t|tL"}, {(2, 2), (4, 1)}),
+    ],
+)
+def test_a_schedule_or_a_layout_limits_the_pipelines_that_are_tried(keys, shapes):
+    study = scenario("64 GiB", sweep={"parallel.cp": [1], "parallel.tp": [1], "training.micro_batch": [1]})
+    study["training"] |= keys | {"global_batch": 16}
+    (answer,) = search.tune_training(Study(study), jobs=1)
+    assert {(row["pp"], row["virtual_stages"]) for row in answer["layouts"]} == shapes

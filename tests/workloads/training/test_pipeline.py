@@ -3,8 +3,13 @@
 import pytest
 
 import sim
+from sim.engine.graph import Operation
+from sim.engine.simulate import simulate
+from sim.scenario.scenario import Scenario
+from sim.workloads.training.iteration import pipeline_message
 from sim.workloads.training.orders import ORDERS, Sizes
 from sim.workloads.training.pipeline import Pipeline, ideal_times
+from sim.workloads.training.placer import MessagePlacer
 from tests.training_cases import FREE, llama, on_switches, row_of, tables_of
 
 ENDS = {"head": 0, "optimizer": 0}
@@ -134,3 +139,24 @@ def test_bad_input_names_its_key(schedule, stages, keys, key, words):
     with pytest.raises(sim.InputError, match=words) as caught:
         row_of(keys_of(schedule, stages, **keys))
     assert caught.value.key == f"training.{key}"
+
+
+def test_sends_share_a_port_only_if_they_use_it_in_one_direction():
+    """On three stages in a row, the middle one receives from both sides, or receives and sends."""
+    scenario = Scenario.parse(on_switches(llama(3, 64, 4, 4, 64, 64), {"pp": 3}, global_batch=1, seq_len=8))
+    setting = scenario.setting()
+    job = scenario.training.job(setting)
+    placer = MessagePlacer(job, setting)
+
+    def time_us(*ways):
+        operations = [
+            Operation(
+                "send", placer.cohort(ends), placer.program(ends, pipeline_message(job, (way,))), str(ends)
+            )
+            for ends, way in zip([(0, 1), (1, 2)], ways, strict=False)
+        ]
+        return simulate(operations, setting.network).time_us
+
+    alone_us = time_us((0, 1))
+    assert time_us((0, 1), (0, 1)) == pytest.approx(alone_us)
+    assert time_us((0, 1), (1, 0)) == time_us((1, 0), (0, 1)) == pytest.approx(2 * alone_us)
