@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
@@ -20,7 +21,7 @@ _TOLERANCE = 1e3
 """In units of the clocks' rounding, which adds up over a period's operations."""
 
 _USUAL_CYCLES = 12
-"""Stages that wait for each other in a cycle repeat after a few periods, most often a divisor of this."""
+"""With paired passes, stages wait for each other in a cycle of a few periods. Most often it divides this."""
 _COMPARED = 2
 """Operations of each stream: the one under way, which links may slow, and the one that it follows."""
 
@@ -46,18 +47,27 @@ def time_iteration(
     least = max(pipeline.order.least_micro_batches(stages), stages) + max(
         stages + 4 * pipeline.copies, 2 * period
     )
-    # A trial that fails is lost, so it must be much shorter than the whole.
-    while 2 * least <= total:
-        skipped = (total - least) // period
-        if (spare := skipped % _USUAL_CYCLES) * period <= least / 3 and skipped > spare:
+    has_cycles = pipeline.order.has_pairs or pipeline.sizes.paired
+    for length in _trial_lengths(least, total):
+        skipped = (total - length) // period
+        if has_cycles and (spare := skipped % _USUAL_CYCLES) * period <= length / 3 and skipped > spare:
             skipped -= spare
         iteration = Iteration(job, placer, total - skipped * period)
         timeline = simulate(iteration.operations, network)
         if found := _repeated_period(iteration, timeline, skipped):
             return iteration, timeline, found
-        least *= 3
     iteration = Iteration(job, placer)
     return iteration, simulate(iteration.operations, network), Period()
+
+
+def _trial_lengths(least: int, total: int) -> Iterator[int]:
+    """Numbers of micro-batches to try. A trial that fails is lost, so it is much shorter than the whole."""
+    if 2 * least <= total:
+        yield least
+    length = least + least // 3  # Most often the first lacks only one period.
+    while 3 * length <= total:
+        yield length
+        length *= 3
 
 
 def _repeated_period(iteration: Iteration, timeline: Timeline, skipped: int) -> Period | None:
