@@ -18,7 +18,7 @@ from sim.engine.graph import Collective
 
 _MODULE_DEVICES = 8
 _DTYPES = {1: "int8", 2: "fp16", 4: "fp32", 8: "int64"}
-_COUNTED_PER_RANK = ("all_gather", "reduce_scatter", "all_to_all")
+_COUNTED_PER_RANK = ("all_gather", "reduce_scatter", "all_to_all", "scatter")
 
 
 class HcclOptions(Spec):
@@ -80,7 +80,10 @@ def _reserve(
         hccl_device(cluster),
     )
     size_bytes = request.size_bytes // (ranks if request.op in _COUNTED_PER_RANK else 1)
+    size_bytes = max(request.rank_bytes or [size_bytes])
     op = "alltoallv" if request.peer_bytes else request.op
+    if op == "barrier":  # HCCL's is an all-reduce of a few elements.
+        op, size_bytes = "all_reduce", request.element_bytes
     aiv = "aiv" if options.aiv == "aiv_only" else options.aiv
     call = {"device": device, "op": op, "deterministic": options.deterministic}
     sized = {**call, "bytes": size_bytes, "aiv": aiv, "pipeline_enabled": options.pipeline}

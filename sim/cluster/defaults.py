@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from sim.base.errors import InputError
-from sim.base.operations import Op
+from sim.base.operations import EVEN_OPS, Op
 from sim.base.spec import Count, Index, Size, Spec
 from sim.cluster.protocol import Protocol
 
@@ -46,7 +46,7 @@ class Rule(Spec):
     def fits(self, op: str, size_bytes: int, ranks: int, levels: int, nodes: int) -> bool:
         """Whether it is for a group of so many ranks, which spans so many levels and nodes."""
         return (
-            (op in self.ops or not self.ops)
+            (op in self.ops or EVEN_OPS.get(op) in self.ops or not self.ops)
             and self.min_size_per_rank_bytes * ranks <= size_bytes <= self._max_bytes * ranks
             and levels >= self.min_levels
             and self.min_nodes <= nodes <= (self.max_nodes or inf)

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from sim.base.errors import InputError, quoted, within
-from sim.base.operations import parse_op
+from sim.base.operations import EVEN_OPS, parse_op
 from sim.base.spec import Count, Index, Rate, Size, Spec, Time, one_of, pick
 from sim.base.units import format_exact_time, parse_time_us
 
@@ -68,6 +68,12 @@ def _parse_times(value: object) -> tuple[tuple[str, float], ...]:
     return tuple((parse_op(op), parse_time_us(time)) for op, time in value.items())
 
 
+def _time_us_of(op: str, times: tuple[tuple[str, float], ...], default_us: float) -> float:
+    """An operation with unequal blocks takes the time of the one with equal blocks, unless it has its own."""
+    by_op = dict(times)
+    return by_op.get(op, by_op.get(EVEN_OPS.get(op, op), default_us))
+
+
 TimeByOp = Annotated[
     tuple[tuple[str, float], ...],
     PlainValidator(_parse_times, json_schema_input_type=dict[str, str]),
@@ -97,10 +103,10 @@ class Device(Spec):
     queue_depth: Count | None = None
 
     def launch_us_of(self, op: str) -> float:
-        return dict(self.launch_by_op).get(op, self.launch_us)
+        return _time_us_of(op, self.launch_by_op, self.launch_us)
 
     def floor_us_of(self, op: str) -> float:
-        return dict(self.floor_by_op).get(op, self.floor_us)
+        return _time_us_of(op, self.floor_by_op, self.floor_us)
 
     @model_serializer(mode="wrap")
     def _keep_cleared_figures(self, dump: SerializerFunctionWrapHandler) -> Any:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from sim.base.errors import InputError
-from sim.base.operations import parse_op
+from sim.base.operations import EVEN_OPS, parse_op
 from sim.base.units import format_exact_size, parse_fraction, parse_size_bytes
 
 Curve = tuple[tuple[int, float], ...]
@@ -45,7 +45,7 @@ def efficiency_at(curve: Curve, message_bytes: float) -> float:
 
 def curve_for(curves: Curves, op: str) -> Curve:
     by_op = dict(curves)
-    return by_op.get(op) or by_op.get("default", ())
+    return by_op.get(op) or by_op.get(EVEN_OPS.get(op, op)) or by_op.get("default", ())
 
 
 @lru_cache(maxsize=1024)  # A sweep parses the same curves for every point.

@@ -24,6 +24,8 @@ class Kind(NamedTuple):
     ops: tuple[str, ...] | None = None
     """The operations that it performs, if not all."""
     needs_grid: bool = False
+    sees_rank_bytes: bool = False
+    """Whether it is handed `all_gather_v` and `reduce_scatter_v`. If not, it builds for equal blocks."""
 
 
 _HOME = "sim.collectives.algorithms"
@@ -35,7 +37,7 @@ ALGORITHMS = {
     "pipeline": Kind(f"{_HOME}.pipeline", ops=SHARDED_OPS, needs_grid=True),
     "flat": Kind(f"{_HOME}.hierarchical", ("levels", "chunks")),
     "hccl": Kind(f"{_HOME}.hccl", ("hccl_algo",)),
-    "best": Kind(f"{_HOME}.best"),
+    "best": Kind(f"{_HOME}.best", sees_rank_bytes=True),
 }
 
 _TEMPLATE_ALIASES = {"H-D_R": "rhd", "halving_doubling": "rhd", "fullmesh": "mesh"}

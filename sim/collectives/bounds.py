@@ -10,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from sim.base.operations import ROOTED_OPS
+from sim.base.operations import EVEN_OPS, ROOTED_OPS
 from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.request import block_ends, true_block_bytes
 from sim.collectives.schedule import Request
@@ -21,6 +21,10 @@ def bound_us(request: Request, shape: Shape) -> float:
     """A lower bound, in µs, on any schedule of the request. Latency and the device's costs are left out."""
     if request.pairs or request.peer_bytes:
         return _listed_bound_us(request, shape)
+    if request.rank_bytes:
+        return _uneven_bound_us(request, shape)
+    if request.op == "barrier":
+        return 0.0
     return request.size_bytes * _us_per_byte(request.op, shape)
 
 
@@ -29,7 +33,7 @@ def _us_per_byte(op: str, shape: Shape) -> float:
     if shape.ranks == 1:
         return 0.0
     cuts = [(cut, shape.axes[0].switch_reduce) for cut in shape.cuts]
-    if op in (*ROOTED_OPS, "send_recv"):  # One part may be at work while the others are idle.
+    if op in (*ROOTED_OPS, "send_recv", "scatter"):  # One part may be at work while the others are idle.
         cuts += [((Units(shape.ranks // ranks, ranks, rate),), False) for ranks, rate in _units(shape)]
     else:
         cuts += [_cut(shape, spanned) for spanned in _masks(op, shape)]
@@ -43,6 +47,8 @@ def _s_per_byte(op: str, ranks: int, cut: tuple[Units, ...], switch_reduces: boo
         return 0.0
     if op in ("all_gather", "reduce_scatter"):
         return max((1 - own / ranks) / rate for _, own, rate in cut)
+    if op == "scatter":  # The root may be in any part.
+        return min((1 - own / ranks) / rate for _, own, rate in cut)
     if op == "all_to_all":
         return max(own * (1 - own / ranks) / rate for _, own, rate in cut)
     once = 1 / min(some.bytes_per_s for some in cut)
@@ -102,6 +108,18 @@ def peak_bytes_per_s(shape: Shape, index: int, ranks: int) -> float:
     axis = shape.axes[index]
     sharers = prod(shape.sizes[:index]) if TOPOLOGIES[axis.topology].switched else ranks
     return axis.inbound_bytes_per_s * sharers
+
+
+def _uneven_bound_us(request: Request, shape: Shape) -> float:
+    """A unit's own blocks cross its edge one way, and all the others the other way."""
+    sizes = true_block_bytes(request, shape.ranks)
+    # Between equal parts, as many bytes cross a cut as with equal blocks.
+    even_bytes = shape.ranks * int(sizes.min()) if shape.cuts else request.size_bytes
+    times_us = [even_bytes * _us_per_byte(EVEN_OPS[request.op], shape)]
+    for unit, rate in _units(shape):
+        own_bytes = sizes.reshape(-1, unit).sum(axis=1)
+        times_us.append(1e6 * int(max(own_bytes.max(), request.size_bytes - own_bytes.min())) / rate)
+    return max(times_us)
 
 
 def _listed_bound_us(request: Request, shape: Shape) -> float:

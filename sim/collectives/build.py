@@ -8,6 +8,7 @@ from sim.base.errors import InputError
 from sim.cluster.device import Device
 from sim.collectives.algorithm import ALGORITHMS, Algorithm
 from sim.collectives.schedule import Cost, Request, Schedule
+from sim.collectives.uneven_blocks import fitted, padded
 from sim.groups.shape import Shape
 
 _module = cache(import_module)
@@ -21,7 +22,13 @@ def build_schedule(
         algorithm = _default(request, shape)
     elif reason := why_not(algorithm, request, shape):
         raise InputError(f"{algorithm.name} cannot run this {request.op}: {reason}", key="algorithm")
-    build = _module(ALGORITHMS[algorithm.name].module).build
+    kind = ALGORITHMS[algorithm.name]
+    build = _module(kind.module).build
+    if request.rank_bytes and not kind.sees_rank_bytes:
+        even = build(
+            algorithm, padded(request, shape.ranks), shape, device, lambda one: cost(fitted(one, request))
+        )
+        return fitted(even, request)
     schedule: Schedule = build(algorithm, request, shape, device, cost)
     return schedule
 
@@ -37,6 +44,8 @@ def _default(request: Request, shape: Shape) -> Algorithm:
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     """Why the algorithm cannot perform the request on the shape, with a remedy; None if it can."""
     kind = ALGORITHMS[algorithm.name]
+    if request.rank_bytes and not kind.sees_rank_bytes:
+        request = padded(request, shape.ranks)
     if kind.ops and request.op not in kind.ops:
         return f"it is for {', '.join(kind.ops)}; use hierarchical"
     if kind.needs_grid and shape.uneven:

@@ -6,8 +6,9 @@ import numpy as np
 
 from sim.base.errors import InputError, quoted, refuse_past_limit
 from sim.base.integers import round_up
-from sim.base.operations import ROOTED_OPS, VECTOR_OPS
+from sim.base.operations import EVEN_OPS, ROOTED_OPS, VECTOR_OPS
 from sim.base.types import Ints
+from sim.base.units import MAX_SIZE_BYTES, format_size
 from sim.collectives.schedule import Request
 
 MAX_UNEVEN_RANKS = 2048
@@ -24,13 +25,16 @@ def make_request(
     root: int = 0,
     pairs: Sequence[Sequence[int]] | None = None,
     peer_bytes: Sequence[Sequence[int]] | None = None,
+    rank_bytes: Sequence[int] | None = None,
 ) -> Request:
     """Check a collective against its group, and round its size up as hccl_test does.
 
-    With `peer_bytes`, the size is the most that any rank sends or receives, whatever `size_bytes` says.
+    With `peer_bytes`, the size is the most that any rank sends or receives, whatever `size_bytes` says. With
+    `rank_bytes` it is their sum. A barrier has no size.
     """
     for key, given, ops in (
-        ("root", root != 0, ROOTED_OPS),
+        ("root", root != 0, (*ROOTED_OPS, "scatter")),
+        ("rank_bytes", rank_bytes is not None, tuple(EVEN_OPS)),
         ("pairs", pairs is not None, ("send_recv",)),
         ("peer_bytes", peer_bytes is not None, ("all_to_all",)),
     ):
@@ -38,11 +42,18 @@ def make_request(
             raise InputError(f"{op} has no use for this key, which is for {' and '.join(ops)}", key=key)
     if not 0 <= root < ranks:
         raise InputError(f"the root is a place in the group, from 0 to {ranks - 1}, got {root}", key="root")
+    if op == "barrier":
+        return Request(op, 0, element_bytes)
+    if op in EVEN_OPS:
+        blocks = _checked_blocks(rank_bytes or (), element_bytes, ranks)
+        return Request(op, sum(blocks), element_bytes, rank_bytes=blocks)
     if peer_bytes is not None:
         rows = _checked_rows(peer_bytes, element_bytes, ranks)
         received = max(map(sum, zip(*rows, strict=True))) * (ranks // len(rows))
         return Request(op, max(received, *map(sum, rows)), element_bytes, peer_bytes=rows)
-    unit_bytes = element_bytes * (ranks if op in ("all_gather", "reduce_scatter", "all_to_all") else 1)
+    unit_bytes = element_bytes * (
+        ranks if op in ("all_gather", "reduce_scatter", "all_to_all", "scatter") else 1
+    )
     if op == "all_to_all" and size_bytes >= _ALL_TO_ALL_ELEMENTS * unit_bytes:
         unit_bytes *= _ALL_TO_ALL_ELEMENTS
     checked = None if pairs is None else _checked_pairs(pairs, ranks)
@@ -53,6 +64,8 @@ def largest_block_bytes(request: Request, ranks: int) -> int:
     """The greatest of `true_block_bytes`, without listing them."""
     if request.peer_bytes:
         return max(map(max, request.peer_bytes))
+    if request.rank_bytes:
+        return max(request.rank_bytes)
     if request.op == "send_recv":
         return request.size_bytes
     return round_up(request.size_bytes, ranks * request.element_bytes) // ranks
@@ -66,6 +79,8 @@ def true_block_bytes(request: Request, ranks: int) -> Ints:
     """
     if request.peer_bytes:
         return np.broadcast_to(np.array(request.peer_bytes, dtype=np.int64), (ranks, ranks)).ravel()
+    if request.rank_bytes:
+        return np.array(request.rank_bytes, dtype=np.int64)
     largest_bytes = largest_block_bytes(request, ranks)
     if request.op in VECTOR_OPS:
         return np.clip(request.size_bytes - largest_bytes * np.arange(ranks), 0, largest_bytes)
@@ -97,6 +112,18 @@ def _checked_pairs(pairs: Sequence[Sequence[int]], ranks: int) -> tuple[tuple[in
             raise InputError(f"the pair {list(pair)} is listed twice; keep one", key="pairs")
         seen[pair[0], pair[1]] = None
     return tuple(seen)
+
+
+def _checked_blocks(sizes: Sequence[int], element_bytes: int, ranks: int) -> tuple[int, ...]:
+    if len(sizes) != ranks:
+        message = f"expected a size for each of the group's {ranks} ranks, got {len(sizes)}"
+        raise InputError(message, key="rank_bytes")
+    blocks = tuple(round_up(size, element_bytes) for size in sizes)
+    if min(blocks) < max(blocks):
+        refuse_past_limit(ranks, MAX_UNEVEN_RANKS, "ranks with unequal sizes", key="rank_bytes")
+    if sum(blocks) > MAX_SIZE_BYTES:
+        raise InputError(f"the sum is past the limit of {format_size(MAX_SIZE_BYTES)}", key="rank_bytes")
+    return blocks
 
 
 def _checked_rows(

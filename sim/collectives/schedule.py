@@ -170,11 +170,13 @@ class Request:
     """The larger buffer of one rank, already rounded up as hccl_test does."""
     element_bytes: int = 2
     root: int = 0
-    """The group rank that a broadcast starts from, or a reduce ends at."""
+    """The group rank that a broadcast or a scatter starts from, or a reduce ends at."""
     pairs: tuple[tuple[int, int], ...] | None = None
     """`send_recv`: (source, target) group ranks. By default every rank sends to the next."""
     peer_bytes: tuple[tuple[int, ...], ...] | None = None
     """An uneven `all_to_all`: one row of what every rank sends to each rank, or a row per sender."""
+    rank_bytes: tuple[int, ...] | None = None
+    """`all_gather_v` and `reduce_scatter_v`: the size of each rank's block. `size_bytes` is their sum."""
 
 
 @dataclass(slots=True, eq=False)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from sim.base.errors import InputError, within
-from sim.base.operations import ELEMENT_BYTES, Dtype, Op, bus_factor
+from sim.base.operations import ELEMENT_BYTES, EVEN_OPS, Dtype, Op, bus_factor
 from sim.base.spec import Index, Many, Size, Spec
 from sim.base.types import Row
 from sim.collectives.algorithm import Algorithm
@@ -31,11 +31,24 @@ class Call(Spec):
     root: Index = 0
     pairs: Many[tuple[Index, Index]] | None = None
     peer_bytes: Annotated[Many[Many[Size]], BeforeValidator(_as_rows)] | None = None
+    rank_bytes: Many[Size] | None = None
 
     def check_call(self) -> None:
         if self.op is None:
             raise InputError("this key is required; add it, such as `op: all_reduce`", key="op")
-        if self.size_bytes is None and self.peer_bytes is None:
+        if self.op == "barrier":
+            if self.size_bytes:
+                raise InputError("a barrier carries no data; remove this key", key="size")
+        elif self.op in EVEN_OPS:
+            if self.rank_bytes is None:
+                message = f"{self.op} takes a size for each rank, such as `rank_bytes: [1 MiB, 3 MiB]`"
+                raise InputError(f"{message}, in place of `size`", key="rank_bytes")
+            if self.size_bytes is not None:
+                raise InputError("rank_bytes already gives the size; remove this key", key="size")
+        elif self.rank_bytes is not None:
+            message = f"{self.op} has no use for this key, which is for {' and '.join(EVEN_OPS)}"
+            raise InputError(message, key="rank_bytes")
+        elif self.size_bytes is None and self.peer_bytes is None:
             raise InputError("this key is required; add it, such as `size: 64 MiB`", key="size")
         if self.size_bytes is not None and self.peer_bytes is not None:
             raise InputError("peer_bytes already gives the size; remove one of the two", key="size")
@@ -52,6 +65,7 @@ class Call(Spec):
                 root=self.root,
                 pairs=self.pairs,
                 peer_bytes=self.peer_bytes,
+                rank_bytes=self.rank_bytes,
             )
         with within(key if algorithm else ""):
             return setting.collective(request, placement, algorithm)

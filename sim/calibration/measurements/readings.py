@@ -133,7 +133,7 @@ def read_files(
     """Read logs and tables. Each of the other arguments has no value, one for all files, or one for each."""
     readings = Readings()
     given = (
-        _for_each(paths, [parse_op(op) for op in ops], "op"),
+        _for_each(paths, [parse_op(op, OPS) for op in ops], "op"),
         _for_each(paths, ranks, "ranks"),
         _for_each(paths, nodes, "nodes"),
     )
@@ -261,7 +261,7 @@ def _checked(index: object, parse: Any, cells: Sequence[object]) -> Any:
 
 def _point(nodes: object, ranks_per_node: object, op: object, size_bytes: object) -> Point:
     counts = _whole(nodes, "nodes", 1), _whole(ranks_per_node, "ranks_per_node", 1)
-    point = Point(*counts, parse_op(op), _whole(size_bytes, "bytes", 0))
+    point = Point(*counts, parse_op(op, OPS), _whole(size_bytes, "bytes", 0))
     refuse_too_many_ranks(point.ranks, "nodes")
     return point
 

@@ -6,7 +6,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from sim.base.errors import InputError, OverBudgetError
-from sim.base.operations import ROOTED_OPS, SHARDED_OPS
+from sim.base.operations import EVEN_OPS, ROOTED_OPS, SHARDED_OPS
 from sim.cluster.device import Device
 from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.algorithm import Algorithm
@@ -49,7 +49,7 @@ def choose(request: Request, shape: Shape, device: Device, cost: Cost) -> Choice
     if len(levels) == 1 and shape.ranks > _SHORT_LINE and search.is_chain(named("flat")):
         search.time_us(named("flat", levels="nhr"))  # With a time to beat, the long chain is never simulated.
     if not shape.uneven:
-        search.try_hierarchies(len(levels) > 1 and request.op in SHARDED_OPS)
+        search.try_hierarchies(len(levels) > 1 and EVEN_OPS.get(request.op, request.op) in SHARDED_OPS)
     for name in ("flat", "omnipipe", "pipeline"):
         search.time_us(named(name))
     search.time_us(hccl.choose(named("hccl"), request, shape, device))
@@ -131,7 +131,7 @@ def _templates_for(op: str, axes: Sequence[Axis]) -> Iterator[str]:
     longest = dict(_LONGEST_LINE)
     if op != "all_to_all":  # A ring takes the same steps over shorter ways.
         longest["pairwise"] = 0
-    if op in (*ROOTED_OPS, "all_to_all"):  # Here the steps of a ring all differ.
+    if op in (*ROOTED_OPS, "scatter", "all_to_all"):  # Here the steps of a ring all differ.
         longest["ring"] = longest["double_ring"] = _SHORT_LINE if widest_ring else _SHORT_RING
     if widest_ring > _SHORT_RING:
         longest["mesh"] = longest["rhd"] = _SHORT_LINE

@@ -15,7 +15,7 @@ from sim.collectives.algorithms.all_to_all import all_to_all, send_recv, send_re
 from sim.collectives.algorithms.loops import looped
 from sim.collectives.payload import Part, Payload
 from sim.collectives.request import largest_block_bytes
-from sim.collectives.schedule import Cost, Fork, Node, Request, Schedule, Serial
+from sim.collectives.schedule import Cost, Fork, Loop, Node, Request, Schedule, Serial
 from sim.collectives.templates import TEMPLATES, default_template, level_templates
 from sim.collectives.templates.rounds import Rounds, check_steps
 from sim.collectives.templates.template import Line, LineJob
@@ -26,6 +26,7 @@ _OUTWARDS_AND_INWARDS = {
     "reduce_scatter": ("reduce_scatter", None),
     "all_reduce": ("reduce_scatter", "all_gather"),
     "broadcast": ("scatter", "all_gather"),
+    "scatter": ("scatter", None),
     "reduce": ("reduce_scatter", "gather"),
 }
 """What the inner lines do before and after the outermost one has performed the operation itself."""
@@ -79,6 +80,8 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
         return looped(name, request, shape, device, partial(send_recv, request, shape), 0, notifies)
     streams = sum([line.template.streams(line.n) for line in lines])
     notifies = sum([line.template.notifies(line.n) for line in lines])
+    if request.op == "barrier" and shape.ranks > 1:
+        return Schedule(request, shape, name, [Loop(_barrier(shape, lines), 1, 0, 0)], 1 + streams, notifies)
 
     def schedule(coarser: int) -> Schedule:
         body = partial(_body, request, shape, lines, algorithm.chunks, device.task_us, coarser)
@@ -93,6 +96,15 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
         while (time_us := cost(trial := schedule(coarser))) < best_us:
             best, best_us, coarser = trial, time_us, coarser * _COARSER
     return best
+
+
+def _barrier(shape: Shape, lines: Sequence[Line]) -> Node:
+    """The steps of an all-gather on each line, with nothing in them."""
+    nothing, steps = Payload(0, 0, lambda _: ()), []
+    for template, axes, n, name in lines:
+        rounds = template.rounds_for(LineJob("all_gather", shape, axes, n, 0, 0, 0, None, 0.0))
+        steps.append(template.steps(rounds, axes, nothing, f"{name} barrier ({template.name})"))
+    return Serial(steps)
 
 
 def _body(

@@ -89,6 +89,7 @@ def _staged(steps: Node, request: Request, ranks: int, block_bytes: int, left_by
     blocks_in, blocks_out = {
         "all_gather": (1, ranks),
         "reduce_scatter": (ranks, 1),
+        "scatter": (ranks, 1),
         "send_recv": _busiest(request),
     }.get(request.op, (ranks, ranks))
     in_bytes, out_bytes = blocks_in * block_bytes, blocks_out * block_bytes

@@ -7,6 +7,7 @@ from sim.collectives.algorithms.loops import alike_loops
 from sim.collectives.patterns import InSwitch
 from sim.collectives.request import true_block_bytes
 from sim.collectives.schedule import Exchange, Fork, Local, Loop, Node, Repeat, Replay, Schedule, Serial
+from sim.collectives.verifier.barrier import check_barrier
 from sim.collectives.verifier.limits import check_limits
 from sim.collectives.verifier.races import check_races
 from sim.collectives.verifier.record import Layout, Record, first_true
@@ -21,6 +22,9 @@ def verify_schedule(schedule: Schedule, buffer_bytes: int | None) -> None:
     """
     ranks = schedule.shape.ranks
     check_limits(schedule)
+    if schedule.request.op == "barrier":
+        check_barrier(schedule)
+        return
     true_bytes = true_block_bytes(schedule.request, ranks)
     done_loops = done_bytes = 0
     for loop in schedule.loops:

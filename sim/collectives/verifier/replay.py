@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.base.operations import REDUCING_OPS
+from sim.base.operations import EVEN_OPS, REDUCING_OPS
 from sim.collectives.request import block_ends
 from sim.collectives.schedule import Moves, Request
 from sim.collectives.verifier.limits import check_segments
@@ -23,16 +23,16 @@ def replay_sums(request: Request, layout: Layout, records: Sequence[Record], end
     places, and a count of N proves that each was added exactly once.
     """
     terms = _TermCounts(layout, records)
-    ranks = layout.ranks
+    ranks, op = layout.ranks, EVEN_OPS.get(request.op, request.op)
     everywhere, owners = slice(None), slice(None, None, ranks + 1)
     at_root = slice(request.root * ranks, (request.root + 1) * ranks)
-    if request.op in REDUCING_OPS:
+    if op in REDUCING_OPS:
         terms.counts[:] = 1
     else:
-        terms.counts[owners if request.op == "all_gather" else at_root] = ranks
+        terms.counts[owners if op == "all_gather" else at_root] = ranks
     for record in records:
         terms.apply(record)
-    terms.require({"reduce_scatter": owners, "reduce": at_root}.get(request.op, everywhere), end)
+    terms.require({"reduce_scatter": owners, "scatter": owners, "reduce": at_root}.get(op, everywhere), end)
 
 
 class _TermCounts:
