@@ -59,8 +59,11 @@ def fitted(schedule: Schedule, request: Request) -> Schedule:
             even = Replay(schedule.shape.sizes, np.full(ranks, loop.block_bytes), 0, request.element_bytes)
             bodies = _Fitter(even, [block_bytes for _, block_bytes in runs]).nodes(loop.body, 0)
             loops += [replace(loop, body=body, count=run[0]) for run, body in zip(runs, bodies, strict=True)]
-    kept: dict[str, Any] = {field.name: getattr(schedule, field.name) for field in fields(Schedule) if field.init}
-    return Schedule(**kept | {"request": request, "loops": loops})
+    kept: dict[str, Any] = {
+        field.name: getattr(schedule, field.name) for field in fields(Schedule) if field.init
+    }
+    kept.update(request=request, loops=loops)
+    return Schedule(**kept)
 
 
 def _stretches(loops: list[Loop], true_bytes: Ints) -> list[list[tuple[int, Ints]]]:

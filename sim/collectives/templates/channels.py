@@ -82,7 +82,7 @@ class MultiRing(Ring):
         channels = Channels.of(job)
         if job.op in self.chunked_ops:
             return pipelined(chains(channels, job.root), job, 1 / channels.width)
-        if channels.width == 1:
+        if channels.width == 1 or job.is_rooted:
             return super().rounds_for(job)
         halves = {"all_gather": [False], "reduce_scatter": [True], "all_reduce": [True, False]}[job.op]
         return [ring_round(channels, adds) for adds in halves]
