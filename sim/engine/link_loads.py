@@ -54,12 +54,13 @@ def link_loads(runs: Mapping[tuple[StepTimer, Exchange], int]) -> dict[LinkKind,
 def busiest_link_us(timer: StepTimer, tree: Node, above_us: float) -> float:
     """How long the busiest link carries the data of a schedule's tree; or `above_us`, if that is more."""
     runs: Counter[tuple[StepTimer, Exchange]] = Counter()
-    for step, count in fold(
+    listed: list[tuple[Exchange, int]] = fold(
         tree,
         lambda step: [(step, 1)] if isinstance(step, Exchange) else [],
         lambda parts: [run for part in parts for run in part],
         repeat=lambda body, rounds: [(step, count * rounds) for step, count in body],
-    ):
+    )
+    for step, count in listed:
         runs[timer, step] += count
     at_most_us: dict[LinkKind, float] = defaultdict(float)
     for (_, step), count in runs.items():
