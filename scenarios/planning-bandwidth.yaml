@@ -3,7 +3,7 @@ cluster:
   levels:
     - {name: board,  size: 4, topology: mesh,   bandwidth: 50 GB/s, latency: 1 us}
     - {name: server, size: 4, topology: switch, bandwidth: 50 GB/s, latency: 2 us}
-    - {name: pod,    size: 8, topology: switch, bandwidth: 50 GB/s, latency: 5 us}
+    - {name: pod,    size: 8, topology: switch, bandwidth: 50 GB/s, latency: 5 us, shares_port: false}
 collective: {op: all_reduce, size: 4 GiB}
 algorithm: omnipipe
 sweep:

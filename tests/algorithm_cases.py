@@ -23,6 +23,7 @@ def level(size, topology="switch", gb_per_s=10, latency_us=3, **more):
         "topology": topology,
         "bandwidth": f"{gb_per_s} GB/s",
         "latency": f"{latency_us} us",
+        "shares_port": False,
         **more,
     }
 

@@ -16,7 +16,7 @@ from sim.engine import step_clocks
 from sim.engine.clocks import Clock
 from sim.engine.fabric.grid import ROUTE_CACHE
 from sim.engine.fabric.symmetry import Span, span_of
-from sim.engine.fabric.traffic import Traffic, can_fold, chain_load, load_by_rank, traffic_of
+from sim.engine.fabric.traffic import Traffic, can_fold, chain_load, even_load, load_by_rank, traffic_of
 from sim.engine.network import Network
 from sim.engine.step_cost import Prices, StepCost, local_us
 from sim.engine.tree_timer import LOCAL_ENGINE, ForkTimer, TreeTimer
@@ -77,11 +77,8 @@ class StepTimer(TreeTimer[Step]):
         try:
             cost = self._even[step.axes, step.pattern]
         except KeyError:
-            span, cost = self.span(step), None
-            if self.placement.tables and not span.faulty:
-                traffic = traffic_of(span, step.pattern, folded=True)
-                cost = StepCost(traffic.load, self.prices, traffic.kind_bits) if traffic.even else None
-            self._even[step.axes, step.pattern] = cost
+            even = even_load(self.span(step), step.pattern)
+            cost = self._even[step.axes, step.pattern] = even and StepCost(even[0], self.prices, even[1])
         return None if isinstance(step.size_bytes, np.ndarray) else cost
 
     def span(self, step: Exchange) -> Span:

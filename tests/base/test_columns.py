@@ -91,5 +91,5 @@ def test_every_dropped_or_swapped_letter_is_noticed(key):
 
 
 def test_the_other_keys_of_a_run_are_free():
-    names = "id notes cpus gpu_hours tp_time_s mfu recomputed_share tokens_per_s_per_gpu nodes step source"
+    names = "id notes cpus gpu_hours tp_time_s mfu tokens_per_s_per_gpu nodes step source"
     assert configuration_of(dict.fromkeys(names.split(), 1) | {"Micro Batch": 2}) == {"micro_batch": 2}

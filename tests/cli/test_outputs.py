@@ -254,7 +254,7 @@ def test_the_tables_of_a_private_result_are_private_and_keep_their_own_permissio
     Path("a.steps.parquet").chmod(0o640)
     omnipipe("run", saved(scenario(3)), "--out", "a.parquet", "--details")
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in Path().glob("a.*")}
-    assert modes.pop("a.steps.parquet") == 0o640 and list(modes.values()) == [0o600] * 4
+    assert modes.pop("a.steps.parquet") == 0o640 and list(modes.values()) == [0o600] * 5
 
 
 def test_a_mark_leaves_a_picture_valid(samples):

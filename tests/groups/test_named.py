@@ -7,7 +7,8 @@ from sim.groups.named import NamedGroups
 
 def cluster(device="a2", sizes=(("server", 8), ("pod", 4)), **more):
     levels = [
-        {"name": name, "size": size, "topology": "switch", "bandwidth": "1 GB/s"} for name, size in sizes
+        {"name": name, "size": size, "topology": "switch", "bandwidth": "1 GB/s", "shares_port": False}
+        for name, size in sizes
     ]
     return Cluster.parse({"device": device, "levels": levels, **more})
 

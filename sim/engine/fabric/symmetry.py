@@ -82,6 +82,14 @@ class Span:
         )
         return Shift((unit + distance % (on_rails if topology.switched else unit),))
 
+    def ring_hops(self, pattern: Pattern) -> int:
+        """For a shift round a whole ring, how many transfers cross each link that it uses. Otherwise 0."""
+        level = self.levels[0]
+        is_whole_ring = self.fabric.topologies[level].relays and self.length == self.fabric.sizes[level]
+        if len(self.levels) > 1 or not is_whole_ring or type(pattern) is not Shift or pattern.distances[1:]:
+            return 0
+        return min(pattern.distances[0] % self.length, -pattern.distances[0] % self.length)
+
     def _cycles(self, pattern: Pattern) -> dict[int, int]:
         """The levels along which the pattern looks the same from every member, and their member counts."""
         tables = self.placement.tables

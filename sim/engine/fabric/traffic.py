@@ -163,6 +163,18 @@ def traffic_of(span: Span, pattern: Pattern, folded: bool, exact: bool = False) 
     return traffic
 
 
+def even_load(span: Span, pattern: Pattern) -> tuple[StepLoad, int] | None:
+    """The load and the mask of link kinds, if the step is the same for every rank."""
+    if span.faulty or not span.placement.tables:
+        return None
+    hops = span.ring_hops(pattern)  # The n distances round a ring need not each be routed.
+    traffic = traffic_of(span, Shift((1,)) if hops else pattern, folded=True)
+    crossed, loads, streams = traffic.load
+    if hops > 1:
+        loads = {kind: hops * load for kind, load in loads.items()}
+    return (StepLoad(crossed, loads, streams), traffic.kind_bits) if traffic.even else None
+
+
 def can_fold(span: Span, pattern: Pattern) -> bool:
     """Whether a few transfers stand for all.
 
