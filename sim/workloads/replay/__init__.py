@@ -1,0 +1,1 @@
+"""The `replay` workload: a profiler's trace, timed again under other conditions."""
