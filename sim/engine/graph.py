@@ -18,6 +18,8 @@ class Compute:
 
     duration_us: float
     label: str = "compute"
+    kind: str = "compute"
+    """Or `transfer` or `host`, for a measured time that a slow device does not stretch."""
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +49,8 @@ class Operation:
     stream: str = "main"
     after: Sequence[Operation] = ()
     """Ranks in both wait for their own end of the other. If there are none, all wait for its last rank."""
+    lags_us: Sequence[float] = ()
+    """If given, how long after each of `after` it may start."""
 
 
 def parts_of(program: Program) -> Sequence[Program]:

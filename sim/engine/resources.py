@@ -43,7 +43,7 @@ def demand_of(program: Program, known: dict[Program, ResourceDemand]) -> Resourc
 
 def _work_demand(work: Work) -> ResourceDemand:
     if isinstance(work, Compute):
-        return ResourceDemand(streams=1, tasks=1)
+        return ResourceDemand() if work.kind == "host" else ResourceDemand(streams=1, tasks=1)
     schedule, sizes = work.schedule, work.schedule.shape.sizes
 
     def tasks(step: Step) -> int:

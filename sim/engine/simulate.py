@@ -93,15 +93,17 @@ class _Run:
         timer, alike, clock = self.timers[cohort], self.alike[cohort], self.network.start_of(cohort)
         handovers = self.handovers[cohort]
         for operation in operations:
+            lags_us = iter(operation.lags_us)
             for other in self.waits[operation]:
                 if other not in ends:
                     yield finished.get(other) or finished.setdefault(other, env.event())
-                if other.cohort is cohort:
-                    clock = later(clock, ends[other])
+                end = ends[other] + lag_us if (lag_us := next(lags_us, 0.0)) else ends[other]
+                if other.cohort is cohort or cohort.clocks == 1 == other.cohort.clocks:
+                    clock = later(clock, end)
                 else:
                     if id(other.cohort) not in handovers:
                         handovers[id(other.cohort)] = Handover(other.cohort, cohort)
-                    clock = later(clock, handovers[id(other.cohort)](ends[other]))
+                    clock = later(clock, handovers[id(other.cohort)](end))
             for stall in self.stalls.get(operation, ()):
                 clock = later(clock, (yield from self._unblocked(stall)))
             demand = self.demands[operation]

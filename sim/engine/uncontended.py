@@ -37,7 +37,7 @@ class UncontendedTimer(TreeTimer[Collective]):
     def end_if_uncontended(self, node: Program, clock: Clock) -> Clock:
         """A program takes the same time whenever it meets the same skew, so each pair is timed once."""
         if isinstance(node, Compute):
-            return clock + node.duration_us * self._compute_slowdown
+            return clock + node.duration_us * (self._compute_slowdown if node.kind == "compute" else 1.0)
         key: object = node
         if isinstance(clock, float):
             start: Clock = 0.0
@@ -95,8 +95,8 @@ class UncontendedTimer(TreeTimer[Collective]):
             end = end + (busy_us - elapsed_us)
         if least_us := floor_us(protocol, device, op):
             end = later(end, self.enter(collective, before) + (least_us - launch_us(protocol, device, op)))
-        if isinstance(end, float) and placement.size == self.cohort.size:
-            return end
+        if placement.size == self.cohort.size and (isinstance(end, float) or self.cohort.clocks == 1):
+            return latest(end)
         clock = np.full(self.cohort.clocks, before)
         clock[self._slots_of(placement)] = end
         return simplest(clock)

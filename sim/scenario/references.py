@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from sim.base.documents import Document
-from sim.base.errors import InputError, quoted
+from sim.base.errors import InputError, quoted, within
 from sim.cluster.rank_table import read_rank_table
 from sim.scenario import keys
 from sim.workloads.gradients.profile import find_profile
+from sim.workloads.replay.source import find_trace
 from sim.workloads.training.model import read_model
 
 READERS: dict[keys.Path, Callable[[str, Path], Any]] = {
     ("cluster", "rank_table"): lambda name, folder: read_rank_table(str(folder / name), None),
     ("gradients", "profile"): find_profile,
+    ("replay", "trace"): find_trace,
     ("training", "model"): read_model,
 }
 """For a key that may name a file: a function of the name and its folder, giving what stands in its place."""
@@ -35,6 +37,9 @@ class References:
             if (key := (path, str(value), folder)) not in self._read:
                 self._read[key] = read(str(value), folder)
             return self._read[key]
+        if path == ("replay", "trace") and isinstance(value, list | tuple):
+            with within(".".join(path)):
+                return find_trace(value, folder)
         if not isinstance(value, Mapping) or len(path) > 1:
             return value
         value = dict(value)

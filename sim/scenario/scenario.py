@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from sim.base.errors import InputError, refuse_past_limit
+from sim.base.errors import InputError, refuse_past_limit, within
 from sim.base.spec import Index, Many, Spec, sections_in
 from sim.cluster.cluster import Cluster
 from sim.cluster.faults import Faults
@@ -16,6 +16,7 @@ from sim.groups.parallel import Parallel
 from sim.workloads.collective import OneCollective
 from sim.workloads.gradients.workload import Gradients
 from sim.workloads.ops import MAX_OPS, Entry, OpList
+from sim.workloads.replay.workload import Replay
 from sim.workloads.training.workload import Training
 from sim.workloads.workload import Setting, Workload
 
@@ -28,9 +29,20 @@ class Scenario(Spec):
     ops: Many[Entry] | None = Field(None, min_length=1)
     gradients: Gradients | None = None
     training: Training | None = None
+    replay: Replay | None = None
     parallel: Parallel | None = None
     groups: dict[str, Many[Index]] = Field(default_factory=dict)
     faults: Faults | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _replay_without_a_cluster(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping) or data.get("replay") is None or data.get("cluster") is not None:
+            return data
+        with within("replay"):
+            replay = Replay.parse(data["replay"])
+        measured = replay.model_copy(update={"times": "measured"})
+        return {**data, "cluster": replay.stand_in_cluster(), "replay": measured}
 
     @field_validator("ops", mode="before")
     @classmethod

@@ -33,6 +33,9 @@ class Study:
         if isinstance(source, Mapping):
             self.written: Any = plain_copy(source)
             folder, stem = Path(), "scenario"
+        elif isinstance(source, str | PathLike) and _is_trace(Path(source)):
+            self.written = {"replay": {"trace": str(source)}}
+            folder, stem = Path(), Path(source).resolve().name.partition(".")[0] or "replay"
         elif isinstance(source, str | PathLike):
             document = Document.read(Path(source))
             self.written, folder, stem = document.data, Path(source).parent, Path(source).stem
@@ -145,7 +148,11 @@ class Study:
         marks = {key: (key, *(positions[axis] for axis in axes)) for key, axes in self._axes.items()}
         parsed = {key: self._sections[mark] for key, mark in marks.items() if mark in self._sections}
         scenario = Scenario.parse(self._changed(self.data | parsed, positions, parsed))
-        for key in marks.keys() - parsed.keys() - {"parallel"}:  # `parallel` depends on the cluster too.
+        # `parallel` depends on the cluster too, and a replay without a cluster brings its own.
+        unshared = (
+            {"parallel", "replay", "cluster"} if scenario.replay and scenario.replay.times else {"parallel"}
+        )
+        for key in marks.keys() - parsed.keys() - unshared:
             self._sections.keep(marks[key], getattr(scenario, key))
         return scenario
 
@@ -160,6 +167,14 @@ class Study:
     def located(self, error: InputError) -> InputError:
         """The error with where its key was given: the file, a cluster file, the sweep or a setting."""
         return self._origins.locate(error)
+
+
+def _is_trace(path: Path) -> bool:
+    if path.suffix.lower() in (".yaml", ".yml"):  # Most runs need not load the readers.
+        return False
+    from sim.traces.read import is_trace
+
+    return is_trace(path)
 
 
 @dataclass

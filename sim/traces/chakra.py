@@ -90,7 +90,7 @@ def _task(node: dict[Any, Any], groups: Groups) -> Task:
         sends, tag = kind == _SEND, node.get("comm_tag", 0)
         if (peer := node.get("comm_dst" if sends else "comm_src", -1)) < 0:
             raise InputError(f"the node {quoted(name)} names no peer")
-        call = Call(TRANSFER, size_bytes, 1, "world", peer=peer, sends=sends, receives=not sends, tag=tag)
+        call = Call(TRANSFER, size_bytes, 1, "world", (), peer=peer, sends=sends, receives=not sends, tag=tag)
     else:
         raise InputError(f"the node {quoted(name)} has the unknown type {kind}")
     return Task(str(stream or "communication"), 0, duration_us, name, COMMUNICATION, call=call)

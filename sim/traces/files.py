@@ -70,7 +70,9 @@ class Files:
         note_input(path)
         content, stored_bytes = bytearray(), path.stat().st_size
         with _opened(path) as file:
-            _refuse_size(_stated_bytes(path) if isinstance(file, gzip.GzipFile) else stored_bytes, stored_bytes)
+            _refuse_size(
+                _stated_bytes(path) if isinstance(file, gzip.GzipFile) else stored_bytes, stored_bytes
+            )
             while chunk := file.read(MIB):
                 content += chunk
                 _refuse_size(len(content), stored_bytes)
@@ -101,7 +103,9 @@ def _stated_bytes(path: Path) -> int:
     with path.open("rb") as file:
         stored_bytes = file.seek(-min(4, path.stat().st_size), 2)
         stated_bytes = int.from_bytes(file.read(), "little")
-    return stated_bytes if MAX_FILE_BYTES < stated_bytes <= 1032 * stored_bytes else 0  # Deflate's best ratio.
+    return (
+        stated_bytes if MAX_FILE_BYTES < stated_bytes <= 1032 * stored_bytes else 0
+    )  # Deflate's best ratio.
 
 
 def _refuse_size(size_bytes: int, stored_bytes: int) -> None:

@@ -146,7 +146,9 @@ class _Reader:
                 stream = intern(str(event.tid if link.stream is None else link.stream))
                 kind = COMMUNICATION if _COLLECTIVE_KERNEL.match(name) else _TASK_KINDS[category]
                 task = Task(stream, start_us, duration_us, intern(name), kind)
-                self._tasks.append((task, link.correlation, bytes(event.args) if kind == COMMUNICATION else b""))
+                self._tasks.append(
+                    (task, link.correlation, bytes(event.args) if kind == COMMUNICATION else b"")
+                )
             elif category == "cuda_sync":
                 args = msgspec.json.decode(event.args)
                 self._exact[args.get("correlation")] = args
@@ -241,7 +243,11 @@ class _Reader:
             op,
             elements * element_bytes if element_bytes and elements is not None else None,
             element_bytes or 1,
-            None if group is None else f"{purpose} {group}" if purpose not in (None, "undefined") else str(group),
+            None
+            if group is None
+            else f"{purpose} {group}"
+            if purpose not in (None, "undefined")
+            else str(group),
             self._members_of(str(group), str(args.get("Process Group Ranks")), ranks),
             ranks,
             peer_bytes=peer_bytes,
@@ -268,7 +274,9 @@ def _from_shapes(name: str, shapes: bytes, outer_name: str, outer_shapes: bytes)
         return call
     elements, call = prod(map(int, dims[0])), call._replace(element_bytes=element_bytes)
     if op in ("all_gather", "reduce_scatter"):
-        outer = (msgspec.json.decode(outer_shapes).get("Input Dims") or [])[:2] if op_in(outer_name) == op else []
+        outer = (
+            (msgspec.json.decode(outer_shapes).get("Input Dims") or [])[:2] if op_in(outer_name) == op else []
+        )
         counts = sorted(prod(each) for each in outer if each and all(isinstance(n, int) for n in each))
         if len(counts) == 2 and counts[0] and counts[1] % counts[0] == 0:
             return call._replace(size_bytes=counts[1] * element_bytes, group_ranks=counts[1] // counts[0])

@@ -92,7 +92,9 @@ class _Matcher:
             tasks = trace.tasks
             starts_us, ends_us, steps = tasks.starts_us.tolist(), tasks.ends_us.tolist(), tasks.steps.tolist()
             issued = list(zip(tasks.launches_us.tolist(), starts_us, strict=True))
-            order = sorted((t for t in tasks.calls if 0 <= steps[t] < trace.step_count), key=issued.__getitem__)
+            order = sorted(
+                (t for t in tasks.calls if 0 <= steps[t] < trace.step_count), key=issued.__getitem__
+            )
             streams = {task: tasks.stream_names[tasks.streams[task]] for task in order}
             named = {streams[t]: tasks.calls[t] for t in order if tasks.calls[t].group is not None}
             unnamed = [stream for stream in dict.fromkeys(streams.values()) if stream not in named]
@@ -103,7 +105,9 @@ class _Matcher:
                 call, stream = tasks.calls[task], streams[task]
                 like = named.get(stream, call) if call.group is None else call
                 label = f"stream {alias[stream]}" if like.group is None else like.group
-                groups[label, like.members][rank].append(_Part(rank, task, call, starts_us[task], ends_us[task]))
+                groups[label, like.members][rank].append(
+                    _Part(rank, task, call, starts_us[task], ends_us[task])
+                )
         return groups
 
     def _split(
@@ -113,7 +117,9 @@ class _Matcher:
         world = self._trace.world_size
         if members is not None:
             if strangers := calls.keys() - (members or calls.keys()):
-                raise self._error(min(strangers), f"rank {min(strangers)} is not in its group {quoted(label)}")
+                raise self._error(
+                    min(strangers), f"rank {min(strangers)} is not in its group {quoted(label)}"
+                )
             yield () if members == tuple(range(world)) else members, calls
             return
         size = max(part.call.group_ranks or 0 for parts in calls.values() for part in parts)
@@ -183,7 +189,9 @@ class _Matcher:
         for one, other in pairwise(sized):
             if one.call.size_bytes != other.call.size_bytes and one.call.op not in _SIZES_DIFFER:
                 message = f"rank {one.rank} and rank {other.rank} disagree on the size of {which}"
-                raise self._error(other.rank, f"{message}: {one.call.size_bytes} and {other.call.size_bytes} B")
+                raise self._error(
+                    other.rank, f"{message}: {one.call.size_bytes} and {other.call.size_bytes} B"
+                )
 
     def _align_clocks(self) -> None:
         """Move the clock of a rank on which collectives steadily end earlier or later than on its peers."""
@@ -246,7 +254,9 @@ class _Matcher:
                 members = tuple(sorted(part.rank for part in row))
                 self._matched.append((row, label, members if len(members) > 1 else None))
 
-    def _collective(self, parts: list[_Part], label: str, members: tuple[int, ...] | None) -> TracedCollective:
+    def _collective(
+        self, parts: list[_Part], label: str, members: tuple[int, ...] | None
+    ) -> TracedCollective:
         trace = self._trace
         call = max((part.call for part in parts), key=_how_telling)._replace(group=label, members=members)
         ranks = len(members or ()) or trace.world_size

@@ -114,7 +114,9 @@ def _sources_in(top: Path) -> Iterator[Source]:
         seen.add(folder.resolve())
         if ascend.OUTPUT_FOLDER in folders:
             folders[:] = [ascend.OUTPUT_FOLDER]
-        elif folder.name == ascend.OUTPUT_FOLDER or {n.removesuffix(".gz") for n in names} & {*_ASCEND_FILES[1:]}:
+        elif folder.name == ascend.OUTPUT_FOLDER or {n.removesuffix(".gz") for n in names} & {
+            *_ASCEND_FILES[1:]
+        }:
             folders.clear()
             yield ASCEND, folder, False
         else:

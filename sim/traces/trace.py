@@ -184,7 +184,7 @@ class TracedCollective:
     """Ranks that had finished before the last one started, as a buffered send does."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Trace:
     """A job's trace: its ranks, and their collectives matched with each other."""
 

@@ -102,7 +102,7 @@ class _Recorder:
         if isinstance(leaf, Exchange) and seen.step_timer:
             self._exchange(self._meter.measure(seen.step_timer, leaf), row, tally)
             return
-        if isinstance(leaf, Compute):
+        if isinstance(leaf, Compute) and leaf.kind == "compute":
             tally.compute_us += leaf.duration_us
         else:
             row["shared_us"] = seen.waited_us
@@ -255,7 +255,7 @@ def _use(size_bytes: float, capacity_bytes: float) -> float:
 def kind_of(leaf: Exchange | Local | Compute) -> str:
     if isinstance(leaf, Local):
         return "reduce" if leaf.reduces else "copy"
-    return "exchange" if isinstance(leaf, Exchange) else "compute"
+    return "exchange" if isinstance(leaf, Exchange) else leaf.kind
 
 
 def label_of(seen: Observation) -> str:

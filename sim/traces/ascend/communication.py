@@ -65,16 +65,22 @@ class Communication:
         digits = parts[1].zfill(3) if parts else ""
         key = logged.group_id if logged and logged.group_id else self._ids.get(digits, digits)
         label, members = self._groups.get(key) or (f"group {key or 'of HCCL'}", None)
-        ranks = len(members) if members else int(args.get("rank_size") or self._least_ranks.get(key, 0)) or None
+        ranks = (
+            len(members) if members else int(args.get("rank_size") or self._least_ranks.get(key, 0)) or None
+        )
         link_bytes, (sends, receives) = logged.link_bytes if logged else 0, directions_in(name)
         if op == TRANSFER and not sends:
             receives |= link_bytes > 0  # The receiver reads, so a batch's bytes are on its side.
         call = Call(op, None, 1, label, members, ranks, sends=sends, receives=receives)
         element_bytes, count = element_bytes_of(str(args.get("data_type"))), int(args.get("count") or 0)
-        is_uneven = bool(re.match(r"hcom_\w+?(v|vc)_|hcom_batch", name, re.I)) and "recv_" not in name[:10].lower()
+        is_uneven = (
+            bool(re.match(r"hcom_\w+?(v|vc)_|hcom_batch", name, re.I)) and "recv_" not in name[:10].lower()
+        )
         if element_bytes and 0 < count < 2**53 and not is_uneven:
             is_share = op in _SHARED_OUT or op == "scatter"
-            return call._replace(size_bytes=count * element_bytes, element_bytes=element_bytes, is_share=is_share)
+            return call._replace(
+                size_bytes=count * element_bytes, element_bytes=element_bytes, is_share=is_share
+            )
         has_all_bytes = bool(parts and parts[2]) or "reduce" not in op  # 2023 left out reducing transfers.
         size_bytes = _size_from_links(op, link_bytes, ranks or 0) if has_all_bytes else None
         return call._replace(size_bytes=size_bytes, is_estimate=True)

@@ -89,7 +89,9 @@ def _from_kernels(rows: Iterator[dict[str, str]], communication: Communication) 
         step = int(number) if (number := row.get("stepid", "")).isdecimal() else -1
         if name.startswith("hcom_") and not row.get("streamid", "").isdecimal():
             call = communication.call(name, start_us + clock.origin_us, {})
-            tasks.append(Task(f"{call.group}", start_us, duration_us, name, COMMUNICATION, call=call, step=step))
+            tasks.append(
+                Task(f"{call.group}", start_us, duration_us, name, COMMUNICATION, call=call, step=step)
+            )
         elif row.get("acceleratorcore") not in ("HCCL", "COMMUNICATION") and not HCCL_KERNEL.match(name):
             stream = intern(row.get("streamid", "compute"))
             tasks.append(Task(stream, start_us, duration_us, intern(name), COMPUTE, step=step))
@@ -114,9 +116,19 @@ def _from_totals(totals: Mapping[str, Mapping[str, str]], communication: Communi
         for entry in entries:
             call, start_us = communication.call(entry.name, entry.start_us, {}), clock(entry.start_us)
             if start_us > ready_us:
-                tasks.append(Task("compute", ready_us, (start_us - ready_us) * share, "kernels", COMPUTE, step=number))
+                tasks.append(
+                    Task("compute", ready_us, (start_us - ready_us) * share, "kernels", COMPUTE, step=number)
+                )
             tasks.append(
-                Task(f"{call.group}", start_us, entry.duration_us, entry.name, COMMUNICATION, call=call, step=number)
+                Task(
+                    f"{call.group}",
+                    start_us,
+                    entry.duration_us,
+                    entry.name,
+                    COMMUNICATION,
+                    call=call,
+                    step=number,
+                )
             )
             ready_us = max(ready_us, start_us + entry.duration_us)
     trace = _numbered(tasks, clock.origin_us)

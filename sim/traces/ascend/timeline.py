@@ -112,7 +112,9 @@ def read_timeline(events: list[Raw], communication: Communication) -> RankTrace:
                 if launch_us > NO_LAUNCH and not task.call:
                     used[thread].append((launch_us, task.stream))
     ordered = sorted(steps.items(), key=lambda step: step[1])
-    trace = RankTrace(Tasks.in_stream_order(tasks, [times for _, times in ordered]), origin_us=clock.origin_us)
+    trace = RankTrace(
+        Tasks.in_stream_order(tasks, [times for _, times in ordered]), origin_us=clock.origin_us
+    )
     trace.step_numbers = tuple(number for number, _ in ordered)
     trace.waits = _stream_waits(trace.tasks, waits)
     trace.syncs = _syncs(trace.tasks, blocking, {thread: sorted(each) for thread, each in used.items()})

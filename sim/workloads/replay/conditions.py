@@ -46,7 +46,9 @@ class _Inference:
         """The stream's last task that was launched by the first time, and had ended by the second."""
         low, high = self.spans[stream].start, self.spans[stream].stop
         high = bisect_right(self.ends, before_us + _SLACK_US, low, high)
-        high = bisect_left(self.starts, before_us, low, bisect_right(self.launches, launched_by_us, low, high))
+        high = bisect_left(
+            self.starts, before_us, low, bisect_right(self.launches, launched_by_us, low, high)
+        )
         return high - 1 if high > low else None
 
     def on_all_streams(self, launched_by_us: float, before_us: float) -> list[int]:
@@ -56,7 +58,9 @@ class _Inference:
     def has_pending_wait(self, at_us: float) -> bool:
         """Whether the host has asked for a wait that no compute task has carried out yet."""
         waits, launches = bisect_right(self.unnamed_waits, at_us), bisect_left(self.compute_launches, at_us)
-        return waits > 0 and (not launches or self.unnamed_waits[waits - 1] > self.compute_launches[launches - 1])
+        return waits > 0 and (
+            not launches or self.unnamed_waits[waits - 1] > self.compute_launches[launches - 1]
+        )
 
     def recorded(self, wait: StreamWait, before_us: float) -> Iterator[int]:
         """The tasks before the event of an exact wait, also those that its stream was itself waiting for."""
@@ -87,19 +91,26 @@ class _Inference:
             found[task] += self.on_all_streams(at_us, starts[task])
         for task in self.trace.tasks.calls:
             if task not in found and launches[task] > NO_LAUNCH:
-                others, every = self.on_all_streams(launches[task], starts[task]), self.has_pending_wait(launches[task])
+                others, every = (
+                    self.on_all_streams(launches[task], starts[task]),
+                    self.has_pending_wait(launches[task]),
+                )
                 found[task] = [other for other in others if every or not is_comm[other]]
         for task, idle_since_us in self.without_own_launch():
             others = self.on_all_streams(launches[task], starts[task])
             if is_comm[task]:
-                idle_since_us = max((self.ends[other] for other in others if not is_comm[other]), default=-inf)
+                idle_since_us = max(
+                    (self.ends[other] for other in others if not is_comm[other]), default=-inf
+                )
             found[task] += [other for other in others if self.ends[other] >= idle_since_us]
         return found
 
     def without_own_launch(self) -> Iterator[tuple[int, float]]:
         """Tasks whose waits the host did not record, as in a CUDA graph, with the end of the task before."""
         launches_us, tasks = self.trace.tasks.launches_us, self.trace.tasks
-        shared = np.unique(np.concatenate([np.unique(launches_us[s]) for s in self.spans.values()]), return_counts=True)
+        shared = np.unique(
+            np.concatenate([np.unique(launches_us[s]) for s in self.spans.values()]), return_counts=True
+        )
         chosen = (launches_us == NO_LAUNCH) | np.isin(launches_us, shared[0][shared[1] > 1])
         for task in np.flatnonzero(chosen).tolist():
             is_first = not task or tasks.streams[task - 1] != tasks.streams[task]
@@ -156,14 +167,19 @@ class _Inference:
             after = [(node_of[task], min(gaps[first], starts[first] - ends[task])) for task in others]
             name = tasks.names[first]
             if stop - first > 1:
-                name = f"{tasks.names[first + self.durations_us[first:stop].argmax()][:200]} and {stop - first - 1} more"
+                longest = tasks.names[first + self.durations_us[first:stop].argmax()]
+                name = f"{longest[:200]} and {stop - first - 1} more"
             after = after or [(ORIGIN, starts[first] - start_us if is_loose[first] else 0.0)]
             stream, kind = f"stream {tasks.stream_names[tasks.streams[first]]}", int(tasks.kinds[first])
-            nodes.append(Node(name, stream, kind, starts[first], after, first, stop - first, int(hosts[first])))
+            nodes.append(
+                Node(name, stream, kind, starts[first], after, first, stop - first, int(hosts[first]))
+            )
         launches_us = tasks.launches_us - np.array(resumed)[hosts] + gaps_us
         in_steps = (tasks.steps >= 0) & (tasks.steps < trace.step_count)
         bounds = [on_host(trace.host_steps[at][at]) for at in (0, -1)] if trace.host_steps else []
-        return RankProgram(tasks, nodes, self.durations_us, gaps_us, launches_us, in_steps, float(start_us), bounds)
+        return RankProgram(
+            tasks, nodes, self.durations_us, gaps_us, launches_us, in_steps, float(start_us), bounds
+        )
 
     def _not_implied(self, across: dict[int, list[int]]) -> dict[int, list[int]]:
         """Without the waits that an earlier task of the same stream has already made."""

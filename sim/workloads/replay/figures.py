@@ -18,7 +18,10 @@ def step_us(trace: RankTrace, starts_us: Floats, ends_us: Floats, host_us: list[
     if trace.after is not None:
         return float(ends_us.max())
     if host_us:
-        return float(ends_us[steps < count].max(initial=host_us[1]) - ends_us[steps < 0].max(initial=host_us[0])) / count
+        return (
+            float(ends_us[steps < count].max(initial=host_us[1]) - ends_us[steps < 0].max(initial=host_us[0]))
+            / count
+        )
     chosen = (steps >= 0) & (steps < count) & (trace.tasks.kinds != COPY)
     firsts_us, lasts_us = np.full(count, inf), np.full(count, -inf)
     np.minimum.at(firsts_us, steps[chosen], starts_us[chosen])
@@ -35,7 +38,9 @@ def covered_us(starts_us: Floats, ends_us: Floats) -> float:
     """The length, in µs, of the intervals' union."""
     order = starts_us.argsort()
     reached_us = np.maximum.accumulate(ends_us[order])
-    return float(np.maximum(reached_us - np.maximum(starts_us[order], np.append(-inf, reached_us)[:-1]), 0).sum())
+    return float(
+        np.maximum(reached_us - np.maximum(starts_us[order], np.append(-inf, reached_us)[:-1]), 0).sum()
+    )
 
 
 class RankTimes:
@@ -44,7 +49,9 @@ class RankTimes:
     def __init__(self, graph: ReplayGraph, lane: Lane, timeline: Timeline) -> None:
         self.lane, self.trace, program = lane, graph.trace.ranks[lane.replica.source], lane.program
         ends = [latest(timeline.ends[operation]) + tail_us for operation, tail_us in lane.ends]
-        ready = [max([ends[other] + lag_us for other, lag_us in node.after], default=0.0) for node in program.nodes]
+        ready = [
+            max([ends[other] + lag_us for other, lag_us in node.after], default=0.0) for node in program.nodes
+        ]
         hosts, nodes = [ends[node.host] for node in program.nodes], program.node_of
         durations_us, offsets_us, releases_us = program.pacing(lane.replica.slowdown)
         self.starts_us = offsets_us + np.maximum(np.array(ready)[nodes], np.array(hosts)[nodes] + releases_us)
@@ -52,7 +59,7 @@ class RankTimes:
         self.is_compute = program.in_steps & (program.tasks.kinds == COMPUTE)
         ends_us = np.array(ends)[nodes]
         # A full task queue, which only the engine knows of, may have held a node back.
-        lasts = np.array([max(node.first + node.count - 1, 0) for node in program.nodes])[nodes]
+        lasts = np.array([max(node.first + node.length - 1, 0) for node in program.nodes])[nodes]
         held_us = np.maximum(ends_us - (self.starts_us + durations_us)[lasts], 0)
         self.starts_us += np.where(program.tasks.kinds == COMMUNICATION, 0, held_us)
         self.ends_us = np.where(program.tasks.kinds == COMMUNICATION, ends_us, self.starts_us + durations_us)
@@ -62,21 +69,26 @@ class RankTimes:
     def columns(self) -> Row:
         program, steps, busy = self.lane.program, self.trace.step_count, self.is_comm | self.is_compute
         compute_us = covered_us(self.starts_us[self.is_compute], self.ends_us[self.is_compute])
-        starts_us = self.starts_us[program.in_steps]
+        busy_us = covered_us(self.starts_us[busy], self.ends_us[busy])
+        starts_us, ends_us = self.starts_us[program.in_steps], self.ends_us[program.in_steps]
+        with_gaps_us = covered_us(starts_us - program.gaps_us[program.in_steps], ends_us)
         return {
             "time_us": self.step_us,
             "compute_us": compute_us / steps,
-            "exposed_comm_us": max(covered_us(self.starts_us[busy], self.ends_us[busy]) - compute_us, 0.0) / steps,
-            "unexplained_us": covered_us(starts_us - program.gaps_us[program.in_steps], starts_us) / steps,
+            "exposed_comm_us": max(busy_us - compute_us, 0.0) / steps,
+            "unexplained_us": max(with_gaps_us - covered_us(starts_us, ends_us), 0.0) / steps,
             "collectives": round(int(self.is_comm.sum()) / steps),
         }
 
     def exposed_us(self) -> Floats:
-        """For each collective's task, its time beside no compute. Those that overlap share such time evenly."""
+        """Each collective's time beside no compute. Those that overlap share such time evenly."""
         edges_us = np.unique(np.concatenate([self.starts_us, self.ends_us]))
         firsts, lasts = edges_us.searchsorted(self.starts_us), edges_us.searchsorted(self.ends_us)
         computing, communicating = (
-            np.cumsum(np.bincount(firsts[c], minlength=len(edges_us)) - np.bincount(lasts[c], minlength=len(edges_us)))
+            np.cumsum(
+                np.bincount(firsts[c], minlength=len(edges_us))
+                - np.bincount(lasts[c], minlength=len(edges_us))
+            )
             for c in (self.is_compute, self.is_comm)
         )
         shares_us = np.where(computing[:-1] > 0, 0, np.diff(edges_us) / np.maximum(communicating[:-1], 1))
@@ -93,7 +105,10 @@ def columns_of(graph: ReplayGraph, timeline: Timeline) -> Row:
 
 def _slowest_first(graph: ReplayGraph, timeline: Timeline) -> list[RankTimes]:
     times = [RankTimes(graph, lane, timeline) for lane in graph.lanes]
-    return sorted(times, key=lambda each: -round(each.step_us, 6))
+    # Of ranks that end together, the slowest is the one that waits least.
+    return sorted(
+        times, key=lambda t: (-round(t.step_us, 3), round((t.ends_us - t.starts_us)[t.is_comm].sum(), 3))
+    )
 
 
 def tables_of(graph: ReplayGraph, timeline: Timeline) -> dict[str, list[Row]]:
@@ -129,7 +144,9 @@ def tables_of(graph: ReplayGraph, timeline: Timeline) -> dict[str, list[Row]]:
         row |= {"wait_us": wait_us, "last_rank": last_rank if wait_us > 1e-6 else None}
         by_group[each.call.group, each.call.members].append(row)
     steps = graph.trace.ranks[graph.lanes[0].replica.source].step_count
-    groups = sorted((_group_row(each, steps) for each in by_group.values()), key=lambda row: -row["exposed_us"])
+    groups = sorted(
+        (_group_row(each, steps) for each in by_group.values()), key=lambda row: -row["exposed_us"]
+    )
     return {"collectives": sorted(rows.values(), key=lambda row: row["start_us"]), "groups": groups}
 
 
@@ -140,6 +157,9 @@ def _group_row(rows: list[Row], steps: int) -> Row:
     return {
         **{key: rows[0][key] for key in ("group", "group_ranks", "rank")},
         "collectives": len(rows) / steps,
-        **{key: sum(row[key] or 0 for row in rows) / steps for key in ("size_bytes", "transfer_us", "wait_us", "exposed_us")},
+        **{
+            key: sum(row[key] or 0 for row in rows) / steps
+            for key in ("size_bytes", "transfer_us", "wait_us", "exposed_us")
+        },
         "last_rank": caused_us.most_common(1)[0][0],
     }

@@ -41,7 +41,9 @@ class Lane(NamedTuple):
 class ReplayGraph:
     """`transfer_scale` is `None` if the collectives are simulated."""
 
-    def __init__(self, trace: Trace, setting: Setting, transfer_scale: float | None, choices: Choices) -> None:
+    def __init__(
+        self, trace: Trace, setting: Setting, transfer_scale: float | None, choices: Choices
+    ) -> None:
         self.trace, self.setting, self.is_simulated = trace, setting, transfer_scale is None
         self._scale, self._choices = 1.0 if transfer_scale is None else transfer_scale, choices
         self.ranks = Ranks(trace, setting, self.is_simulated)
@@ -97,7 +99,9 @@ class ReplayGraph:
         if call.op == TRANSFER or call.members is None:
             ranks = call.members or tuple(collective.tasks)
             is_downward = self.trace.is_graph and collective.pairs == ((1, 0),)
-            stream = f"transfers of {call.group}, ranks {', '.join(map(str, ranks[:: -1 if is_downward else 1]))}"
+            stream = (
+                f"transfers of {call.group}, ranks {', '.join(map(str, ranks[:: -1 if is_downward else 1]))}"
+            )
         return Operation(f"{call.op} in {call.group}", cohort, work, stream, [], [])
 
     def _request(self, collective: TracedCollective, ranks: int) -> Request | None:
@@ -122,9 +126,9 @@ class ReplayGraph:
         ends: list[tuple[Operation, float]] = []
         followers: list[list[Operation]] = []
         for index, node in enumerate(program.nodes):
-            last, each = node.first + node.count - 1, collectives.get(index)
+            last, each = node.first + node.length - 1, collectives.get(index)
             order, after, waiting = origin_us + node.order, [], []
-            duration_us = offsets_us[last] + durations_us[last] if node.count else 0.0
+            duration_us = offsets_us[last] + durations_us[last] if node.length else 0.0
             if each and only_receives(trace, each, rank):
                 after, duration_us = [self.collectives[each]], 0.0
             elif each:
@@ -132,14 +136,18 @@ class ReplayGraph:
                 orders[shared], waiting = max(orders.get(shared, -inf), order), [shared]
                 if rank not in each.early_ranks:
                     # Ranks end a few µs apart. That is part of the measured transfer, so it is scaled too.
-                    tail_us = origin_us + measured_ends_us[last] - self._last_starts_us[each] - each.transfer_us
+                    tail_us = (
+                        origin_us + measured_ends_us[last] - self._last_starts_us[each] - each.transfer_us
+                    )
                     is_measured = isinstance(shared.program, Compute) and not trace.is_graph
                     ends.append((shared, tail_us * self._scale if is_measured else 0.0))
                     followers.append(waiting)
                     continue
                 duration_us *= self._scale
             if node.kind == HOST:
-                work = Compute(duration_us if index else origin_us + program.start_us - self._first_us, node.name, "host")
+                work = Compute(
+                    duration_us if index else origin_us + program.start_us - self._first_us, node.name, "host"
+                )
             elif node.kind == COMMUNICATION:
                 work = Compute(duration_us, node.name, "transfer")
             else:  # The engine applies the slowdown to the whole, whose gaps have none.
@@ -150,7 +158,7 @@ class ReplayGraph:
             followers.append([operation, *waiting])
         for node, operations in zip(program.nodes, followers, strict=True):
             edges = node.after
-            if node.count and (release_us := releases_us[node.first + node.count - 1]) > -inf:
+            if node.length and (release_us := releases_us[node.first + node.length - 1]) > -inf:
                 edges = [*edges, (node.host, release_us)]
             for operation in operations:
                 assert isinstance(operation.after, list) and isinstance(operation.lags_us, list)

@@ -22,7 +22,7 @@ def only_receives(trace: Trace, collective: TracedCollective, rank: int) -> bool
 
 
 def programs_of(trace: Trace, times_us: Mapping[TracedCollective, float]) -> dict[int, RankProgram]:
-    """A stream runs one task at a time, in the order in which they become ready with these collective times."""
+    """A stream runs one task at a time, in the order of becoming ready, given the collectives' times."""
     parts = [(rank, task) for rank, own in trace.ranks.items() for task in range(len(own.tasks))]
     bases = {rank: unit for unit, (rank, task) in enumerate(parts) if not task}
     durations_us = np.concatenate([own.tasks.durations_us for own in trace.ranks.values()]).tolist()
@@ -65,10 +65,15 @@ def programs_of(trace: Trace, times_us: Mapping[TracedCollective, float]) -> dic
     if len(order) < len(parts):
         rank, task = next(members[unit][0] for unit in members if waiting[unit])
         name, file = trace.ranks[rank].tasks.names[task], trace.ranks[rank].file
-        raise InputError(f"deadlock: the node {quoted(name)} of rank {rank} waits for a cycle of nodes", file=file)
+        raise InputError(
+            f"deadlock: the node {quoted(name)} of rank {rank} waits for a cycle of nodes", file=file
+        )
     positions = np.zeros(len(parts), np.int64)
     positions[[bases[rank] + task for rank, task in order]] = np.arange(len(parts))
-    return {r: _program(trace, r, positions[bases[r] :][: len(own.tasks)].tolist()) for r, own in trace.ranks.items()}
+    return {
+        r: _program(trace, r, positions[bases[r] :][: len(own.tasks)].tolist())
+        for r, own in trace.ranks.items()
+    }
 
 
 def _stream(trace: Trace, rank: int, task: int) -> str:
@@ -85,8 +90,12 @@ def _program(trace: Trace, rank: int, positions: list[int]) -> RankProgram:
     nodes, last = [Node("start of the trace", "host", HOST, -inf, [])] * (count + 1), dict[str, int]()
     for task in sorted(range(count), key=positions.__getitem__):
         awaited = sorted((own.after or [])[task].tolist(), key=positions.__getitem__)
-        latest = {streams[other]: other + 1 for other in awaited} | {streams[task]: last.get(streams[task], ORIGIN)}
+        latest = {streams[other]: other + 1 for other in awaited} | {
+            streams[task]: last.get(streams[task], ORIGIN)
+        }
         after, kind = [(node, 0.0) for node in latest.values()], int(tasks.kinds[task])
         nodes[task + 1] = Node(tasks.names[task], streams[task], kind, positions[task], after, task, 1)
         last[streams[task]] = task + 1
-    return RankProgram(tasks, nodes, tasks.durations_us, np.zeros(count), np.full(count, -inf), np.ones(count, bool))
+    return RankProgram(
+        tasks, nodes, tasks.durations_us, np.zeros(count), np.full(count, -inf), np.ones(count, bool)
+    )

@@ -1,4 +1,4 @@
-"""A rank's work as nodes, each of which starts a fixed lag after the latest of the nodes that it waits for."""
+"""A rank's work as nodes, each of which starts a fixed lag after the latest of those it waits for."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -23,8 +23,8 @@ class Node(NamedTuple):
     after: list[tuple[int, float]]
     """Nodes, each with the lag in µs."""
     first: int = 0
-    count: int = 0
-    """Its tasks are `count` tasks from the `first`."""
+    length: int = 0
+    """Its tasks are `length` tasks from the `first`."""
     host: int = ORIGIN
     """The last call that blocked the host before the tasks were launched."""
 
@@ -36,7 +36,7 @@ class Pacing(NamedTuple):
     offsets_us: Floats
     """From the start of a task's node to its own, if no launch holds it up."""
     releases_us: Floats
-    """How long after its `host` node a node must start, so that this task and those before it are launched."""
+    """How long after its `host` a node must start, for this task and those before it to be launched."""
 
 
 @dataclass(slots=True, eq=False)
@@ -60,7 +60,7 @@ class RankProgram:
     def __post_init__(self) -> None:
         self.node_of = np.zeros(len(self.tasks), np.int64)
         for index, node in enumerate(self.nodes):
-            self.node_of[node.first : node.first + node.count] = index
+            self.node_of[node.first : node.first + node.length] = index
 
     def pacing(self, slowdown: float) -> Pacing:
         """A node that starts at its last release ends just when its tasks would, launched one by one."""
@@ -73,8 +73,8 @@ class RankProgram:
         offsets_us = starts_us - starts_us[np.array([node.first for node in self.nodes])[self.node_of]]
         releases_us = self.launches_us - offsets_us
         for node in self.nodes:
-            if node.count > 1:
-                span = releases_us[node.first : node.first + node.count]
+            if node.length > 1:
+                span = releases_us[node.first : node.first + node.length]
                 np.maximum.accumulate(span, out=span)
         pacing = Pacing(durations_us, offsets_us, releases_us)
         return self._pacings.setdefault(slowdown, pacing) if slowdown == 1 else pacing

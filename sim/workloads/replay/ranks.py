@@ -33,8 +33,8 @@ class Ranks:
         self._trace, self._setting, cluster = trace, setting, setting.cluster
         world, traced = trace.world_size, np.array(list(trace.ranks))
         if cluster.ranks < world:
-            message = f"the traced job has {world} ranks and the cluster only {cluster.ranks}; a replay cannot leave ranks out"
-            raise InputError(message, key="cluster")
+            message = f"the traced job has {world} ranks and the cluster only {cluster.ranks}"
+            raise InputError(f"{message}; a replay cannot leave ranks out", key="cluster")
         partial = next((each for each in trace.collectives if not _can_grow(each)), None)
         if partial and cluster.ranks > world and is_simulated:
             what = "has sends and receives" if partial.call.op == TRANSFER else "holds only some of the ranks"
@@ -48,14 +48,24 @@ class Ranks:
         sources = np.where(np.isin(ranks % world, traced), ranks % world, traced[ranks % world % len(traced)])
         places, network = cluster.places_of(ranks), setting.network
         faults = [np.zeros(len(ranks)), np.ones(len(ranks))]
-        for index, (values, key) in enumerate([(network.delays_us, "late"), (network.compute_slowdowns, "slow")]):
+        for index, (values, key) in enumerate(
+            [(network.delays_us, "late"), (network.compute_slowdowns, "slow")]
+        ):
             if values is not None:
                 if np.count_nonzero(values != index) > np.count_nonzero(values[places] != index):
-                    message = "in a job with groups of some of the ranks, only a traced rank can have this fault"
-                    raise InputError(f"{message}; choose from {quoted(traced.tolist())}", key=f"faults.{key}_ranks")
+                    message = (
+                        "in a job with groups of some of the ranks, only a traced rank can have this fault"
+                    )
+                    raise InputError(
+                        f"{message}; choose from {quoted(traced.tolist())}", key=f"faults.{key}_ranks"
+                    )
                 faults[index] = values[places]
-        kinds, firsts, which = np.unique(np.stack([sources, *faults], 1), axis=0, return_index=True, return_inverse=True)
-        alike = np.split(places[which.ravel().argsort(kind="stable")], np.cumsum(np.bincount(which.ravel()))[:-1])
+        kinds, firsts, which = np.unique(
+            np.stack([sources, *faults], 1), axis=0, return_index=True, return_inverse=True
+        )
+        alike = np.split(
+            places[which.ravel().argsort(kind="stable")], np.cumsum(np.bincount(which.ravel()))[:-1]
+        )
         replicas = [
             Replica(int(source), int(ranks[first]), in_step(own), float(slowdown))
             for (source, _, slowdown), first, own in zip(kinds, firsts, alike, strict=True)
@@ -72,7 +82,7 @@ class Ranks:
         return self._placed[key]
 
     def _with_untraced_twins(self, members: tuple[int, ...]) -> Ints:
-        """The group, and the groups of its pattern that hold no traced rank, which use the links meanwhile."""
+        """The group, and those of its pattern without a traced rank, which use the links meanwhile."""
         own, traced, world = np.array(members), list(self._trace.ranks), self._trace.world_size
         if len(traced) == world or len(members) == 1:
             return own[None]

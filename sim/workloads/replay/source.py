@@ -41,6 +41,6 @@ def find_trace(names: object, folder: Path) -> TraceSource:
         raise InputError(f"expected a file, a folder or a list of files, got {quoted(names)}")
     from sim.traces.read import read_trace
 
-    paths = [folder / name for name in listed]
+    paths = [folder / str(name) for name in listed]
     trace = read_trace(paths)
     return TraceSource([str(path.absolute()) for path in paths], trace.digest, trace)

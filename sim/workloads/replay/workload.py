@@ -34,7 +34,9 @@ class Replay(Spec):
     def stand_in_cluster(self) -> dict[str, Any]:
         """For a scenario without a cluster: the job's ranks, on links that measured times never use."""
         if self.times == "simulated":
-            raise InputError("simulated times need a cluster; add one, or write `measured`", key="replay.times")
+            raise InputError(
+                "simulated times need a cluster; add one, or write `measured`", key="replay.times"
+            )
         size = self.trace.trace.world_size
         return {"levels": [{"name": "traced", "size": size, "topology": "switch", "bandwidth": "1 GB/s"}]}
 
@@ -46,9 +48,18 @@ class Replay(Spec):
             message = "this scales measured times; add `times: measured`, or change the cluster's bandwidth"
             raise InputError(message, key="replay.transfer_scale")
         if is_measured and any(kind.slowdown is not None for kind in setting.network.fabric.kinds):
-            raise InputError("measured times use no link; slow links need a cluster and simulated times", key="faults")
-        if is_measured and trace.is_graph and trace.collectives and not any(c.transfer_us for c in trace.collectives):
-            raise InputError("the trace has no measured transfer times; simulate them on a cluster", key="replay.times")
+            raise InputError(
+                "measured times use no link; slow links need a cluster and simulated times", key="faults"
+            )
+        if (
+            is_measured
+            and trace.is_graph
+            and trace.collectives
+            and not any(c.transfer_us for c in trace.collectives)
+        ):
+            raise InputError(
+                "the trace has no measured transfer times; simulate them on a cluster", key="replay.times"
+            )
         graph = ReplayGraph(trace, setting, self.transfer_scale if is_measured else None, choices or {})
         if graph.unsized and len(graph.unsized) == len(trace.collectives):
             raise InputError(
@@ -72,8 +83,14 @@ class Replay(Spec):
 
 def _notes(graph: "ReplayGraph") -> list[str]:
     trace, notes = graph.trace, list(graph.trace.notes)
-    if any(map(trace.lacks_ranks_of, trace.collectives)) and (graph.unsized or any(c.transfer_us for c in trace.collectives)):
-        world = trace.world_size if trace.knows_world or trace.world_size > len(trace.ranks) else "an unknown number of"
+    if any(map(trace.lacks_ranks_of, trace.collectives)) and (
+        graph.unsized or any(c.transfer_us for c in trace.collectives)
+    ):
+        world = (
+            trace.world_size
+            if trace.knows_world or trace.world_size > len(trace.ranks)
+            else "an unknown number of"
+        )
         cause = f"ranks are missing ({len(trace.ranks)} of {world} ranks traced)"
         cause = "some transfers name no peer" if trace.knows_world and len(trace.ranks) == world else cause
         notes.append(f"{cause}, so waiting and transfer cannot be separated")
