@@ -29,6 +29,7 @@ _HOMES: dict[str, str] = {
     "register_policy": "sim.slicing.plugins",
     "report": "sim.studies.report.compose",
     "run": "sim.studies.run",
+    "select_nccl": "sim.collectives.algorithms.nccl.selector",
     "split_gradients": "sim.workloads.gradients.hccl",
     "validate_collectives": "sim.calibration.predict",
     "validate_iterations": "sim.studies.training_accuracy.validate",
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from sim.calibration.fit import calibrate
     from sim.calibration.measurements.readings import read_measurements
     from sim.calibration.predict import validate_collectives
+    from sim.collectives.algorithms.nccl.selector import select_nccl
     from sim.groups.named import NamedGroups
     from sim.groups.orthogonal import orthogonal_groups
     from sim.groups.parallel import Parallel
@@ -82,6 +84,7 @@ __all__ = [
     "register_policy",
     "report",
     "run",
+    "select_nccl",
     "split_gradients",
     "validate_collectives",
     "validate_iterations",

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from sim.base.spec import Share, Spec, Time
+from sim.base.spec import Number, Share, Spec, Time
 from sim.cluster.device import Device
 from sim.cluster.efficiency import Efficiency, LinkEfficiency, Scaling, curve_for, efficiency_at
 from sim.cluster.level import Level
@@ -18,6 +18,10 @@ class LevelProtocol(Spec):
     efficiency: Efficiency = ()
     scaling: Scaling = ()
     latency_us: Time | None = Field(None, alias="latency")
+    latency_factor: Number = Field(1.0, ge=0)
+    """It multiplies the latency."""
+    payload_share: Share = Field(1.0, gt=0, le=1)
+    """It multiplies the efficiency, on this level only."""
 
 
 def _listed(levels: Any) -> Any:
@@ -54,7 +58,8 @@ def floor_us(protocol: Protocol | None, device: Device, op: str) -> float:
 
 def latencies_us(protocol: Protocol, levels: Sequence[Level]) -> tuple[float, ...]:
     own = {entry.name: entry.latency_us for entry in protocol.levels if entry.latency_us is not None}
-    return tuple(own.get(level.name, level.latency_us) for level in levels)
+    factors = {entry.name: entry.latency_factor for entry in protocol.levels}
+    return tuple(own.get(level.name, level.latency_us) * factors.get(level.name, 1.0) for level in levels)
 
 
 def link_efficiency(protocol: Protocol | None, level: Level, op: str, members: int) -> LinkEfficiency | None:
@@ -63,7 +68,7 @@ def link_efficiency(protocol: Protocol | None, level: Level, op: str, members: i
     if protocol:
         own = next((entry for entry in protocol.levels if entry.name == level.name), level)
         efficiency, scaling = own.efficiency or efficiency, own.scaling or scaling
-        payload_share = protocol.payload_share
+        payload_share = protocol.payload_share * (own.payload_share if isinstance(own, LevelProtocol) else 1.0)
     if not (efficiency or scaling or level.alignment_bytes or payload_share < 1):
         return None
     curve, factor = curve_for(efficiency, op), efficiency_at(curve_for(scaling, op), members)

@@ -11,6 +11,7 @@ from sim.base.errors import InputError, quoted, refuse_past_limit
 from sim.base.operations import SHARDED_OPS
 from sim.base.spec import Count, Size, Spec, one_of, pick
 from sim.collectives.hccl_algo import bare_setting, parse_hccl_algo
+from sim.collectives.nccl_settings import checked
 from sim.collectives.templates import TEMPLATES, LevelNames
 from sim.collectives.templates.chunked import MAX_CHUNKS
 
@@ -37,6 +38,7 @@ ALGORITHMS = {
     "pipeline": Kind(f"{_HOME}.pipeline", ops=SHARDED_OPS, needs_grid=True),
     "flat": Kind(f"{_HOME}.hierarchical", ("levels", "chunks")),
     "hccl": Kind(f"{_HOME}.hccl", ("hccl_algo",)),
+    "nccl": Kind(f"{_HOME}.nccl", ("nccl_algo", "nccl_proto")),
     "best": Kind(f"{_HOME}.best", sees_rank_bytes=True),
 }
 
@@ -100,6 +102,8 @@ class Algorithm(Spec):
     ] = "links"
     outer_overlap: bool = True
     hccl_algo: Annotated[str, AfterValidator(_check_hccl_algo)] | None = None
+    nccl_algo: Annotated[str, AfterValidator(lambda text: checked("nccl_algo", text))] | None = None
+    nccl_proto: Annotated[str, AfterValidator(lambda text: checked("nccl_proto", text))] | None = None
 
     @model_validator(mode="before")
     @classmethod

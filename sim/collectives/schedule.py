@@ -82,6 +82,8 @@ class Replay(NamedTuple):
     round: int
     """The round of the nearest `Repeat` around the exchange, or 0."""
     element_bytes: int = 1
+    outer_round: int = 0
+    """The round of the next `Repeat` around that one, or 0."""
 
 
 class Moves(NamedTuple):

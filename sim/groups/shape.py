@@ -44,6 +44,17 @@ class Units(NamedTuple):
     """The greatest rate into or out of one of them."""
 
 
+class Domains(NamedTuple):
+    """How a cluster's levels divide into those of a node's own fabric, such as NVLink, and the network's."""
+
+    inside: tuple[str, ...] = ()
+    between: tuple[str, ...] = ()
+    inside_bytes_per_s: float = 0.0
+    """The nominal rate of all a rank's links on the slowest level inside."""
+    card_bytes_per_s: float = 0.0
+    gpu: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Shape:
     """A group as a grid, innermost axis first: group rank = x + n0·(y + n1·z).
@@ -62,6 +73,7 @@ class Shape:
 
     A node is a unit inside the first tier of the outermost network that the group spans.
     """
+    domains: Domains = Domains()
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -166,16 +166,16 @@ def _phase(
     label = f"{name} {job.op} ({template.name})"
     blocks = prod(sizes[axes.stop :])
     set_bytes = (high_bytes - low_bytes - padding_bytes) * blocks
-    parts = partial(_parts, sizes, axes.stop, low_bytes, high_bytes)
+    parts = partial(block_parts, sizes, axes.stop, low_bytes, high_bytes)
     payload = Payload(set_bytes, blocks, parts, True, padding_bytes > 0)
     if not job.is_rooted:
         return template.steps(rounds, axes, payload, label)
     # Only the lines inside the root's unit have anything to scatter or gather.
-    own = partial(_parts, sizes, len(sizes), low_bytes, high_bytes)
+    own = partial(block_parts, sizes, len(sizes), low_bytes, high_bytes)
     return template.steps(rounds, range(axes.start, len(sizes)), payload._replace(parts=own), label)
 
 
-def _parts(
+def block_parts(
     sizes: tuple[int, ...], first: int, low_bytes: int, high_bytes: int, true_bytes: int
 ) -> list[Part]:
     classes = [0]

@@ -43,8 +43,17 @@ class Channels(NamedTuple):
         while axes[first].shares_port:
             first -= 1
         ranks = prod(axis.size for axis in axes[job.axes.start : first])
-        cards = axes[first].cards if ranks > 1 else ()
-        return cls((Nodes(job.n // ranks, ranks, _entries(cards or range(ranks))),))
+        return cls.of_nodes(job.n // ranks, ranks, axes[first].cards)
+
+    @classmethod
+    def of_nodes(cls, nodes: int, ranks: int, cards: Sequence[int]) -> "Channels":
+        """Equal nodes, given the card of each of their ranks, or no cards if none is shared."""
+        return cls((Nodes(nodes, ranks, _entries(cards if cards and ranks > 1 else range(ranks))),))
+
+    @classmethod
+    def of_cards(cls, rank_cards: bytes) -> "Channels":
+        """Any nodes, given as `Shape.cards`."""
+        return _uneven(rank_cards)
 
     @property
     def n(self) -> int:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sim.base.errors import VerificationError
+from sim.base.types import Ints
 from sim.collectives.algorithms.loops import alike_loops
 from sim.collectives.patterns import InSwitch
 from sim.collectives.request import true_block_bytes
@@ -72,7 +73,9 @@ class _Walk:
         whole_blocks = self.request.op in ("all_to_all", "send_recv")
         self.holders = BlockHolders(self.request, layout) if whole_blocks else None
         self.records: list[Record] = []
-        self.steps = 0
+        self.steps = self.outer_round = 0
+        self.moved: list[Ints] = []
+        """The blocks of each step, where blocks travel whole."""
 
     def verify(self, body: Node) -> None:
         self._visit(body, 0)
@@ -89,19 +92,23 @@ class _Walk:
             for part in node.parts:
                 self._visit(part, round)
         elif isinstance(node, Repeat):
+            around, self.outer_round = self.outer_round, round
             for index in range(node.count):
                 self._visit(node.body, index)
+            self.outer_round = around
         elif isinstance(node, Fork):
             self._fork(node, round)
 
     def _fork(self, fork: Fork[Exchange | Local], round: int) -> None:
-        before, branches = self.steps, []
+        before, branches = len(self.moved), []
         for part in fork.parts:
-            first, steps = len(self.records), self.steps
+            first, steps, moved = len(self.records), self.steps, len(self.moved)
             self._visit(part, round)
-            if self.holders and before < steps < self.steps:
+            if before < moved < len(self.moved) and np.isin(
+                np.concatenate(self.moved[moved:]), np.concatenate(self.moved[before:moved])
+            ).any():
                 raise VerificationError(
-                    f"{self.name}, step {steps + 1}: the steps of {self.request.op} must follow one another"
+                    f"{self.name}, step {steps + 1}: steps that move one block must follow one another"
                 )
             branches.append(self.records[first:])
         if not self.holders:
@@ -110,12 +117,13 @@ class _Walk:
     def _exchange(self, exchange: Exchange, round: int) -> None:
         self.steps += 1
         where = f"{self.name}, step {self.steps}" + (f" ({exchange.label})" if exchange.label else "")
-        replay = Replay(self.shape.sizes, self.layout.block_bytes, round, self.request.element_bytes)
+        replay = Replay(self.shape.sizes, self.layout.block_bytes, round, self.request.element_bytes, self.outer_round)
         moves = checked_moves(exchange, replay, self.layout, where)
         if isinstance(exchange.pattern, InSwitch) or exchange.copies_back:
             check_switch(exchange, self.shape, where)
         if self.holders:
             self.holders.apply(moves, exchange.adds, where)
+            self.moved.append(moves.block)
             return
         adds = exchange.adds
         later = adds and exchange.adds_after_join
