@@ -18,55 +18,29 @@ def _network(bandwidth: str, latency: str, **more: Any) -> dict[str, Any]:
     return _level("network", 1, "switch", bandwidth, latency, **more)
 
 
-def _by_size(at_1_mib: float, at_64_mib: float) -> dict[str, float]:
-    return {"1 MiB": at_1_mib, "64 MiB": at_64_mib}
-
-
-_OVERLAPPED = {"min_levels": 2, "min_size_per_rank": "256 KiB", "use": "pipeline"}
-_HIERARCHICAL = {"use": "hierarchical"}
-
-
-def _chain(peak_efficiency: float) -> dict[str, Any]:
-    """Chunks follow one another without a handshake, so they run at the efficiency of a long transfer."""
-    levels = {"server": {"efficiency": peak_efficiency, "latency": 0}, "network": {"latency": 0}}
-    return {
-        "op": ["broadcast", "reduce"],
-        "min_size_per_rank": "256 KiB",
-        "use": {"name": "flat", "levels": "multi_ring"},
-        "protocol": {"levels": levels},
-    }
-
-
-def _dgx(gpu: str, nvlink: str, nic: str, *, launch: str, latency: str, **server: Any) -> dict[str, Any]:
+def _nccl(gpu: str, launch: str, nic: str, *node: dict[str, Any]) -> dict[str, Any]:
     return {
         "device": {"launch": launch},
         "gpu": gpu,
-        "levels": [
-            _level("server", 8, "switch", nvlink, latency, **server),
-            _network(nic, "8 us", efficiency=0.92),
-        ],
-        "algorithm": [_chain(server["efficiency"]["64 MiB"]), _OVERLAPPED, _HIERARCHICAL],
+        "levels": [*node, _network(nic, "8 us", efficiency=0.92)],
+        "node_levels": 1,
+        "algorithm": "nccl",
     }
+
+
+def _nvswitch(name: str, size: int, bandwidth: str, efficiency: float, **more: Any) -> dict[str, Any]:
+    return _level(name, size, "switch", bandwidth, "2 us", efficiency=efficiency, **more)
 
 
 def _hopper(gpu: str) -> dict[str, Any]:
-    server = {"efficiency": _by_size(0.44, 0.76), "switch_reduce": True}
-    return _dgx(gpu, "450 GB/s", "400 Gb/s", launch="5 us", latency="1.8 us", **server)
+    return _nccl(gpu, "6 us", "400 Gb/s", _nvswitch("server", 8, "450 GB/s", 0.85, switch_reduce=True))
 
 
 def _nvl72(gpu: str, nic: str) -> dict[str, Any]:
-    nvlink = {"efficiency": _by_size(0.46, 0.93), "switch_reduce": True}
-    return {
-        "device": {"launch": "38 us"},
-        "gpu": gpu,
-        "levels": [
-            _level("tray", 4, "switch", "900 GB/s", "1.8 us", **nvlink),
-            _level("rack", 1, "switch", "900 GB/s", "1.8 us", capacity=18, shares_port=True, **nvlink),
-            _network(nic, "8 us", efficiency=0.92),
-        ],
-        "node_levels": 1,
-        "algorithm": [{"max_nodes": 1, "protocol": {"payload_share": 0.8}, **_HIERARCHICAL}, _HIERARCHICAL],
-    }
+    tray = _nvswitch("tray", 4, "900 GB/s", 0.85, switch_reduce=True)
+    return _nccl(
+        gpu, "10 us", nic, tray, tray | {"name": "rack", "size": 1, "capacity": 18, "shares_port": True}
+    )
 
 
 def _atlas_350(*between_boards: dict[str, Any]) -> dict[str, Any]:
@@ -122,31 +96,17 @@ PRESETS: dict[str, dict[str, Any]] = {
         ],
         "algorithm": "omnipipe",
     },
-    "dgx-a100": _dgx(
-        "A100-80GB", "300 GB/s", "200 Gb/s", launch="25 us", latency="4 us", efficiency=_by_size(0.35, 0.75)
-    ),
+    "dgx-a100": _nccl("A100-80GB", "15 us", "200 Gb/s", _nvswitch("server", 8, "300 GB/s", 0.85)),
     "dgx-h100": _hopper("H100"),
     "dgx-h200": _hopper("H200"),
-    "dgx-b200": _dgx(
-        "B200",
-        "900 GB/s",
-        "400 Gb/s",
-        launch="38 us",
-        latency="1.8 us",
-        efficiency=_by_size(0.46, 0.74),
-        switch_reduce=True,
+    "dgx-b200": _nccl(
+        "B200", "10 us", "400 Gb/s", _nvswitch("server", 8, "900 GB/s", 0.85, switch_reduce=True)
     ),
     "gb200-nvl72": _nvl72("GB200", "400 Gb/s"),
     "gb300-nvl72": _nvl72("GB300", "800 Gb/s"),
-    "mi300x": {
-        "device": {"launch": "25 us"},
-        "gpu": "MI300X",
-        "levels": [
-            _level("server", 8, "mesh", "64 GB/s", "4 us", efficiency=0.75),
-            _network("400 Gb/s", "8 us", efficiency=0.92),
-        ],
-        "algorithm": [_OVERLAPPED, _HIERARCHICAL],
-    },
+    "mi300x": _nccl(
+        "MI300X", "15 us", "400 Gb/s", _level("server", 8, "mesh", "64 GB/s", "2 us", efficiency=0.78)
+    ),
     "tpu-v5p": {
         "device": {"launch": "5 us"},
         "gpu": "TPU-v5p",

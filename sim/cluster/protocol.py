@@ -68,7 +68,9 @@ def link_efficiency(protocol: Protocol | None, level: Level, op: str, members: i
     if protocol:
         own = next((entry for entry in protocol.levels if entry.name == level.name), level)
         efficiency, scaling = own.efficiency or efficiency, own.scaling or scaling
-        payload_share = protocol.payload_share * (own.payload_share if isinstance(own, LevelProtocol) else 1.0)
+        payload_share = protocol.payload_share * (
+            own.payload_share if isinstance(own, LevelProtocol) else 1.0
+        )
     if not (efficiency or scaling or level.alignment_bytes or payload_share < 1):
         return None
     curve, factor = curve_for(efficiency, op), efficiency_at(curve_for(scaling, op), members)

@@ -27,7 +27,9 @@ def domains_of(cluster: Cluster) -> Domains:
 
 def _is_network(level: Level) -> bool:
     is_wide = level.topology == "switch" and level.size > _LARGEST_SLOW_NODE and not level.shares_port
-    return bool(level.nics or level.rails or (is_wide and level.bandwidth_bytes_per_s <= _FASTEST_CARD_BYTES_PER_S))
+    return bool(
+        level.nics or level.rails or (is_wide and level.bandwidth_bytes_per_s <= _FASTEST_CARD_BYTES_PER_S)
+    )
 
 
 def _links(level: Level) -> int:

@@ -12,6 +12,7 @@ from sim.base.types import Ints
 from sim.cluster.cluster import Cluster
 from sim.cluster.tiers import port_level
 from sim.groups.cohort import Cohort
+from sim.groups.domains import domains_of
 from sim.groups.rates import CardUse, Spread, card_use, grid_shape, uneven_shape
 from sim.groups.shape import Shape
 
@@ -74,7 +75,8 @@ class Placement:
         if self.tables is None:
             shape = uneven_shape(cluster, self.levels, self.group_ranks, self._spread)
             first = port_level(cluster.levels, max(self.levels, default=0))
-            return replace(shape, cards=self._rank_cards(first, cluster.levels[first].nics))
+            cards = self._rank_cards(first, cluster.levels[first].nics)
+            return replace(shape, cards=cards, domains=domains_of(cluster))
         return grid_shape(cluster, self.tables, self._card_use)
 
     def _card_use(self, level: int, nics: int) -> CardUse:

@@ -11,6 +11,7 @@ from sim.base.types import Ints
 from sim.cluster.cluster import Cluster
 from sim.cluster.tiers import port_level
 from sim.cluster.topologies import TOPOLOGIES
+from sim.groups.domains import domains_of
 from sim.groups.shape import Axis, Shape, Units
 
 Spread = Mapping[int, int]
@@ -78,7 +79,7 @@ def grid_shape(cluster: Cluster, tables: Sequence[Ints], use_of: Callable[[int, 
             )
         )
         own, busy, installed = own * members, busy * table.size, installed * level.size
-    return Shape(tuple(axes))
+    return Shape(tuple(axes), domains=domains_of(cluster))
 
 
 def uneven_shape(

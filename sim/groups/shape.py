@@ -1,6 +1,6 @@
 """A group's own grid, which is all that an algorithm may know about the group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
@@ -73,7 +73,7 @@ class Shape:
 
     A node is a unit inside the first tier of the outermost network that the group spans.
     """
-    domains: Domains = Domains()
+    domains: Domains = field(default_factory=Domains)
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -104,9 +104,12 @@ class _Walk:
         for part in fork.parts:
             first, steps, moved = len(self.records), self.steps, len(self.moved)
             self._visit(part, round)
-            if before < moved < len(self.moved) and np.isin(
-                np.concatenate(self.moved[moved:]), np.concatenate(self.moved[before:moved])
-            ).any():
+            if (
+                before < moved < len(self.moved)
+                and np.isin(
+                    np.concatenate(self.moved[moved:]), np.concatenate(self.moved[before:moved])
+                ).any()
+            ):
                 raise VerificationError(
                     f"{self.name}, step {steps + 1}: steps that move one block must follow one another"
                 )
@@ -117,7 +120,9 @@ class _Walk:
     def _exchange(self, exchange: Exchange, round: int) -> None:
         self.steps += 1
         where = f"{self.name}, step {self.steps}" + (f" ({exchange.label})" if exchange.label else "")
-        replay = Replay(self.shape.sizes, self.layout.block_bytes, round, self.request.element_bytes, self.outer_round)
+        replay = Replay(
+            self.shape.sizes, self.layout.block_bytes, round, self.request.element_bytes, self.outer_round
+        )
         moves = checked_moves(exchange, replay, self.layout, where)
         if isinstance(exchange.pattern, InSwitch) or exchange.copies_back:
             check_switch(exchange, self.shape, where)

@@ -42,7 +42,9 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     available = _choices_us(named("nccl"), request, shape)
     names = allowed("nccl_algo", algorithm.nccl_algo, request.op)
     is_missing = len(names) == 1 and not any(pair.startswith(f"{names[0]}/") for pair in available)
-    cause = f"{names[0]} needs {_NEEDS[names[0]]}" if is_missing else "nccl_algo and nccl_proto leave no choice"
+    cause = (
+        f"{names[0]} needs {_NEEDS[names[0]]}" if is_missing else "nccl_algo and nccl_proto leave no choice"
+    )
     return f"{cause}; allow one of {', '.join(available)}, or pin one operation only, as in allreduce:Tree"
 
 
@@ -74,11 +76,15 @@ def _sends(request: Request, shape: Shape, device: Device, cost: Cost) -> Schedu
     if request.op == "all_to_all":
         peers = shape.ranks - local
         exposed = 1 / (1 + request.size_bytes / shape.ranks / protocols.WINDOW_BYTES)
-        drive = drive._replace(network_us=protocols.POINT_TO_POINT.network_us + peers * protocols.PEER_US * exposed)
+        drive = drive._replace(
+            network_us=protocols.POINT_TO_POINT.network_us + peers * protocols.PEER_US * exposed
+        )
         if nodes > 1 and local > 1 and not (shape.uneven or request.peer_bytes):
             waves = len(pxn.waves_of(local))
             drive = drive._replace(node_us=drive.node_us / waves, network_us=drive.network_us / waves)
-            return _schedule("nccl PXN", Plan(lambda size: pxn.all_to_all(group, size), drive), request, shape, device)
+            return _schedule(
+                "nccl PXN", Plan(lambda size: pxn.all_to_all(group, size), drive), request, shape, device
+            )
     schedule = build_schedule(named("flat", levels="mesh"), request, shape, device, cost)
     schedule.algorithm, schedule.protocol = "nccl SendRecv", protocols.protocol_of(shape.domains, drive)
     return schedule

@@ -16,7 +16,10 @@ _NVLINK_GB_PER_S = {"volta": 120, "ampere": 240, "hopper": 370.8, "blackwell": 7
 _PLANNED_SHARE = 370.8 / 450
 _PCIE_GB_PER_S = 64
 
-_OLDER = (40, 30, 20, 18, 15, 12, 10, 9, 7, 6, 5, 4, 3), (48, 30, 28, 24, 20, 18, 15, 12, 10, 9, 7, 6, 5, 4, 3)
+_OLDER = (
+    (40, 30, 20, 18, 15, 12, 10, 9, 7, 6, 5, 4, 3),
+    (48, 30, 28, 24, 20, 18, 15, 12, 10, 9, 7, 6, 5, 4, 3),
+)
 _SEVERAL_NODES = (42, 40, 30, 24, 22, 20, 17.5, 15, 12, 6, 3)
 _CHANNEL_RATES: dict[str, tuple[tuple[float, ...], ...]] = {
     "volta": _OLDER,
@@ -58,7 +61,7 @@ def group_of(shape: Shape) -> Group:
         is_line = prod(shape.sizes[line.start : line.stop]) > 1
         return is_line and not TEMPLATES["in_switch"].why_not(shape, line)
 
-    has_sharp = not shape.uneven and local <= 8 and adds(between)
+    has_sharp = not shape.uneven and adds(between)
     comm = _communicator(shape, nodes, local, rings.width, adds(inside), has_sharp)
     return Group(comm, inside, between, rings, is_mesh)
 

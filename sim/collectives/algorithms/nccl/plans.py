@@ -79,7 +79,9 @@ def _ring_on_mesh(job: Job, drive: Drive) -> Plan:
     chunks = _chunks(job, 1) if nodes > 1 else 1
     stages = _around(job, "mesh", _stages(job, "ring", job.request.op, job.group.between, nodes))
     turns = chunks + len(stages) - 1 if chunks > 1 else 1
-    drive = drive._replace(node_us=drive.node_us * (local - 1) / turns, network_us=drive.network_us * local / turns)
+    drive = drive._replace(
+        node_us=drive.node_us * (local - 1) / turns, network_us=drive.network_us * local / turns
+    )
     return _staged(job, stages, chunks, drive)
 
 
@@ -134,7 +136,9 @@ def _inside_and_trees(job: Job, inside: str, drive: Drive) -> Plan:
     depth = two_trees(nodes, None).depth
     chunks = _chunks(job, depth)
     up, down = up_and_down(nodes, chunks)
-    between = [Stage(group.between, one, f"{way} {job.label}", depth) for way, one in (("up", up), ("down", down))]
+    between = [
+        Stage(group.between, one, f"{way} {job.label}", depth) for way, one in (("up", up), ("down", down))
+    ]
     return _staged(job, _around(job, inside, between), chunks, _first_chunk(drive, chunks))
 
 

@@ -27,7 +27,9 @@ def all_to_all(group: Group, block_bytes: int) -> Node:
         return Exchange(axes, pattern, size_bytes, 1, False, moves, label, True, pieces=blocks)
 
     waves = waves_of(local)
-    overlapped = [Fork([step(wave, True), step(waves[at + 1], False)]) for at, wave in enumerate(waves[:-1])]
+    overlapped: list[Node] = [
+        Fork([step(wave, True), step(waves[at + 1], False)]) for at, wave in enumerate(waves[:-1])
+    ]
     return Serial([*overlapped, step(waves[-1], True)])
 
 

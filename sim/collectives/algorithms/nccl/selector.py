@@ -5,8 +5,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from sim.base.operations import ROOTED_OPS, parse_op
 from sim.base.errors import InputError
+from sim.base.operations import ROOTED_OPS, parse_op
 from sim.base.spec import Count, Index, Number, Spec, one_of
 
 PROTOCOLS = ("LL", "LL128", "Simple")
@@ -178,7 +178,7 @@ class _Model:
 
     def collnet(self) -> Offers:
         graph, local = self.comm.collnet, self.local
-        if not graph or self.op in ROOTED_OPS:
+        if not graph or local > 8 or self.op in ROOTED_OPS:
             return
         bus = graph.channels * graph.intra
         if self.op == "all_reduce":

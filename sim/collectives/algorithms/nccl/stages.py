@@ -41,7 +41,7 @@ def staged(
                 lane = stage.label if isinstance(stage.round.pattern, InSwitch) else stage.axes
                 steps = _steps(stage, sizes, chunks, first - start, block_bytes, local_sums)
                 lanes.setdefault(lane, []).append(steps)
-        branches = [lane[0] if len(lane) == 1 else Serial(lane) for lane in lanes.values()]
+        branches: list[Node] = [lane[0] if len(lane) == 1 else Serial(lane) for lane in lanes.values()]
         parts.append(Repeat(branches[0] if len(branches) == 1 else Fork(branches), after - first))
     return Serial(parts)
 

@@ -36,12 +36,14 @@ def _down(forest: Forest, nodes: int, chunks: int, step: int, last_first: bool =
     busy = np.flatnonzero((chunk >= 0) & (chunk < chunks))
     chunk = chunks - 1 - chunk if last_first else chunk
     cut = np.repeat(2 * chunk[busy] + tree[busy], nodes)
-    return runs(source[busy], target[busy], 0 * busy, nodes, nodes)._replace(stretch=(cut, cut + 1, 2 * chunks))
+    return runs(source[busy], target[busy], 0 * busy, nodes, nodes)._replace(
+        stretch=(cut, cut + 1, 2 * chunks)
+    )
 
 
 @lru_cache(maxsize=16)
 def uneven_trees(rings: Channels) -> Forest:
-    """For each channel, two trees between the ranks at which it enters the nodes, and a chain in each node."""
+    """For each channel, two trees between the ranks at which it enters nodes, and a chain in each node."""
     counts = np.repeat([run.ranks for run in rings.runs], [run.nodes for run in rings.runs])
     firsts, orders = np.cumsum(counts) - counts, rings.orders()
     node = np.repeat(np.arange(len(counts)), counts)
