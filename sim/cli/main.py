@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from sim.base.errors import InputError, OverBudgetError, VerificationError
+from sim.base.garbage import OBJECTS_BETWEEN_COLLECTIONS
 from sim.base.version import __version__
 
 # Each is the function of that name in the module of that name. The order is that of --help.
@@ -62,7 +63,7 @@ def main() -> None:
     # Our arrays gain nothing from BLAS threads, whose start-up spinning costs as much as a small run.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Searching the libraries' objects for garbage, as they load and again at exit, is a sixth of a small run.
-    gc.set_threshold(50_000)
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Tidy up as after Ctrl-C.
     try:

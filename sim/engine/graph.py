@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from sim.base.errors import InputError
 from sim.collectives.schedule import Fork, Repeat, Schedule, Serial
@@ -22,6 +23,14 @@ class Compute:
     """Or `transfer` or `host`, for a measured time that a slow device does not stretch."""
 
 
+class Summary(NamedTuple):
+    """What a collective's steps come to, if its ranks start together and nothing competes."""
+
+    steps_us: float
+    kinds: int
+    demand: Any
+
+
 @dataclass(slots=True, eq=False)
 class Collective:
     """A schedule, run in all the groups of a placement at once."""
@@ -29,6 +38,7 @@ class Collective:
     schedule: Schedule
     placement: Placement
     label: str = ""
+    summary: Summary | None = None
 
 
 Work = Compute | Collective

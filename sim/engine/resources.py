@@ -44,6 +44,8 @@ def demand_of(program: Program, known: dict[Program, ResourceDemand]) -> Resourc
 def _work_demand(work: Work) -> ResourceDemand:
     if isinstance(work, Compute):
         return ResourceDemand() if work.kind == "host" else ResourceDemand(streams=1, tasks=1)
+    if work.summary:
+        return ResourceDemand(*work.summary.demand)
     schedule, sizes = work.schedule, work.schedule.shape.sizes
 
     def tasks(step: Step) -> int:

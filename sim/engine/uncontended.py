@@ -58,6 +58,9 @@ class UncontendedTimer(TreeTimer[Collective]):
         return last_us + known[0]
 
     def leaf(self, leaf: Collective, clock: Clock) -> Clock:
+        if leaf.summary and isinstance(clock, float):
+            self.used |= leaf.summary.kinds
+            return self.leave(leaf, clock, self.enter(leaf, clock) + leaf.summary.steps_us)
         timer = self.step_timer(leaf)
         timer.used = 0
         end = timer.end_if_uncontended(leaf.schedule.tree, self.enter(leaf, clock))

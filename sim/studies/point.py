@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from math import prod
 
 from sim.base.errors import InputError, OverBudgetError, VerificationError, refuse_past_limit
+from sim.base.garbage import rare_collections
 from sim.base.spec import UNKNOWN_KEY
 from sim.base.types import Row
 from sim.cluster.cluster import Cluster
@@ -15,13 +16,17 @@ from sim.scenario.study import Study
 
 FEWER_POINTS = "set some swept keys to one value"
 
+_WHOLE_SCHEDULES = 500
 _STATUSES = {InputError: "invalid", OverBudgetError: "over_budget", VerificationError: "failed"}
 POINT_FAULTS: tuple[type[Exception], ...] = tuple(_STATUSES)
 
 
+@rare_collections()
 def measure(scenario: Scenario) -> Row:
     """The figures of an `ok` row. Raises whatever keeps the point from being one."""
     setting = scenario.setting()
+    # Operations on different streams may contend, and then need their steps.
+    setting.whole_schedules = _WHOLE_SCHEDULES + len({entry.stream for entry in scenario.ops or ()})
     if scenario.training:
         lowered, timeline = scenario.training.timed(setting)
     else:

@@ -3,7 +3,8 @@
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from functools import partial
+from math import inf, prod
 from typing import ClassVar
 
 import numpy as np
@@ -14,10 +15,11 @@ from sim.cluster.cluster import Cluster
 from sim.cluster.protocol import Protocol
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import build_schedule, why_not
-from sim.collectives.schedule import Request
+from sim.collectives.schedule import Request, Schedule
 from sim.engine.graph import Collective, Operation
 from sim.engine.network import Network
 from sim.engine.simulate import Timeline, cost_on
+from sim.engine.summary import summarised
 from sim.groups.directory import Directory
 from sim.groups.placement import Placement
 
@@ -28,6 +30,8 @@ class Setting:
     def __init__(self, network: Network, groups: Directory, algorithm: Algorithm | None) -> None:
         self.network, self.cluster, self.groups, self.algorithm = network, network.cluster, groups, algorithm
         self._collectives: dict[tuple[object, ...], Collective] = {}
+        self.whole_schedules = inf
+        """How many schedules are kept whole. A caller that only wants times lets the rest be summarised."""
 
     def collective(
         self, request: Request, placement: Placement, algorithm: Algorithm | None = None, label: str = ""
@@ -38,13 +42,18 @@ class Setting:
         """
         key = (request, placement, algorithm, label)
         if key not in self._collectives:
-            shape, cost = placement.shape(self.cluster), cost_on(self.network, placement)
-            chosen, protocol = (algorithm, None) if algorithm else self.choice_for(request, placement)
-            schedule = build_schedule(chosen, request, shape, self.cluster.device, cost)
-            if protocol:
-                schedule = replace(schedule, protocol=protocol)
-            self._collectives[key] = Collective(schedule, placement, label or request.op)
+            build = partial(self._schedule, request, placement, algorithm)
+            collective = Collective(build(), placement, label or request.op)
+            if len(self._collectives) >= self.whole_schedules:
+                collective = summarised(collective, self.network, build)
+            self._collectives[key] = collective
         return self._collectives[key]
+
+    def _schedule(self, request: Request, placement: Placement, algorithm: Algorithm | None) -> Schedule:
+        shape, cost = placement.shape(self.cluster), cost_on(self.network, placement)
+        chosen, protocol = (algorithm, None) if algorithm else self.choice_for(request, placement)
+        schedule = build_schedule(chosen, request, shape, self.cluster.device, cost)
+        return replace(schedule, protocol=protocol) if protocol else schedule
 
     def choice_for(self, request: Request, placement: Placement) -> tuple[Algorithm | None, Protocol | None]:
         """The scenario's algorithm, else that of the cluster's first rule that can run, with its protocol."""

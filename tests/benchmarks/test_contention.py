@@ -14,6 +14,17 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("count", [300, 3000])
+def test_many_streams(benchmark, count):
+    ops = [
+        {"op": "all_reduce", "size": 2**20 + 4096 * index, "stream": f"s{index}"} for index in range(count)
+    ]
+    assert (
+        benchmark.pedantic(sim.run, ({"cluster": {"levels": LEVELS}, "ops": ops},), rounds=1).status[0]
+        == "ok"
+    )
+
+
 @pytest.mark.parametrize("second_size", ["1 GiB", "700 MB"])
 @pytest.mark.parametrize("case", CASES)
 def test_contending_all_reduces(benchmark, case, second_size):
