@@ -28,9 +28,14 @@ def tune(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find the best algorithm for a collective, split for gradients, or layout for training."""
+    """Find the best algorithm for a collective or a replay, split for gradients, or layout for training."""
     study = open_study(scenario, settings, plugins)
-    tuners = {"collective": _tune_collective, "gradients": _tune_gradients, "training": _tune_training}
+    tuners = {
+        "collective": _tune_collective,
+        "gradients": _tune_gradients,
+        "training": _tune_training,
+        "replay": _tune_replay,
+    }
     if study.workload_key not in tuners:
         message = f"only {', '.join(tuners)} can be tuned; here, try `algorithm: best`"
         raise study.located(InputError(message, key=study.workload_key))
@@ -160,3 +165,30 @@ def _print_layouts(answer: Row) -> None:
         f"{answer['simulated']:,} were simulated; {rest}. To run the best, add"
     )
     print_out(answer["paste"])
+
+
+def _tune_replay(study: Study, jobs: int | None, as_json: bool) -> None:
+    from sim.cli.rows import print_answers
+    from sim.studies.tune.replay import tune_replay
+
+    print_answers(study, tune_replay(study, jobs), _print_choices, as_json)
+
+
+def _print_choices(answer: Row) -> None:
+    from sim.base.documents import as_text
+    from sim.base.units import format_size
+
+    print_table(
+        ["group", "op", "size", "per step", "now", "now (us)", "best", "best (us)"],
+        [
+            [
+                *(row["group"], row["op"], format_size(row["size_bytes"]), f"{row['per_step']:g}"),
+                *(row["own_algorithm"], row["own_time_us"]),
+                *(as_text(row["algorithm"]) if row["algorithm"] else "the same", row["time_us"]),
+            ]
+            for row in answer["collectives"]
+        ],
+    )
+    print_out()
+    times = f"{answer['own_time_us']:,.1f} us to {answer['time_us']:,.1f} us"
+    print_out(f"With the best algorithms the step goes from {times}, a gain of {answer['gain']:.2%}.")

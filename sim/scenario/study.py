@@ -172,7 +172,7 @@ class Study:
 def _is_trace(path: Path) -> bool:
     if path.suffix.lower() in (".yaml", ".yml"):  # Most runs need not load the readers.
         return False
-    from sim.traces.read import is_trace
+    from sim.traces.formats import is_trace
 
     return is_trace(path)
 

@@ -93,6 +93,10 @@ def _written_groups(scenario: Scenario, operations: int) -> list[str | None]:
     """Each operation's group as the scenario names it, if it does."""
     if scenario.ops:
         return [entry.group for entry in scenario.ops]
+    if scenario.replay:
+        graph = scenario.replay.graph(scenario.setting())
+        names = {operation: each.call.group for each, operation in graph.collectives.items()}
+        return [names.get(operation) for operation in graph.operations]
     return [getattr(scenario.workload, "group", None)] * operations
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from sim.base.errors import InputError, unknown
-from sim.base.types import Row
+from sim.base.types import Ints, Row
 from sim.groups.directory import Directory
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
@@ -36,7 +36,8 @@ def _describe(scenario: Scenario, rank: int, kind: str | None) -> Row:
     cluster, parallel = scenario.cluster, scenario.parallel
     directory = Directory(cluster, parallel, scenario.groups)
     check_rank(rank, cluster.ranks)
-    names = group_names(directory)
+    traced = scenario.replay.groups(scenario.setting()) if scenario.replay else {}
+    names = list(dict.fromkeys([*group_names(directory), *traced]))
     if kind is not None and kind not in (*names, *directory.kinds):
         raise InputError(unknown("group", kind, names), key="kind")
     return {
@@ -44,12 +45,16 @@ def _describe(scenario: Scenario, rank: int, kind: str | None) -> Row:
         "levels": {level.name: level.size for level in cluster.levels},
         "parallel": {"layout": parallel.layout} | parallel.written() if parallel else None,
         "rank": rank,
-        "kinds": [_describe_kind(directory, name, rank) for name in (names if kind is None else [kind])],
+        "kinds": [
+            _describe_kind(directory, name, rank, traced.get(name))
+            for name in (names if kind is None else [kind])
+        ],
     }
 
 
-def _describe_kind(directory: Directory, name: str, rank: int) -> Row:
-    groups, placement = directory.ranks(name), directory.placement(name)
+def _describe_kind(directory: Directory, name: str, rank: int, traced: Ints | None) -> Row:
+    groups = directory.ranks(name) if traced is None else traced
+    placement = directory.placement(name) if traced is None else directory.place(traced)
     levels, shape = directory.cluster.levels, placement.shape(directory.cluster)
     rows, columns = np.nonzero(groups == rank)
     return {

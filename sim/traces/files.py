@@ -10,8 +10,6 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-
 from sim.base.errors import InputError
 from sim.base.files import note_input
 from sim.base.units import MIB, format_size
@@ -40,10 +38,6 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError("the gzip file is cut off or damaged; copy it again", file=str(path)) from None
     except OSError as error:
         raise InputError(f"cannot read the file: {error.strerror}", file=str(path)) from None
-    except msgspec.ValidationError as error:
-        raise InputError(f"a field is not as the profiler writes it: {error}", file=str(path)) from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"the JSON is cut off or damaged: {error}", file=str(path)) from None
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         raise InputError(f"a field is missing or bad: {str(error)[:200]}", file=str(path)) from None
 
@@ -84,8 +78,15 @@ class Files:
         return content
 
     def json(self, path: Path, kind: type[Decoded] | Any) -> Decoded:
+        import msgspec  # Here, since every scenario and log is first asked whether it is a trace.
+
         with reading(path):
-            decoded: Decoded = msgspec.json.decode(self.read(path), type=kind, strict=False)
+            try:
+                decoded: Decoded = msgspec.json.decode(self.read(path), type=kind, strict=False)
+            except msgspec.ValidationError as error:
+                raise InputError(f"a field is not as the profiler writes it: {error}") from None
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise InputError(f"the JSON is cut off or damaged: {error}") from None
             return decoded
 
     def forget_last(self) -> None:

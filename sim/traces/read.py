@@ -1,17 +1,16 @@
-"""From files and folders to a trace. Each file's format is recognised from its content."""
+"""From files and folders to a trace."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from sim.base.errors import InputError, refuse_past_limit
 from sim.traces.ascend import rank as ascend
-from sim.traces.chakra import Groups, is_chakra, read_chakra
+from sim.traces.chakra import Groups, read_chakra
 from sim.traces.files import Files, head_of, reading
+from sim.traces.formats import ASCEND, CHAKRA, JSON, KERNELS, LOG, PYTORCH, content_of
 from sim.traces.kineto import read_kineto
 from sim.traces.matching import match_ranks
 from sim.traces.trace import RankTrace, Trace
@@ -19,24 +18,11 @@ from sim.traces.trace import RankTrace, Trace
 MAX_FILES = 100_000
 MAX_TASKS = 20_000_000
 
-PYTORCH, ASCEND, CHAKRA = "pytorch", "ascend", "chakra"
-
-_JSON = "json"
 _NOT_A_TRACE = "a trace of PyTorch's profiler, of Ascend's profiler or of Chakra"
 _TRACE_SUFFIXES = (".json", ".gz", ".et")
-_ASCEND_FILES = (ascend.TIMELINE, ascend.KERNELS, ascend.LOG)
-_PYTORCH_KEY = re.compile(rb'"(?:traceEvents|schemaVersion|deviceProperties|distributedInfo)"\s*:')
-_OUR_OWN = re.compile(rb'\{\s*"otherData"[^\[]*omnipipe')
 
 Source = tuple[str, Path, bool]
 """What a file or a folder holds, its path, and whether the user named it."""
-
-
-def is_trace(path: Path) -> bool:
-    """Whether the path is meant as a trace: a folder, or a file that begins as one."""
-    with suppress(InputError, ValueError), reading(path):
-        return path.is_dir() or (path.is_file() and _content_of(path) not in (None, _JSON))
-    return path.suffix == ".gz"
 
 
 def read_trace(paths: Sequence[Path]) -> Trace:
@@ -46,14 +32,14 @@ def read_trace(paths: Sequence[Path]) -> Trace:
     shared_digest, tasks = files.take_digest(), 0
     for content, path, is_named in sources:
         with reading(path):
-            trace = None if content == _JSON and groups else _read(content, path, files, groups)
+            trace = None if content == JSON and groups else _read(content, path, files, groups)
             if trace is None and is_named and not groups:
                 raise InputError(f"this JSON has no traceEvents; expected {_NOT_A_TRACE}")
         if trace:
             trace.file = str(path)
             ranks.append(trace)
             digests.append(f"{trace.rank or 0}:".encode() + files.take_digest())
-            formats[{_JSON: PYTORCH, PYTORCH: PYTORCH, CHAKRA: CHAKRA}.get(content, ASCEND)] = path
+            formats[{JSON: PYTORCH, PYTORCH: PYTORCH, CHAKRA: CHAKRA}.get(content, ASCEND)] = path
             tasks += len(trace.tasks)
             refuse_past_limit(tasks, MAX_TASKS, "tasks", "give fewer ranks or steps", file=str(path))
     if not ranks:
@@ -69,24 +55,11 @@ def read_trace(paths: Sequence[Path]) -> Trace:
 def _read(content: str, path: Path, files: Files, groups: Groups) -> RankTrace | None:
     if content == CHAKRA:
         return read_chakra(path, files, groups)
-    if content in (PYTORCH, _JSON):
+    if content in (PYTORCH, JSON):
         return read_kineto(path, files)
     if content == ASCEND:
         return ascend.read_ascend(path, files, {})
     return ascend.read_ascend(path.parent, files, {content: path})
-
-
-def _content_of(path: Path) -> str | None:
-    """A format, the name that Ascend gives to a file like this, `_JSON` for any other object, or `None`."""
-    head = head_of(path)
-    text = head.lstrip()
-    if is_chakra(head) or ".et" in path.suffixes[-2:]:
-        return CHAKRA
-    if text.startswith(b"{"):
-        return None if _OUR_OWN.match(text) else PYTORCH if _PYTORCH_KEY.search(text) else _JSON
-    if re.match(rb"\[\s*\{", text) and b'"ph"' in text:
-        return ascend.TIMELINE
-    return ascend.KERNELS if re.search(rb"start ?time ?\(us\)", text[:4096], re.I) else None
 
 
 def _sources(path: Path) -> Iterator[Source]:
@@ -95,7 +68,7 @@ def _sources(path: Path) -> Iterator[Source]:
             yield from _sources_in(path)
         elif not path.is_file():
             raise InputError("there is no such file or folder")
-        elif content := _content_of(path):
+        elif content := content_of(path):
             yield content, path, True
         else:
             raise InputError(f"this is not {_NOT_A_TRACE}" if head_of(path).strip() else "the file is empty")
@@ -114,15 +87,13 @@ def _sources_in(top: Path) -> Iterator[Source]:
         seen.add(folder.resolve())
         if ascend.OUTPUT_FOLDER in folders:
             folders[:] = [ascend.OUTPUT_FOLDER]
-        elif folder.name == ascend.OUTPUT_FOLDER or {n.removesuffix(".gz") for n in names} & {
-            *_ASCEND_FILES[1:]
-        }:
+        elif folder.name == ascend.OUTPUT_FOLDER or {n.removesuffix(".gz") for n in names} & {KERNELS, LOG}:
             folders.clear()
             yield ASCEND, folder, False
         else:
             for path in sorted(folder / each for each in names if not each.startswith(".")):
                 with reading(path):
-                    if path.is_file() and (content := _content_of(path)):
+                    if path.is_file() and (content := content_of(path)):
                         yield content, path, False
                     elif path.suffix in _TRACE_SUFFIXES and not (path.is_file() and head_of(path).strip()):
                         raise InputError("the file is empty")
@@ -135,7 +106,7 @@ def _raise(error: OSError) -> None:
 def _chakra_groups(sources: Sequence[Source], files: Files) -> Groups:
     """The groups in a JSON file of the form {"1": [0, 2]}, which may lie beside Chakra's files."""
     groups: dict[str, tuple[int, ...]] = {}
-    for path in (path for content, path, _ in sources if content == _JSON):
+    for path in (path for content, path, _ in sources if content == JSON):
         found: dict[str, Any] = files.json(path, dict[str, Any])
         lists = [ranks for ranks in found.values() if isinstance(ranks, list)]
         if len(lists) == len(found) and all(type(rank) is int for ranks in lists for rank in ranks):

@@ -20,6 +20,7 @@ _HEADER = re.compile(r"data_size *\(bytes\).*")
 _COLUMN = re.compile(r"([a-z]\w*) *(?:\(([^)]*)\))?")
 _USUAL_COLUMNS = [("data_size", "bytes"), ("avg_time", "us"), ("alg_bandwidth", "gb/s")]
 _ROW = re.compile(r"(?<!\S)\d{1,15} \d+(?:\.\d+)?(?= |$).*")
+_CUT_ROW = re.compile(r"\d{1,15}(?: \d+\.?)?")
 _BARE_ROW = re.compile(r"\d+ \d+\.\d+ \d+\.\d+ (?:success|fail|null)")
 _RANKS_PER_NODE = re.compile(r"_test\b.*?\s(?:-p|--npus)[ =]+(\d{1,7})\b")
 _GB_PER_GIB = 2**30 / 1e9  # Some versions print GiB/s under the name GB/s.
@@ -39,6 +40,8 @@ def read_hccl_text(lines: Sequence[tuple[int, str]]) -> list[LogRun]:
                 runs.append(run := _start(number, command))
                 command = ""
             _add(run, number, columns or _USUAL_COLUMNS, row[0].split())
+        elif columns and run and _CUT_ROW.fullmatch(" ".join(cells(line))):
+            run.skipped.append((number, "the row is cut short or has unknown columns"))
         elif header := _HEADER.search(line):
             run, columns = None, _COLUMN.findall(header[0])
         elif names := {op_name(name) for name in PROGRAM.findall(line)}:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sim.calibration.measurements.nccl_text import Printed, add_rows
-from sim.calibration.measurements.run import CHECK_FAILED, PROGRAM, Device, LogRun, op_name
+from sim.calibration.measurements.run import CHECK_FAILED, NUMBER, PROGRAM, Device, LogRun, op_name
 
 
 def read_nccl_json(line: int, report: dict[str, Any]) -> LogRun:
@@ -31,7 +31,7 @@ def read_nccl_json(line: int, report: dict[str, Any]) -> LogRun:
         time = float(sides[0]["time"]) if "time" in sides[0] else None
         algbw, busbw = float(sides[0]["alg_bw"]), float(sides[0]["bus_bw"])
         rows.append(Printed(line, int(result["size"]), time, algbw, busbw))
-        if any(isinstance(wrong := side.get("nwrong"), int | float) and wrong > 0 for side in sides):
+        if any(NUMBER.fullmatch(wrong := str(side.get("nwrong"))) and float(wrong) > 0 for side in sides):
             run.flaw = CHECK_FAILED
     add_rows(run, rows)
     if float(report.get("out_of_bounds", {}).get("count") or 0):

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sim.base.errors import InputError
+from sim.base.operations import OPS
 from sim.calibration.measurements.nccl_text import Printed, add_rows
 from sim.calibration.measurements.run import CHECK_FAILED, LogRun, cells, matches_ranks, op_name
 
 Record = tuple[int, dict[str, Any]]
+
+_IS_IN_PLACE = {"0": False, "false": False, "1": True, "true": True}
 
 
 def csv_records(lines: Sequence[tuple[int, str]]) -> Iterator[Record]:
@@ -20,13 +23,21 @@ def csv_records(lines: Sequence[tuple[int, str]]) -> Iterator[Record]:
         values = _split(line.lower())
         if {"size", "inplace", "time", "algbw"} <= {*values}:
             header = [name.lstrip("#") for name in values if name != "#"]
-        elif header and sum(value[:1].isdigit() for value in values) > 1 and values[0][:1] != "#":
+        elif header and _is_row(values):
             names = list(header)
             if len(values) == len(names) + 1 and "ranks" in names and "nodes" not in names:
                 names.insert(names.index("ranks"), "nodes")  # The tool leaves this name out of its header.
             if len(values) != len(names):
                 raise InputError(f"the row has {len(values)} cells and the header {len(header)}", line=number)
             yield number, dict(zip(names, values, strict=True))
+
+
+def _is_row(values: Sequence[str]) -> bool:
+    """Whether the cells are a row, however damaged: they hold numbers, or one and an operation's name."""
+    numbers = sum(value[:1].isdigit() for value in values)
+    return (
+        bool(numbers) and values[0][:1] != "#" and (numbers > 1 or any(op_name(v) in OPS for v in values[:2]))
+    )
 
 
 def _split(line: str) -> list[str]:
@@ -51,7 +62,7 @@ def read_rccl_report(records: Iterable[Record]) -> list[LogRun]:
             figures = (float(record[name]) for name in ("time", "algbw", "busbw"))
             row = Printed(line, int(record["size"]), *figures)
             is_wrong = bool(re.match("[1-9]", str(record.get("wrong", record.get("#wrong")))))
-            is_in_place = str(record["inplace"]).lower() in ("1", "true")
+            is_in_place = _IS_IN_PLACE[str(record["inplace"]).lower()]
             rows[op, ranks, nodes, int(record.get("gpusperrank", 1))].append((row, is_in_place, is_wrong))
         except (KeyError, ValueError, TypeError, ArithmeticError) as error:
             raise InputError(
@@ -60,11 +71,15 @@ def read_rccl_report(records: Iterable[Record]) -> list[LogRun]:
     runs = []
     for (op, ranks, nodes, gpus_per_rank), entries in rows.items():
         out_of_place = {row.size_bytes for row, in_place, _ in entries if not in_place}
-        used = [row for row, in_place, _ in entries if not (in_place and row.size_bytes in out_of_place)]
+        used = [row for row, in_place, _ in entries if not (in_place and out_of_place)]
         best = max(used, key=lambda row: row.algbw)
         counts = [n for n in (ranks * gpus_per_rank, ranks) if matches_ranks(op, n, best.algbw, best.busbw)]
         run = LogRun(used[0].line, "rccl-tests", op, next(iter(counts), 0) or None, nodes or None)
         run.flaw = CHECK_FAILED if any(wrong for _, _, wrong in entries) else None
+        alone = [row for row, _, _ in entries if out_of_place and row.size_bytes not in out_of_place]
+        run.skipped += [
+            (row.line, "the out-of-place row of this size is missing or unreadable") for row in alone
+        ]
         add_rows(run, used)
         runs.append(run)
     return runs

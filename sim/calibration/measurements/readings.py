@@ -18,7 +18,9 @@ from sim.base.tables import Row, read_table
 from sim.base.units import MAX_SIZE_BYTES
 from sim.calibration.measurements.logs import read_log
 from sim.calibration.measurements.run import LogRun
+from sim.calibration.measurements.traces import read_trace_runs
 from sim.cluster.grid import refuse_too_many_ranks
+from sim.traces.formats import is_trace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,7 +94,7 @@ def read_measurements(
     ranks: int | Sequence[int] | None = None,
     nodes: int | Sequence[int] | None = None,
 ) -> pd.DataFrame:
-    """The rows of benchmark logs and tables, as `calibrate` fits them.
+    """The rows of benchmark logs, tables and profilers' traces, as `calibrate` fits them.
 
     `op`, `ranks` and `nodes` fill in what a log does not say: one value for all files, or one for each.
     Whatever was left out is told as a warning. There is a `family` column only if a table has one.
@@ -137,10 +139,14 @@ def read_files(
         _for_each(paths, ranks, "ranks"),
         _for_each(paths, nodes, "nodes"),
     )
-    files = list(zip(paths, map(read_log, paths), map(Facts, *given), strict=True))
+    traces = {path: facts for path, facts in zip(paths, map(Facts, *given), strict=True) if is_trace(path)}
+    logs = zip(paths, map(Facts, *given), strict=True)
+    files = [(path, read_log(path), facts) for path, facts in logs if path not in traces]
     for name, values in zip(Facts._fields, (ops, ranks, nodes), strict=True):
         for sharing in [files] if len(values) == 1 else [[file] for file in files]:
-            _refuse_unused(name, sharing)
+            if not (traces and name == "nodes" and len(values) == 1):
+                _refuse_unused(name, sharing)
+    _add_traces(readings, traces)
     for path, runs, facts in files:
         if not runs:
             readings.rows += [_from_row(row) for row in _table_rows(path)]
@@ -174,6 +180,18 @@ def _refuse_unused(name: str, files: Sequence[tuple[Path, list[LogRun], Facts]])
     if given is not None and given not in stated and None not in stated:
         cause = f"the log says {stated[0]}, not {given}" if stated else "a table has a column for this"
         raise InputError(f"{cause}; leave it out", key=name, file=str(files[0][0]))
+
+
+def _add_traces(readings: Readings, traces: dict[Path, Facts]) -> None:
+    """A folder is a job, and so are the files of one folder together, each of which is a rank."""
+    jobs: dict[tuple[Path, bool], list[Path]] = {}
+    for path in traces:
+        jobs.setdefault((path, True) if path.is_dir() else (path.parent, False), []).append(path)
+    for job in jobs.values():
+        runs, notes = read_trace_runs(job, traces[job[0]].nodes)
+        readings.notes += notes
+        for run in runs:
+            _add_run(readings, job[0], run, Facts())
 
 
 def _add_run(readings: Readings, path: Path, run: LogRun, facts: Facts) -> None:

@@ -1,4 +1,4 @@
-"""Where a training iteration's time goes."""
+"""Where the time of a training iteration or of a replayed step goes."""
 
 import numpy as np
 
@@ -9,21 +9,26 @@ from sim.studies.report.source import Source
 from sim.workloads.training.breakdown import PARTS
 
 _MOST_BARS = 20
+_REPLAY_PARTS = ("compute_us", "exposed_comm_us", "unexplained_us")
 
 
 def breakdown_section(source: Source) -> Section | None:
-    if source.metadata.get("workload") != "training" or not source.ok.any():
+    is_replay = source.metadata.get("workload") == "replay"
+    if not (is_replay or source.metadata.get("workload") == "training") or not source.ok.any():
         return None
     parts = {
-        column.removesuffix("_us").replace("_", " "): source.figures(column) for column in PARTS.values()
+        column.removesuffix("_us").replace("_", " "): source.figures(column)
+        for column in (_REPLAY_PARTS if is_replay else PARTS.values())
     }
+    if is_replay:
+        parts["host and copies"] = np.maximum(source.times_us - sum(parts.values()), 0)
     points = source.times_us.argsort(kind="stable")[: min(source.ok.sum(), _MOST_BARS)].tolist()
     names = [f"{source.describe(point)} (point {point})" if len(source) > 1 else "" for point in points]
     palette = [COLOURS[at] for at, part_us in enumerate(parts.values()) if part_us[points].any()]
     parts = {part: parts_us for part, parts_us in parts.items() if parts_us[points].any()}
-    mfu, values = source.figures("mfu"), []
+    mfu, values = None if is_replay else source.figures("mfu"), []
     for point, name in zip(points, names, strict=True):
-        whole = f"{format_time(source.times_us[point])}, MFU {mfu[point]:.1%}"
+        whole = format_time(source.times_us[point]) + ("" if mfu is None else f", MFU {mfu[point]:.1%}")
         for order, (part, parts_us) in enumerate(parts.items()):
             part_us = float(np.nan_to_num(parts_us[point]))
             cells = {"point": name, "part": part, "order": order, "time": part_us}
@@ -35,7 +40,8 @@ def breakdown_section(source: Source) -> Section | None:
         "tooltip": vega.TOOLTIP,
     }
     chart = vega.labelled_bars(names, "point", bar) | {"data": {"values": values}, "width": 520}
-    notes = ["Means over the stages of the pipeline, with the fastest point first."]
+    whose = "The slowest rank's mean step" if is_replay else "Means over the stages of the pipeline"
+    notes = [f"{whose}, with the fastest point first."]
     if source.ok.sum() > _MOST_BARS:
         notes.append(f"These are the fastest {_MOST_BARS} of {source.ok.sum():,}.")
-    return Section("Where the iteration's time goes", notes, chart)
+    return Section(f"Where the {'step' if is_replay else 'iteration'}'s time goes", notes, chart)

@@ -15,15 +15,11 @@ from sim.base.errors import InputError
 from sim.traces.ascend.communication import Communication, Json, Logged
 from sim.traces.ascend.timeline import HCCL_KERNEL, Clock, read_timeline
 from sim.traces.files import Files, reading
+from sim.traces.formats import KERNELS, LOG, TIMELINE
 from sim.traces.trace import COMMUNICATION, COMPUTE, RankTrace, Task, Tasks
 
 OUTPUT_FOLDER = "ASCEND_PROFILER_OUTPUT"
-TIMELINE, KERNELS, LOG, STEP_TIMES = (
-    "trace_view.json",
-    "kernel_details.csv",
-    "communication.json",
-    "step_trace_time.csv",
-)
+STEP_TIMES = "step_trace_time.csv"
 _OTHERS = ("communication_matrix.json", "profiler_metadata.json")
 _INFO = re.compile(r"profiler_info(?:_(\d+))?\.json")
 _MAX_LINES_ABOVE_HEADER = 100

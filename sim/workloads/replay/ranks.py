@@ -73,6 +73,18 @@ class Ranks:
         self.replicas = sorted(replicas, key=lambda replica: replica.rank)
         self._placed: dict[tuple[int, ...], tuple[Placement, Cohort]] = {}
 
+    def groups(self) -> dict[str, Ints]:
+        """The groups of the collectives by name. Those of one name share it while they are disjoint."""
+        found: dict[str, list[tuple[int, ...]]] = {}
+        for label, members in dict.fromkeys((c.call.group, c.call.members) for c in self._trace.collectives):
+            if members is not None and (label != "world" or members):
+                members = members or tuple(range(self.count))
+                rows = found.get(name := str(label), [])
+                if label == "world" or any(len(row) != len(members) or {*row} & {*members} for row in rows):
+                    name = f"{label} {quoted(list(members))}"
+                found.setdefault(name, []).append(members)
+        return {name: np.array(sorted(rows)) for name, rows in found.items()}
+
     def place(self, collective: TracedCollective) -> tuple[Placement, Cohort]:
         members = collective.call.members
         if (key := tuple(collective.tasks) if members is None else members) not in self._placed:

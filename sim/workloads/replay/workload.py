@@ -8,6 +8,7 @@ from pydantic import Field, PlainSerializer, PlainValidator
 
 from sim.base.errors import InputError, quoted
 from sim.base.spec import Number, Spec, one_of
+from sim.base.types import Ints
 from sim.workloads.replay.source import TraceSource, find_trace
 from sim.workloads.workload import Lowered, Setting
 
@@ -68,6 +69,12 @@ class Replay(Spec):
                 key="replay.times",
             )
         return graph
+
+    def groups(self, setting: Setting) -> dict[str, Ints]:
+        """The trace's groups by name, with a row of ranks for each."""
+        from sim.workloads.replay.ranks import Ranks
+
+        return Ranks(self.trace.trace, setting, self.times != "measured").groups()
 
     def lower(self, setting: Setting) -> Lowered:
         from sim.workloads.replay.figures import columns_of, tables_of
