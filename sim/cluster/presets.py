@@ -75,7 +75,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             _network("20 GB/s", "10 us"),
         ],
         "node_levels": 2,
-        "algorithm": "hierarchical",
+        "algorithm": "hccl",
     },
     "atlas-950": {
         "device": "950",

@@ -34,7 +34,7 @@ _SLICING_KEYS = ("slicing", "max_steps", "alignment", "planning_bandwidth", "out
 
 ALGORITHMS = {
     "omnipipe": Kind(f"{_HOME}.omnipipe", ("levels", *_SLICING_KEYS), SHARDED_OPS, needs_grid=True),
-    "hierarchical": Kind(f"{_HOME}.hierarchical", ("levels", "chunks"), needs_grid=True),
+    "hierarchical": Kind(f"{_HOME}.hierarchical", ("levels", "chunks", "merge", "fused"), needs_grid=True),
     "pipeline": Kind(f"{_HOME}.pipeline", ops=SHARDED_OPS, needs_grid=True),
     "flat": Kind(f"{_HOME}.hierarchical", ("levels", "chunks")),
     "hccl": Kind(f"{_HOME}.hccl", ("hccl_algo",)),
@@ -92,6 +92,10 @@ class Algorithm(Spec):
         PlainSerializer(_format_levels),
     ] = None
     chunks: Count | None = None
+    merge: Count = 1
+    """How many of the innermost levels form one line. It runs the template of the outermost of them."""
+    fused: bool = False
+    """Whether writes add as they land and reach the user's memory, so that nothing is copied in or out."""
     slicing: str = "hccl"
     max_steps: Count | None = None
     alignment_bytes: Size = Field(512, alias="alignment")

@@ -37,6 +37,8 @@ Phase = tuple[LineJob, Line, Rounds]
 
 
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
+    if algorithm.merge > len(shape.axes) and not shape.uneven:
+        return f"`merge` is {algorithm.merge}, and the cluster has {len(shape.axes)} levels; lower it"
     lines = lines_of(algorithm, request, shape) if algorithm.levels and shape.ranks > 1 else []
     for line in lines:
         if reason := line.template.why_not(shape, line.axes):
@@ -66,11 +68,12 @@ def lines_of(algorithm: Algorithm, request: Request, shape: Shape) -> list[Line]
         (name,) = algorithm.templates or [default_template(outermost, request)]
         return [Line(TEMPLATES[name], range(len(shape.axes)), shape.ranks, "flat")]
     templates = level_templates(algorithm.levels, shape, request)
-    return [
-        Line(templates[index], range(index, index + 1), axis.size, axis.name)
-        for index, axis in enumerate(shape.axes)
-        if axis.size > 1
-    ]
+    sizes, lines = shape.sizes, []
+    for last in range(min(algorithm.merge, len(sizes)) - 1, len(sizes)):
+        first = 0 if last < algorithm.merge else last
+        if (n := prod(sizes[first : last + 1])) > 1:
+            lines.append(Line(templates[last], range(first, last + 1), n, shape.axes[last].name))
+    return lines
 
 
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
@@ -84,10 +87,10 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
         return Schedule(request, shape, name, [Loop(_barrier(shape, lines), 1, 0, 0)], 1 + streams, notifies)
 
     def schedule(coarser: int) -> Schedule:
-        body = partial(_body, request, shape, lines, algorithm.chunks, device.task_us, coarser)
+        body = partial(_body, request, shape, lines, algorithm, device.task_us, coarser)
         if request.op == "all_to_all":
             body = partial(all_to_all, request, shape, lines)
-        return looped(name, request, shape, device, body, streams, notifies)
+        return looped(name, request, shape, device, body, streams, notifies, not algorithm.fused)
 
     best = schedule(1)
     if algorithm.chunks is None and best.loops and _is_pipelined(request, lines):
@@ -111,7 +114,7 @@ def _body(
     request: Request,
     shape: Shape,
     lines: Sequence[Line],
-    asked_chunks: int | None,
+    algorithm: Algorithm,
     task_us: float,
     coarser: int,
     start_bytes: int,
@@ -119,6 +122,7 @@ def _body(
 ) -> Node:
     outwards, inwards = _OUTWARDS_AND_INWARDS[request.op]
     sizes, elements = shape.sizes, block_bytes // request.element_bytes
+    asked_chunks, in_link = algorithm.chunks, algorithm.fused
 
     def phase_of(op: str, line: Line) -> Phase:
         inside = prod(sizes[: line.axes.start])
@@ -128,8 +132,11 @@ def _body(
         )
         return job, line, line.template.rounds_for(job)
 
-    phases = [phase_of(request.op, lines[-1])]
-    for line in reversed(lines[:-1]):
+    # Merged levels are an inner line even when they are alone: a root's vector is scattered over them.
+    is_scattered = request.op in ROOTED_OPS and 1 < algorithm.merge == lines[-1].axes.stop
+    is_scattered = is_scattered and not _is_pipelined(request, lines)
+    phases = [] if is_scattered else [phase_of(request.op, lines[-1])]
+    for line in reversed(lines if is_scattered else lines[:-1]):
         phases = [phase_of(outwards, line), *phases] if outwards else phases
         phases = [*phases, phase_of(inwards, line)] if inwards else phases
     chunks = 1 if _is_pipelined(request, lines) else min(asked_chunks or 1, elements)
@@ -140,14 +147,14 @@ def _body(
         largest_bytes = largest_block_bytes(request, shape.ranks)
         is_last = request.op in ROOTED_OPS and start_bytes + block_bytes == largest_bytes
         padding_bytes = largest_bytes - request.size_bytes / shape.ranks if is_last else 0
-        return Serial([_phase(phase, sizes, 0, block_bytes, padding_bytes) for phase in phases])
+        return Serial([_phase(phase, sizes, in_link, 0, block_bytes, padding_bytes) for phase in phases])
     cuts = [elements * chunk // chunks * request.element_bytes for chunk in range(chunks + 1)]
     stages: list[Node] = []
     for stage in range(chunks + len(phases) - 1):
         by_line: dict[range, list[Node]] = {}
         for chunk in range(max(stage - len(phases) + 1, 0), min(stage + 1, chunks)):
             phase = phases[stage - chunk]
-            node = _phase(phase, sizes, cuts[chunk], cuts[chunk + 1])
+            node = _phase(phase, sizes, in_link, cuts[chunk], cuts[chunk + 1])
             by_line.setdefault(phase[1].axes, []).append(node)
         branches: list[Node] = [Serial(nodes) for nodes in by_line.values()]
         stages.append(Fork(branches) if len(branches) > 1 else branches[0])
@@ -157,6 +164,7 @@ def _body(
 def _phase(
     phase: Phase,
     sizes: tuple[int, ...],
+    in_link: bool,
     low_bytes: int,
     high_bytes: int,
     padding_bytes: float = 0,
@@ -169,10 +177,10 @@ def _phase(
     parts = partial(block_parts, sizes, axes.stop, low_bytes, high_bytes)
     payload = Payload(set_bytes, blocks, parts, True, padding_bytes > 0)
     if not job.is_rooted:
-        return template.steps(rounds, axes, payload, label)
+        return template.steps(rounds, axes, payload, label, in_link)
     # Only the lines inside the root's unit have anything to scatter or gather.
     own = partial(block_parts, sizes, len(sizes), low_bytes, high_bytes)
-    return template.steps(rounds, range(axes.start, len(sizes)), payload._replace(parts=own), label)
+    return template.steps(rounds, range(axes.start, len(sizes)), payload._replace(parts=own), label, in_link)
 
 
 def block_parts(

@@ -21,7 +21,14 @@ Body = Callable[[int, int], Node]
 
 
 def looped(
-    name: str, request: Request, shape: Shape, device: Device, body: Body, streams: int, notifies: int
+    name: str,
+    request: Request,
+    shape: Shape,
+    device: Device,
+    body: Body,
+    streams: int,
+    notifies: int,
+    copies: bool = True,
 ) -> Schedule:
     """The schedule that runs `body` on every stretch. `streams` does not count the caller's."""
     ranks = shape.ranks
@@ -35,7 +42,7 @@ def looped(
     for start_bytes, count in alike_loops(largest_bytes, stretch_bytes, sizes):
         block_bytes = min(stretch_bytes, largest_bytes - start_bytes)
         steps = body(start_bytes, block_bytes)
-        if is_staged(device):
+        if copies and is_staged(device):
             steps = _staged(
                 steps, request, ranks, block_bytes, sizes if sizes is None else sizes - start_bytes
             )

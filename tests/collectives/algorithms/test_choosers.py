@@ -22,8 +22,8 @@ def same(section, algorithm, expected, op="all_reduce", size=MIB, **keys):
     return (ours.schedule.algorithm, ours.time_us) == (theirs.schedule.algorithm, theirs.time_us)
 
 
-def by_level(*names):
-    return {"name": "hierarchical", "levels": names}
+def by_level(*names, fused=False):
+    return {"name": "hierarchical", "levels": names, "fused": fused}
 
 
 @pytest.mark.parametrize(
@@ -40,11 +40,14 @@ def by_level(*names):
 )
 def test_hccl_chooses_by_device_and_server_count(device, op, choices):
     for count, template in choices.items():
-        assert same(servers(count, device), "hccl", by_level("mesh", template), op, 64 * KIB), count
+        expected = by_level("mesh", template, fused=device == "a3")
+        assert same(servers(count, device), "hccl", expected, op, 64 * KIB), count
 
 
 def test_hccl_on_a3_has_a_double_ring_inside_and_nhr_between_super_pods():
-    assert same(servers(5, "a3", "switch", level(5)), "hccl", by_level("double_ring", "ring", "nhr"))
+    assert same(
+        servers(5, "a3", "switch", level(5)), "hccl", by_level("double_ring", "ring", "nhr", fused=True)
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from sim.base.operations import SHARDED_OPS
 from sim.base.units import KIB, MIB
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
+from sim.collectives.algorithms.hccl import a3
 from sim.collectives.build import build_schedule, named
 from sim.collectives.hccl_algo import EVERY_OP, parse_hccl_algo
 from sim.collectives.schedule import Cost, Request, Schedule
@@ -41,12 +42,16 @@ def choose(algorithm: Algorithm, request: Request, shape: Shape, device: Device)
         return named("flat", levels=templates.get(1, "pairwise" if request.op == "all_to_all" else "ring"))
     if 1 not in asked and _pipelines(request, shape, device):
         return named("pipeline")
-    in_chip = shape.axes[0].name == "chip"  # An A3's two dies are part of its server.
-    hccl_levels = [max(index - in_chip, 0) for index in range(len(shape.axes))]
+    inner = a3.server_levels(shape)
+    hccl_levels = [max(index + 1 - inner, 0) for index in range(len(shape.axes))]
     levels = [
         templates.get(min(level, 3)) or _default_choice(level, axis, request.op, device)
         for level, axis in zip(hccl_levels, shape.axes, strict=True)
     ]
+    if device.base == "a3":
+        levels[:inner] = [templates.get(0) or a3.server_template(request, shape)] * inner
+        fused = request.op != "all_to_all"
+        return named("hierarchical", levels=tuple(levels), merge=inner, fused=fused)
     return named("hierarchical", levels=tuple(levels))
 
 
@@ -88,7 +93,7 @@ def _default_choice(level: int, axis: Axis, op: str, device: Device) -> str:
     if op == "all_to_all":
         return "mesh" if level == 0 else "pairwise"
     if level == 0:
-        return "double_ring" if device.base == "a3" and axis.topology != "mesh" else default_template(axis)
+        return default_template(axis)
     if level > 1 or device.base == "950":
         return "nhr"
     servers = axis.size
