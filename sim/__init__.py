@@ -25,6 +25,7 @@ _HOMES: dict[str, str] = {
     "orthogonal_groups": "sim.groups.orthogonal",
     "plan_loops": "sim.slicing.api",
     "plan_omnipipe": "sim.slicing.api",
+    "plan_scatter": "sim.slicing.api",
     "read_measurements": "sim.calibration.measurements.readings",
     "register_policy": "sim.slicing.plugins",
     "report": "sim.studies.report.compose",
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
     from sim.groups.orthogonal import orthogonal_groups
     from sim.groups.parallel import Parallel
     from sim.results.compare import compare
-    from sim.slicing.api import plan_loops, plan_omnipipe
+    from sim.slicing.api import plan_loops, plan_omnipipe, plan_scatter
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import load_plugin, register_policy
     from sim.studies.check import check
@@ -80,6 +81,7 @@ __all__ = [
     "orthogonal_groups",
     "plan_loops",
     "plan_omnipipe",
+    "plan_scatter",
     "read_measurements",
     "register_policy",
     "report",

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, mod
 
 from sim.base.documents import as_text
 from sim.base.errors import InputError, quoted, refuse_past_limit
-from sim.base.operations import SHARDED_OPS
+from sim.base.operations import ROOTED_OPS, SHARDED_OPS
 from sim.base.spec import Count, Size, Spec, one_of, pick
 from sim.collectives.hccl_algo import bare_setting, parse_hccl_algo
 from sim.collectives.nccl_settings import checked
@@ -31,10 +31,11 @@ class Kind(NamedTuple):
 
 _HOME = "sim.collectives.algorithms"
 _SLICING_KEYS = ("slicing", "max_steps", "alignment", "planning_bandwidth", "outer_overlap")
+_OMNIPIPE_OPS = (*SHARDED_OPS, "scatter", *ROOTED_OPS)
 
 ALGORITHMS = {
-    "omnipipe": Kind(f"{_HOME}.omnipipe", ("levels", *_SLICING_KEYS), SHARDED_OPS, needs_grid=True),
     "hierarchical": Kind(f"{_HOME}.hierarchical", ("levels", "chunks", "merge", "fused"), needs_grid=True),
+    "omnipipe": Kind(f"{_HOME}.omnipipe", ("levels", *_SLICING_KEYS), _OMNIPIPE_OPS, needs_grid=True),
     "pipeline": Kind(f"{_HOME}.pipeline", ops=SHARDED_OPS, needs_grid=True),
     "flat": Kind(f"{_HOME}.hierarchical", ("levels", "chunks")),
     "hccl": Kind(f"{_HOME}.hccl", ("hccl_algo",)),

@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from importlib import import_module
 
 from sim.base.errors import InputError
+from sim.base.operations import ROOTED_OPS
 from sim.cluster.device import Device
 from sim.collectives.algorithm import ALGORITHMS, Algorithm
 from sim.collectives.schedule import Cost, Request, Schedule
@@ -34,10 +35,11 @@ def build_schedule(
 
 
 def _default(request: Request, shape: Shape) -> Algorithm:
-    """OmniPipe where it can run and every level has links of its own, else hierarchical, else flat."""
+    """OmniPipe where there is no root and every level has links of its own, else hierarchical, else flat."""
     # Tiers gain nothing from working side by side on their one port, and their contention is slow to time.
     has_tiers = len(shape.networks) < len(shape.spanned_axes)
-    names = ("hierarchical", "flat") if has_tiers else ("omnipipe", "hierarchical", "flat")
+    is_rooted = request.op in (*ROOTED_OPS, "scatter")
+    names = ("hierarchical", "flat") if has_tiers or is_rooted else ("omnipipe", "hierarchical", "flat")
     return next(one for one in map(named, names) if not why_not(one, request, shape))
 
 

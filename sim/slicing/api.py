@@ -17,6 +17,9 @@ from sim.cluster.grid import refuse_too_many_ranks
 from sim.slicing.loops import scatter_loop_bytes, scratch_bytes
 from sim.slicing.nested import MAX_LEVELS, hccl
 from sim.slicing.plan import ALIGNMENT_BYTES, MAX_STEPS, Job, PlanStep, clip, list_bytes, steps_of
+from sim.slicing.split import pair_axes, split
+
+CCU_ALIGNMENT_BYTES = 128
 
 Lists = list[list[list[int]]]
 """One step of one level: for each member of the level's group, [address, size] pairs."""
@@ -74,6 +77,40 @@ class LoopPlan(NamedTuple):
     loops: int
     level_scratch_bytes: list[int]
     """The scratch of each level, in bytes, for a full loop."""
+
+
+class ScatterPlan(NamedTuple):
+    """HCCL's split of a block for a scatter on two axes. Each list has an entry for every step."""
+
+    steps: int
+    slow_bytes: list[int]
+    fast_bytes: list[int]
+    slow_offsets: list[int]
+    fast_offsets: list[int]
+
+
+def plan_scatter(
+    slow_size: int,
+    fast_size: int,
+    slow_bw: float,
+    fast_bw: float,
+    bytes: int,
+    *,
+    max_steps: int = MAX_STEPS,
+    alignment: int = CCU_ALIGNMENT_BYTES,
+) -> ScatterPlan:
+    """Split a block of `bytes` as HCCL's OmniPipe does in a scatter, and in the first half of a broadcast.
+
+    The sizes are the ranks on each axis, and the bandwidths are per peer.
+    """
+    m, n = _whole("slow_size", slow_size, 1), _whole("fast_size", fast_size, 1)
+    refuse_too_many_ranks(m * n, "fast_size")
+    rates = _bandwidth(slow_bw, "slow_bw"), _bandwidth(fast_bw, "fast_bw")
+    axes = pair_axes(m, n, *rates, _whole("max_steps", max_steps, 2))
+    slow, fast = split("scatter", axes, _whole("bytes", bytes, 0), _whole("alignment", alignment, 1))
+    sizes = [[cut.size_bytes for cut in cuts] for cuts in (slow, fast)]
+    offsets = [[cut.offset_bytes for cut in cuts] for cuts in (slow, fast)]
+    return ScatterPlan(len(slow), *sizes, *offsets)
 
 
 def plan_omnipipe(
@@ -187,8 +224,8 @@ def _whole(key: str, value: object, least: int, most: int = MAX_SIZE_BYTES) -> i
     return int(value)
 
 
-def _bandwidth(value: object) -> float:
+def _bandwidth(value: object, key: str = "bandwidths") -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         message = f"a bandwidth must be a positive, finite number, got {quoted(value)}"
-        raise InputError(message, rule="bad_argument", key="bandwidths")
+        raise InputError(message, rule="bad_argument", key=key)
     return float(value)

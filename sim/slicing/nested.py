@@ -63,10 +63,12 @@ class BandwidthTable(NamedTuple):
 
     all_gather: tuple[float, float, float]
     reduce_scatter: tuple[float, float, float]
+    scatter: tuple[float, float, float] | None = None
+    gather: tuple[float, float, float] | None = None
 
     def per_peer(self, op: str, sizes: Sequence[int]) -> tuple[float, ...]:
         """Each level's GB/s per peer. A port is shared among the peers, whatever the level really runs."""
-        link, *ports = self.all_gather if op == "all_gather" else self.reduce_scatter
+        link, *ports = getattr(self, op) or self.all_gather
         return link, *(port / max(size - 1, 1) for port, size in zip(ports, sizes[1:], strict=False))
 
 
@@ -76,6 +78,6 @@ TABLES = {
     "pcie-8": BandwidthTable((50.0, 20.0, 50.0), (50.0, 29.0, 50.0)),
     "pcie-16": BandwidthTable((50.0, 35.0, 50.0), (50.0, 35.0, 50.0)),
     "ubx": BandwidthTable((50.0, 191.0, 25.0), (50.0, 225.0, 25.0)),
-    "ccu": BandwidthTable((47.0, 180.0, 25.0), (25.0, 200.0, 25.0)),
+    "ccu": BandwidthTable((47.0, 180.0, 25.0), (25.0, 200.0, 25.0), (47.0, 175.0, 25.0), (47.0, 162.0, 25.0)),
     "ccu-ms": BandwidthTable((47.0, 180.0, 25.0), (47.0, 170.0, 25.0)),
 }

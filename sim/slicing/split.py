@@ -191,6 +191,8 @@ def split(op: str, axes: Axes, block_bytes: int, alignment_bytes: int, parts: Pa
         return [*_tile(slow[:-1]), slow_last], [Cut(0, fast[0], False), *relayed, fast_last]
     slow, fast = (parts or scatter_parts)(axes, block_bytes, alignment_bytes)
     slow_first, *relayed = _tile([slow[0], *fast[:-2]], relays=True)
+    if op == "scatter":  # Nothing is added, so one step can do the work of a reduce-scatter's last two.
+        return [slow_first, *_tile([*slow[1:-2], sum(slow[-2:])])], [*relayed, Cut(0, block_bytes, False)]
     # The slow axis takes its last two pieces in reverse, so that the axes never add into the same bytes.
     *direct, last, last_but_one = _tile([*slow[1:-2], slow[-1], slow[-2]])
     return [slow_first, *direct, last_but_one, last], [*relayed, *_tile(fast[-2:])]

@@ -18,7 +18,14 @@ from sim.slicing import nested, tuned
 from sim.slicing.plan import Job, Policy
 from sim.slicing.plugins import find_policy
 
-_HALVES_OF = {"all_reduce": HALVES, "reduce_scatter": HALVES[:1], "all_gather": HALVES[1:]}
+_HALVES_OF = {
+    "all_reduce": HALVES,
+    "reduce_scatter": HALVES[:1],
+    "all_gather": HALVES[1:],
+    "scatter": ("scatter",),
+    "broadcast": ("scatter", "all_gather"),
+    "reduce": ("reduce_scatter", "gather"),
+}
 _MAX_REPLAYED_RANKS = 16
 _ROUNDING = 1e-12
 _NESTED: dict[str, Policy] = {"hccl": nested.hccl, "equal": nested.equal}

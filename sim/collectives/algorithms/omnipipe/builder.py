@@ -1,6 +1,6 @@
 """Turn the plans of any slicing policy into a schedule: its loops, copies, forks and streams."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -8,15 +8,18 @@ import numpy as np
 
 from sim.cluster.device import Device
 from sim.collectives.algorithms.loops import buffer_too_small, is_staged
-from sim.collectives.algorithms.omnipipe.levels import Levels
+from sim.collectives.algorithms.omnipipe.levels import ROOTED_HALVES, Levels
+from sim.collectives.algorithms.omnipipe.rooted import rooted_steps
 from sim.collectives.payload import Part, Payload, PayloadRoutes
 from sim.collectives.request import largest_block_bytes
 from sim.collectives.schedule import Fork, Local, Loop, Node, Request, Schedule, Serial
 from sim.collectives.templates.rounds import Mode, Rounds, check_steps
 from sim.collectives.templates.template import Template, rounds_of
 from sim.groups.shape import Shape
+from sim.slicing import nested, tuned
 from sim.slicing.loops import GATHER_ALIGNMENT_BYTES, gather_loop_bytes, loop_runs, scatter_loop_bytes
-from sim.slicing.plan import Overlap, Plan, PlanStep, Policy, clip, level_loads
+from sim.slicing.plan import Job, Overlap, Piece, Plan, PlanStep, Policy, clip, level_loads
+from sim.slicing.rooted import RootRoutes, backwards, hccl_scatter
 
 _INNER_RUN = -1
 
@@ -59,7 +62,7 @@ class ScheduleBuilder:
         loops, plans = [], []
         for size_bytes, count in loop_runs(self._block_bytes, self._loop_bytes(scatter)):
             plans.append({op: self._plan(policy, op, size_bytes) for op, policy in policies.items()})
-            steps = [node for op, plan in plans[-1].items() for node in _nodes_of(plan, op, self._levels)]
+            steps = [node for op, plan in plans[-1].items() for node in self._nodes(plan, op)]
             body = self._staged(steps, size_bytes)
             loops.append(Loop(body, count, size_bytes, self._need_bytes(scatter, size_bytes)))
         levels = list(zip(self._levels.templates, self._levels.sizes, strict=True))
@@ -73,8 +76,14 @@ class ScheduleBuilder:
     def _plan(self, policy: Policy, op: str, block_bytes: int) -> Plan:
         key = policy, op, block_bytes
         if key not in self._plans:
-            self._plans[key] = policy(self._levels.jobs[op]._replace(block_bytes=block_bytes))
+            job = self._levels.jobs[op]._replace(block_bytes=block_bytes)
+            self._plans[key] = _scatter_plan(policy, job) if op == "scatter" else policy(job)
         return self._plans[key]
+
+    def _nodes(self, plan: Plan, op: str) -> list[Node]:
+        if op in ROOTED_HALVES:
+            return _rooted_nodes(plan, op, self._levels, self._request.root, self._shape.sizes)
+        return _nodes_of(plan, op, self._levels)
 
     def _need_bytes(self, scatter: Policy | None, block_bytes: int) -> int:
         """The buffer, in bytes, that a loop needs: its staging area, and a reduce-scatter's scratch."""
@@ -112,7 +121,8 @@ class ScheduleBuilder:
             branches: list[Node] = [copies, Serial(())]  # HCCL forks both inner levels around them.
             return Fork(branches[:inner_levels])
 
-        blocks_in, blocks_out = (1 if op == own else self._ranks for own in ("all_gather", "reduce_scatter"))
+        blocks_in = 1 if op == "all_gather" else self._ranks
+        blocks_out = 1 if op in ("reduce_scatter", "scatter") else self._ranks
         return Serial([copy(blocks_in, "copy in"), *steps, copy(blocks_out, "copy out")])
 
     def _most_at_once(self, loops: Iterable[Mapping[str, Plan]], streams: list[int]) -> int:
@@ -149,6 +159,39 @@ def _nodes_of(plan: Plan, op: str, levels: Levels) -> list[Node]:
         check_steps(exchanges, op)
         return branches
 
+    return _stages(plan, by_level, levels)
+
+
+def _scatter_plan(policy: Policy, job: Job) -> Plan:
+    if policy in (nested.hccl, tuned.pruned_hccl) and len(job.sizes) == 2:
+        return hccl_scatter(job)
+    return backwards(policy(job))
+
+
+def _rooted_nodes(plan: Plan, op: str, levels: Levels, root: int, sizes: tuple[int, ...]) -> list[Node]:
+    """A node for each stage of a scatter or a gather. A level that has nothing to send is left out."""
+    routes = RootRoutes(plan, len(levels.sizes))
+
+    def by_level(step: PlanStep) -> dict[int, Node]:
+        branches = {}
+        for level in {piece.level for piece in step}:
+            by_lines: dict[int, list[Piece]] = {}
+            for lines, piece in routes.of(step, level):
+                by_lines.setdefault(lines, []).append(piece)
+            payloads = {
+                lines: Payload(
+                    *level_loads(own, levels.sizes)[level], partial(_parts, own, level, levels.axes)
+                )
+                for lines, own in by_lines.items()
+            }
+            if payloads:
+                branches[level] = rooted_steps(op, root, sizes, levels, level, payloads)
+        return branches
+
+    return _stages(plan, by_level, levels)
+
+
+def _stages(plan: Plan, by_level: Callable[[PlanStep], dict[int, Node]], levels: Levels) -> list[Node]:
     def stage_node(stage: PlanStep | Overlap) -> Node:
         if not isinstance(stage, Overlap):
             return _together(by_level(stage), levels.alone)
@@ -169,7 +212,7 @@ def _together(branches: dict[int, Node], alone: int | None) -> Node:
         others = {level: node for level, node in branches.items() if level != alone}
         return Serial([branches[alone], _together(others, None)])
     nodes = [branches[level] for level in sorted(branches)]
-    return nodes[0] if len(nodes) == 1 else Fork(nodes)
+    return nodes[0] if len(nodes) == 1 else Fork(nodes) if nodes else Serial(())
 
 
 def _parts(step: PlanStep, level: int, axes: tuple[int, ...], true_bytes: int) -> list[Part]:

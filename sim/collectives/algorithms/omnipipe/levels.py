@@ -19,6 +19,7 @@ from sim.slicing.plan import Job, Plan
 from sim.slicing.split import check_step_cap
 
 HALVES = ("reduce_scatter", "all_gather")
+ROOTED_HALVES = ("scatter", "gather")
 
 
 class Levels(NamedTuple):
@@ -33,7 +34,7 @@ class Levels(NamedTuple):
     alone: int | None
     """`outer`, if it must not overlap the others."""
     jobs: dict[str, Job]
-    """The job of each half of an all-reduce, with an empty block."""
+    """The job of each half of an operation, with an empty block. A rooted one has an all-gather's."""
 
     def scratch_bytes(self, plans: Mapping[str, Plan]) -> list[int]:
         """The scratch, in bytes, that each level needs for a loop with these plans."""
@@ -59,11 +60,12 @@ def levels_of(algorithm: Algorithm, shape: Shape, element_bytes: int) -> Levels:
     # No piece may end inside an element.
     alignment_bytes = lcm(algorithm.alignment_bytes, element_bytes)
     jobs = {}
-    for op in HALVES:
+    for op in (*HALVES, *ROOTED_HALVES):
         by_index = _planning_bandwidths(algorithm.planning_bandwidth, op, shape, by_axis, places)
         bandwidths = tuple(by_index[index] for index in busy)
+        planned = "all_gather" if op in ROOTED_HALVES else op
         jobs[op] = Job(
-            op, 0, sizes, bandwidths, latencies_us, algorithm.max_steps, alignment_bytes, element_bytes
+            planned, 0, sizes, bandwidths, latencies_us, algorithm.max_steps, alignment_bytes, element_bytes
         )
     alone = None if algorithm.outer_overlap else outer
     return Levels(busy, tuple(axis.name for axis in axes), sizes, templates, outer, alone, jobs)

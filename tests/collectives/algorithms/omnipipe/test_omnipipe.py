@@ -155,7 +155,7 @@ def test_a_share_that_ends_before_the_last_loop_is_summed_once():
 @pytest.mark.parametrize(
     ("shape", "keys", "op", "story"),
     [
-        (LEVELS, {}, "broadcast", "it is for all_reduce"),
+        (LEVELS, {}, "all_to_all", "it is for all_reduce"),
         ([level(2)] * 4, {}, "all_reduce", "spans 4 levels.*slicing: tuned"),
         ([level(2)] * 11, {"slicing": "tuned"}, "all_reduce", "limit of 10"),
         (LEVELS, {"max_steps": 1}, "all_reduce", "algorithm.max_steps"),
