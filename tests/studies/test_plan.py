@@ -50,11 +50,11 @@ def test_other_algorithms_show_their_exchanges():
 
 def test_the_command_prints_tables_and_json(tmp_path):
     data = scenario(MACHINE, "omnipipe", "all_gather", "24 MiB")
-    data["sweep"] = {"collective.op": ["all_gather", "broadcast"]}
+    data["sweep"] = {"collective.op": ["all_gather", "all_to_all"]}
     text = invoke(tmp_path, data)
     assert text.exit_code == 0
     assert "1 loop of 1 MiB per block" in text.stdout
-    assert "invalid: algorithm: omnipipe cannot run this broadcast" in text.stdout
+    assert "invalid: algorithm: omnipipe cannot run this all_to_all" in text.stdout
     assert json.loads(invoke(tmp_path, data, "--json").stdout) == plan_study(Study(data))
 
 

@@ -1,5 +1,7 @@
 """`nccl`: the algorithm and protocol that NCCL would choose, as a schedule."""
 
+from dataclasses import replace
+
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.loops import looped
@@ -51,6 +53,10 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
     if shape.ranks == 1:
         return Schedule(request, shape, "nccl", (), 1, 0)
+    if request.op == "barrier":  # NCCL has none, so frameworks all-reduce one element.
+        return replace(
+            build(named("nccl"), Request("all_reduce", 4, 4), shape, device, cost), request=request
+        )
     if request.op not in CHOSEN_OPS:
         return _sends(request, shape, device, cost)
     times_us = _choices_us(algorithm, request, shape)
