@@ -30,6 +30,7 @@ _HOMES: dict[str, str] = {
     "register_policy": "sim.slicing.plugins",
     "report": "sim.studies.report.compose",
     "run": "sim.studies.run",
+    "select_hccl": "sim.collectives.algorithms.hccl.selection",
     "select_nccl": "sim.collectives.algorithms.nccl.selector",
     "split_gradients": "sim.workloads.gradients.hccl",
     "validate_collectives": "sim.calibration.predict",
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from sim.calibration.fit import calibrate
     from sim.calibration.measurements.readings import read_measurements
     from sim.calibration.predict import validate_collectives
+    from sim.collectives.algorithms.hccl.selection import select_hccl
     from sim.collectives.algorithms.nccl.selector import select_nccl
     from sim.groups.named import NamedGroups
     from sim.groups.orthogonal import orthogonal_groups
@@ -86,6 +88,7 @@ __all__ = [
     "register_policy",
     "report",
     "run",
+    "select_hccl",
     "select_nccl",
     "split_gradients",
     "validate_collectives",

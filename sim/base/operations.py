@@ -42,6 +42,10 @@ def parse_op(name: object, ops: tuple[str, ...] = ALL_OPS) -> str:
     return pick("operation", name, ops, _OP_ALIASES)
 
 
+def parse_dtype(name: object) -> str:
+    return pick("dtype", name, ELEMENT_BYTES, _DTYPE_ALIASES)
+
+
 def bus_factor(op: str, ranks: int) -> float:
     """Bus bandwidth over algorithm bandwidth, as nccl-tests defines it."""
     if op in (*ROOTED_OPS, "send_recv"):

@@ -17,6 +17,7 @@ from sim.cluster.defaults import Rules
 from sim.cluster.device import Device
 from sim.cluster.grid import refuse_too_many_ranks, resize
 from sim.cluster.level import Level
+from sim.cluster.machine import Machine
 from sim.cluster.migration import from_format_1, is_format_1
 from sim.cluster.presets import PRESETS
 from sim.cluster.sources import SOURCE_KEYS, count_node_levels, expand
@@ -41,6 +42,8 @@ class Cluster(Spec):
     """If a scenario names no algorithm, a collective gets that of the first rule that fits and can run it."""
     node_levels: Count | None = None
     """How many of the innermost levels lie within a node. By default all but the outermost."""
+    machine: Machine | None = None
+    """The kind of machine that HCCL's selector sees. By default it follows from the number of levels."""
     calibration: Calibration | None = None
 
     @model_validator(mode="before")

@@ -20,10 +20,10 @@ from sim.base.units import format_exact_time, parse_time_us
 
 # Limits: the CANN runtime's manual and device registers (hicann/runtime 681ef7610d).
 # Buffer: twice HCCL_BUFFSIZE's default. docs/clusters.md gives the source of each cost.
-_ASCEND = {"buffer": "400 MiB", "launch": "20 us", "task": "2 us", "notify": "30 ns"}
+_ASCEND = {"buffer": "400 MiB", "launch": "20 us", "task": "2 us", "piece": "50 ns", "notify": "30 ns"}
 _A2_LIMITS = {"streams": 1984, "events": 65536, "notifies": 8192, "queue_depth": 2048}
 _A3_MEMORY = {"copy_bandwidth": "585 GB/s", "reduce_bandwidth": "390 GB/s"}
-_TIME_KEYS = ("launch", "task", "notify")
+_TIME_KEYS = ("launch", "task", "piece", "notify")
 
 DEVICES: dict[str, dict[str, Any]] = {
     "ideal": {},
@@ -93,6 +93,8 @@ class Device(Spec):
     launch_by_op: TimeByOp = ()
     floor_by_op: TimeByOp = ()
     task_us: Time = Field(0.0, alias="task")
+    piece_us: Time = Field(0.0, alias="piece")
+    """What each further piece adds to a task that sends several as one batch."""
     notify_us: Time = Field(0.0, alias="notify")
     copy_bytes_per_s: Rate | None = Field(None, alias="copy_bandwidth")
     reduce_bytes_per_s: Rate | None = Field(None, alias="reduce_bandwidth")

@@ -46,6 +46,7 @@ def _nvl72(gpu: str, nic: str) -> dict[str, Any]:
 def _atlas_350(*between_boards: dict[str, Any]) -> dict[str, Any]:
     return {
         "device": "950PR",
+        "machine": "pcie",
         "levels": [
             _level("board", 4, "mesh", "53 GB/s", "2 us"),
             *between_boards,
@@ -79,6 +80,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "atlas-950": {
         "device": "950",
+        "machine": "mesh_clos",
         "levels": [_level("server", 8, "mesh", "56 GB/s", "4 us"), _network("448 GB/s", "4 us")],
         "algorithm": "hierarchical",
     },
@@ -89,6 +91,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     ),
     "ubx": {
         "device": "950",
+        "machine": "ubx",
         "levels": [
             _level("board", 4, "mesh", "50 GB/s", "2 us"),
             _level("server", 4, "switch", "191 GB/s", "2 us"),

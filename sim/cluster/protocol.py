@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from sim.base.spec import Number, Share, Spec, Time
+from sim.base.spec import Number, Rate, Share, Spec, Time
 from sim.cluster.device import Device
 from sim.cluster.efficiency import Efficiency, LinkEfficiency, Scaling, curve_for, efficiency_at
 from sim.cluster.level import Level
@@ -46,6 +46,18 @@ class Protocol(Spec):
     ] = ()
     launch_us: Time | None = Field(None, alias="launch")
     floor_us: Time | None = Field(None, alias="floor")
+    task_us: Time | None = Field(None, alias="task")
+    copy_bytes_per_s: Rate | None = Field(None, alias="copy_bandwidth")
+    reduce_bytes_per_s: Rate | None = Field(None, alias="reduce_bandwidth")
+
+
+def device_under(protocol: Protocol | None, device: Device) -> Device:
+    """The device with the protocol's costs of a task, a copy and a reduction."""
+    if protocol is None:
+        return device
+    own = {key: getattr(protocol, key) for key in ("task_us", "copy_bytes_per_s", "reduce_bytes_per_s")}
+    changes = {key: value for key, value in own.items() if value is not None}
+    return device.model_copy(update=changes) if changes else device
 
 
 def launch_us(protocol: Protocol | None, device: Device, op: str) -> float:

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, mod
 from sim.base.documents import as_text
 from sim.base.errors import InputError, quoted, refuse_past_limit
 from sim.base.operations import ROOTED_OPS, SHARDED_OPS
-from sim.base.spec import Count, Size, Spec, one_of, pick
+from sim.base.spec import Count, Number, Size, Spec, one_of, pick
+from sim.cluster.engines import ENGINES
 from sim.collectives.hccl_algo import bare_setting, parse_hccl_algo
 from sim.collectives.nccl_settings import checked
 from sim.collectives.templates import TEMPLATES, LevelNames
@@ -30,19 +31,24 @@ class Kind(NamedTuple):
 
 
 _HOME = "sim.collectives.algorithms"
+_EXECUTOR_KEYS = ("levels", "engine", "symmetric_memory")
 _SLICING_KEYS = ("slicing", "max_steps", "alignment", "planning_bandwidth", "outer_overlap")
 _OMNIPIPE_OPS = (*SHARDED_OPS, "scatter", *ROOTED_OPS)
 
 ALGORITHMS = {
     "hierarchical": Kind(f"{_HOME}.hierarchical", ("levels", "chunks", "merge", "fused"), needs_grid=True),
-    "omnipipe": Kind(f"{_HOME}.omnipipe", ("levels", *_SLICING_KEYS), _OMNIPIPE_OPS, needs_grid=True),
+    "omnipipe": Kind(f"{_HOME}.omnipipe", (*_EXECUTOR_KEYS, *_SLICING_KEYS, "batched"), _OMNIPIPE_OPS, needs_grid=True),
     "pipeline": Kind(f"{_HOME}.pipeline", ops=SHARDED_OPS, needs_grid=True),
-    "flat": Kind(f"{_HOME}.hierarchical", ("levels", "chunks")),
-    "hccl": Kind(f"{_HOME}.hccl", ("hccl_algo",)),
+    "flat": Kind(f"{_HOME}.executors", (*_EXECUTOR_KEYS, "chunks")),
+    "sequence": Kind(f"{_HOME}.executors", _EXECUTOR_KEYS, needs_grid=True),
+    "parallel": Kind(f"{_HOME}.executors", (*_EXECUTOR_KEYS, "split_ratio"), needs_grid=True),
+    "concurrent": Kind(f"{_HOME}.executors", _EXECUTOR_KEYS, needs_grid=True),
+    "hccl": Kind(f"{_HOME}.hccl", ("hccl_algo", "engine", "symmetric_memory")),
     "nccl": Kind(f"{_HOME}.nccl", ("nccl_algo", "nccl_proto")),
     "best": Kind(f"{_HOME}.best", sees_rank_bytes=True),
 }
 
+_ALIASES = {"sole": "flat"}
 _TEMPLATE_ALIASES = {"H-D_R": "rhd", "halving_doubling": "rhd", "fullmesh": "mesh"}
 
 
@@ -86,7 +92,7 @@ def _check_hccl_algo(text: str) -> str:
 class Algorithm(Spec):
     """An algorithm and its settings. A bare name, or an HCCL_ALGO string, will do for the whole section."""
 
-    name: Annotated[str, one_of("algorithm", ALGORITHMS)]
+    name: Annotated[str, one_of("algorithm", ALGORITHMS, _ALIASES)]
     levels: Annotated[
         LevelNames,
         PlainValidator(_parse_levels, json_schema_input_type=str | list[str] | dict[str, str] | None),
@@ -106,6 +112,10 @@ class Algorithm(Spec):
         PlainSerializer(lambda value: value if isinstance(value, str) else list(value)),
     ] = "links"
     outer_overlap: bool = True
+    batched: bool = False
+    engine: Annotated[str, one_of("engine", ENGINES)] = "aicpu"
+    symmetric_memory: bool = False
+    split_ratio: Number | None = Field(None, ge=0, le=1)
     hccl_algo: Annotated[str, AfterValidator(_check_hccl_algo)] | None = None
     nccl_algo: Annotated[str, AfterValidator(lambda text: checked("nccl_algo", text))] | None = None
     nccl_proto: Annotated[str, AfterValidator(lambda text: checked("nccl_proto", text))] | None = None
@@ -122,7 +132,7 @@ class Algorithm(Spec):
                 f"{data} is an algorithm for one level; write {{name: flat, levels: {data}}} "
                 f"or {{name: hierarchical, levels: {data}}}"
             )
-        return {"name": pick("algorithm", data, ALGORITHMS)}
+        return {"name": pick("algorithm", data, ALGORITHMS, _ALIASES)}
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -74,8 +74,16 @@ def _cut(shape: Shape, spanned: int) -> tuple[tuple[Units], bool]:
     ranks = prod(size for index, size in enumerate(shape.sizes) if spanned >> index & 1)
     networks = list(_ways_out(shape, spanned))
     rate = ranks * sum(shape.axes[tiers[0]].inbound_bytes_per_s for tiers in networks)
+    rate += 0 if spanned & 1 else ranks * _idle_detour_bytes_per_s(shape, networks)
     reduces = any(shape.axes[index].switch_reduce for tiers in networks for index in tiers)
     return (Units(shape.ranks // ranks, ranks, rate),), reduces
+
+
+def _idle_detour_bytes_per_s(shape: Shape, ways: list[list[int]]) -> float:
+    """The rate of a port that leads from rank to rank within a mesh, unless `ways` counts it already."""
+    if not shape.detour_bytes_per_s or shape.sizes[0] == 1 or any(1 in tiers for tiers in ways):
+        return 0.0
+    return shape.detour_bytes_per_s
 
 
 def _ways_out(shape: Shape, spanned: int) -> Iterator[list[int]]:
@@ -98,8 +106,9 @@ def _units(shape: Shape) -> list[tuple[int, float]]:
     found = []
     for index, size in enumerate(shape.sizes):
         if size > 1:
-            ranks, ways = prod(shape.sizes[:index]), _ways_out(shape, (1 << index) - 1)
-            found.append((ranks, sum(peak_bytes_per_s(shape, tiers[0], ranks) for tiers in ways)))
+            ranks, ways = prod(shape.sizes[:index]), list(_ways_out(shape, (1 << index) - 1))
+            detour = 0 if index else _idle_detour_bytes_per_s(shape, ways)
+            found.append((ranks, detour + sum(peak_bytes_per_s(shape, tiers[0], ranks) for tiers in ways)))
     return found
 
 

@@ -35,6 +35,17 @@ class Payload(NamedTuple):
     """Whether the buffer is laid out so that all the block sets of a transfer travel as one write."""
     fractional: bool = False
     """Whether `size_bytes` counts the mean block, where blocks differ by their rounding to elements."""
+    batch: float = 0
+    """If a packed transfer is a batch of separate pieces, how many each block set adds to it."""
+
+
+def parts_of(others: Sequence[int], low_bytes: int, high_bytes: int, true_bytes: int) -> list[Part]:
+    """A stretch of the blocks whose owners have any coordinate on the axes `others`."""
+    classes = [0]
+    for axis in others:
+        classes += [differs | 1 << axis for differs in classes]
+    low_bytes, high_bytes = min(low_bytes, true_bytes), min(high_bytes, true_bytes)
+    return [Part(differs, low_bytes, high_bytes - low_bytes) for differs in classes]
 
 
 class PayloadRoutes(NamedTuple):

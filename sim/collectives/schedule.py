@@ -127,6 +127,14 @@ class Exchange:
     full, though it fills and drains."""
     copies_back: bool = False
     """Whether each sum then returns, within the step, to all who added to it. Only a switch can do that."""
+    keeps: bool = False
+    """Whether the source keeps the terms that it sends to be added. The step must then finish their sum."""
+    batched: int = 0
+    """The further pieces that travel behind the writes of a transfer, without a task of their own."""
+    turns: int = 1
+    """In how many turns a rank serves its peers. Each turn pays the latency and the writes."""
+    via: int | None = None
+    """The switch level that the transfers take, if not the level on which their ends differ."""
 
 
 @dataclass(slots=True, eq=False)
@@ -152,6 +160,16 @@ class Chain(Serial[Step]):
     __slots__ = ()
 
 
+def map_exchanges(node: Node, change: Callable[[Exchange], Node]) -> Node:
+    """The same tree with every exchange changed. A chain becomes a plain series."""
+    if isinstance(node, Serial | Fork):
+        parts = [map_exchanges(part, change) for part in node.parts]
+        return Fork(parts) if isinstance(node, Fork) else Serial(parts)
+    if isinstance(node, Repeat):
+        return Repeat(map_exchanges(node.body, change), node.count)
+    return change(node) if isinstance(node, Exchange) else node
+
+
 @dataclass(slots=True, eq=False)
 class Loop:
     """A whole collective on the next `block_bytes` of every block, `count` times over."""
@@ -161,6 +179,8 @@ class Loop:
     block_bytes: int
     buffer_bytes: int
     """The bytes of the communication buffer that one round needs."""
+    staged: bool = True
+    """Whether all of a rank's blocks pass through the buffer."""
 
 
 @dataclass(frozen=True, slots=True)

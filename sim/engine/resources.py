@@ -53,8 +53,8 @@ def _work_demand(work: Work) -> ResourceDemand:
             return step.tasks
         if type(step.pattern) is not AllPairs:
             return _HANDSHAKE_TASKS + step.writes
-        return (
-            _HANDSHAKE_TASKS + step.writes + step_notifies(prod(sizes[step.axes.start : step.axes.stop]) - 1)
+        return step.turns * (_HANDSHAKE_TASKS + step.writes) + step_notifies(
+            -(-(prod(sizes[step.axes.start : step.axes.stop]) - 1) // step.turns)
         )
 
     longest = fold(schedule.tree, tasks, fork=_fork_tasks)

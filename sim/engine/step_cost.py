@@ -7,7 +7,7 @@ import numpy as np
 from sim.base.types import Floats
 from sim.cluster.device import Device
 from sim.cluster.efficiency import LinkEfficiency
-from sim.collectives.schedule import Local
+from sim.collectives.schedule import Exchange, Local
 from sim.engine.clocks import Clock, maximum
 from sim.engine.fabric.links import LinkKind
 from sim.engine.fabric.traffic import StepLoad
@@ -17,6 +17,7 @@ class Prices(NamedTuple):
     """What one collective pays on the cluster. The tuples have an entry for each level."""
 
     task_us: float
+    piece_us: float
     notify_us: float
     latencies_us: tuple[float, ...]
     us_per_byte: tuple[float, ...]
@@ -41,7 +42,6 @@ class StepCost:
         "_by_level",
         "_fixed_us",
         "_prices",
-        "_task_us",
         "_us_per_byte",
         "kind_bits",
         "latency_us",
@@ -50,7 +50,7 @@ class StepCost:
 
     def __init__(self, load: StepLoad, prices: Prices, kind_bits: int = 0) -> None:
         self.kind_bits = kind_bits
-        self.load, self._prices, self._task_us = load, prices, prices.task_us
+        self.load, self._prices = load, prices
         self.latency_us: Clock = 0.0
         for level, crossed in load.crossed.items():
             self.latency_us = self.latency_us + crossed * prices.latencies_us[level]
@@ -64,12 +64,15 @@ class StepCost:
             else:
                 self._us_per_byte = maximum(self._us_per_byte, share * prices.us_per_byte[kind.level])
 
-    def times_us(self, size_bytes: float | Floats, writes: int) -> tuple[Clock, Clock]:
+    def times_us(self, size_bytes: float | Floats, step: Exchange) -> tuple[Clock, Clock]:
         """The time in which a transfer holds no link, `latency_us` included, and that in which it does."""
         wire_us = size_bytes * self._us_per_byte
         for level in self._by_level:
             wire_us = maximum(wire_us, self._by_level[level] * self._prices.nominal_us(level, size_bytes))
-        return self._fixed_us + writes * self._task_us, wire_us
+        tasks_us = step.writes * self._prices.task_us + step.batched * self._prices.piece_us
+        if step.turns > 1:
+            return self._fixed_us + (step.turns - 1) * self.latency_us + step.turns * tasks_us, wire_us
+        return self._fixed_us + tasks_us, wire_us
 
     def wire_us(self, kind: LinkKind, size_bytes: float | Floats) -> Clock:
         """How long a transfer holds its links of one kind."""

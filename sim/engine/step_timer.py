@@ -9,7 +9,7 @@ import numpy as np
 from sim.base.cache import Cache
 from sim.base.types import Floats
 from sim.base.units import MIB
-from sim.cluster.protocol import Protocol, latencies_us, link_efficiency
+from sim.cluster.protocol import Protocol, device_under, latencies_us, link_efficiency
 from sim.collectives.patterns import AllPairs, Pattern, Shift, is_together
 from sim.collectives.schedule import Chain, Exchange, Local, Step
 from sim.engine import step_clocks
@@ -33,16 +33,19 @@ class StepTimer(TreeTimer[Step]):
     ) -> None:
         super().__init__(network, time_fork)
         self.placement = placement
-        device, levels = network.device, network.cluster.levels
+        device, levels = device_under(protocol, network.device), network.cluster.levels
+        self.device = device
         members = [table.shape[1] for table in placement.tables or ()] or placement.sizes
         efficiencies = tuple(
             link_efficiency(protocol, level, op, n) for level, n in zip(levels, members, strict=True)
         )
         latencies = latencies_us(protocol, levels) if protocol else network.latencies_us
-        self.prices = Prices(device.task_us, device.notify_us, latencies, network.us_per_byte, efficiencies)
+        self.prices = Prices(
+            device.task_us, device.piece_us, device.notify_us, latencies, network.us_per_byte, efficiencies
+        )
         key = (StepCost, network.fabric, placement, self.prices)
         # Costs do not depend on sizes, so the points of a sweep over sizes share them.
-        self._even: dict[tuple[range, Pattern], StepCost | None]
+        self._even: dict[tuple[range, Pattern, int | None], StepCost | None]
         self._even = ROUTE_CACHE.get(key) or ROUTE_CACHE.keep(key, {}, 512 * placement.group_ranks)
         self.steps_may_overlap = False
         """Whether `Traffic.may_overlap` has held for any step."""
@@ -52,10 +55,10 @@ class StepTimer(TreeTimer[Step]):
     def leaf(self, leaf: Step | Chain, clock: Clock) -> Clock:
         if type(leaf) is Exchange and isinstance(clock, float) and (cost := self.even_cost(leaf)):
             self.used |= cost.kind_bits
-            setup_us, wire_us = cost.times_us(leaf.size_bytes, leaf.writes)
+            setup_us, wire_us = cost.times_us(leaf.size_bytes, leaf)
             return clock + setup_us + wire_us
         if isinstance(leaf, Local):
-            if duration_us := local_us(leaf, self.network.device):
+            if duration_us := local_us(leaf, self.device):
                 self.used |= LOCAL_ENGINE
             return clock + duration_us
         if (prepared := self._prepared.get(leaf)) is None:
@@ -69,20 +72,22 @@ class StepTimer(TreeTimer[Step]):
 
     def leaf_kinds(self, leaf: Step) -> int:
         if isinstance(leaf, Local):
-            return LOCAL_ENGINE if local_us(leaf, self.network.device) else 0
+            return LOCAL_ENGINE if local_us(leaf, self.device) else 0
         return (self.even_cost(leaf) or self.traffic(leaf)).kind_bits
 
     def even_cost(self, step: Exchange) -> StepCost | None:
         """The step's cost, if it is the same for every rank."""
         try:
-            cost = self._even[step.axes, step.pattern]
+            cost = self._even[step.axes, step.pattern, step.via]
         except KeyError:
             even = even_load(self.span(step), step.pattern)
-            cost = self._even[step.axes, step.pattern] = even and StepCost(even[0], self.prices, even[1])
+            cost = self._even[step.axes, step.pattern, step.via] = even and StepCost(
+                even[0], self.prices, even[1]
+            )
         return None if isinstance(step.size_bytes, np.ndarray) else cost
 
     def span(self, step: Exchange) -> Span:
-        return span_of(self.network.fabric, self.placement, step.axes)
+        return span_of(self.network.fabric, self.placement, step.axes, step.via)
 
     def traffic(self, step: Exchange) -> Traffic:
         """The step's transfers, folded if they can be."""
@@ -110,9 +115,9 @@ class StepTimer(TreeTimer[Step]):
         self.steps_may_overlap |= traffic.may_overlap
         is_one_line = prod(traffic.shape) == len(traffic.sources)
         if is_one_line and is_together(pattern) and not isinstance(step.size_bytes, np.ndarray):
-            times_us = StepCost(traffic.distinct_load, self.prices).times_us(step.size_bytes, step.writes)
+            times_us = StepCost(traffic.distinct_load, self.prices).times_us(step.size_bytes, step)
             return partial(step_clocks.after_together, span, float(np.max(np.add(*times_us))))
-        setup_us, wire_us = self.cost(step, traffic).times_us(self.sizes_bytes(step), step.writes)
+        setup_us, wire_us = self.cost(step, traffic).times_us(self.sizes_bytes(step), step)
         if not (span.faulty and traffic.fold):
             return self._by_transfer(traffic, step, setup_us + wire_us)
         if not isinstance(pattern, Shift):
@@ -129,11 +134,9 @@ class StepTimer(TreeTimer[Step]):
         transfers = [step.pattern.transfers(span.length, span.length) for step in steps]
         sources, targets = map(np.array, zip(*transfers, strict=True))
         cost = StepCost(chain_load(span, sources, targets), self.prices)
-        durations_us = np.add(*cost.times_us(float(steps[0].size_bytes), steps[0].writes))
+        durations_us = np.add(*cost.times_us(float(steps[0].size_bytes), steps[0]))
         # Local work delays all ranks alike, so it can be done first.
-        locals_us = sum(
-            local_us(part, self.network.device) for part in chain.parts if isinstance(part, Local)
-        )
+        locals_us = sum(local_us(part, self.device) for part in chain.parts if isinstance(part, Local))
         advance = partial(step_clocks.after_chain, span, sources, targets, durations_us)
         kinds = sum(span.fabric.bits[kind] for kind in span.kinds) | (LOCAL_ENGINE if locals_us else 0)
         return lambda clock: advance(clock + locals_us), kinds

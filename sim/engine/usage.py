@@ -97,7 +97,7 @@ class Meter:
             slowed = {kind: each * self._worst_slowdown(span, kind) for kind, each in load.loads.items()}
             load = load._replace(loads=slowed)
         cost = StepCost(load, timer.prices)
-        setup_us = cost.times_us(sizes_bytes, step.writes)[0]
+        setup_us = cost.times_us(sizes_bytes, step)[0]
         wires_us = {kind: cost.wire_us(kind, sizes_bytes) for kind in load.loads}
         flows = []
         for level, hops in self._hops_of(traffic).items():

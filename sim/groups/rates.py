@@ -9,6 +9,7 @@ import numpy as np
 
 from sim.base.types import Ints
 from sim.cluster.cluster import Cluster
+from sim.cluster.machine import default_machine, has_detour
 from sim.cluster.tiers import port_level
 from sim.cluster.topologies import TOPOLOGIES
 from sim.groups.domains import domains_of
@@ -79,7 +80,9 @@ def grid_shape(cluster: Cluster, tables: Sequence[Ints], use_of: Callable[[int, 
             )
         )
         own, busy, installed = own * members, busy * table.size, installed * level.size
-    return Shape(tuple(axes), domains=domains_of(cluster))
+    machine = cluster.machine or default_machine(cluster.levels)
+    detours = cluster.device.base == "950" and has_detour(machine, cluster.levels)
+    return Shape(tuple(axes), domains=domains_of(cluster), machine=machine, detour_bytes_per_s=axes[1].link_bytes_per_s if detours else 0.0)
 
 
 def uneven_shape(

@@ -74,6 +74,10 @@ class Shape:
     A node is a unit inside the first tier of the outermost network that the group spans.
     """
     domains: Domains = field(default_factory=Domains)
+    machine: str = "mesh"
+    """The cluster's kind of machine, as HCCL's selector names it."""
+    detour_bytes_per_s: float = 0.0
+    """The rate of a rank's port on a switch that also joins the ranks of its mesh; 0 without one."""
 
     @property
     def sizes(self) -> tuple[int, ...]:

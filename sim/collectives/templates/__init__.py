@@ -3,6 +3,7 @@
 from sim.base.errors import InputError, unknown
 from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.schedule import Request
+from sim.collectives.templates.ascend950 import ASCEND_950
 from sim.collectives.templates.channels import ChunkedChain, MultiRing
 from sim.collectives.templates.direct import Mesh, Pairwise
 from sim.collectives.templates.double_tree import DoubleTree
@@ -21,6 +22,7 @@ TEMPLATES: dict[str, Template] = {
     for kind in (
         *(Mesh, Ring, DoubleRing, Rhd, Nhr, Nb, Tree, Pairwise),
         *(ChunkedChain, MultiRing, DoubleTree, SwitchReduce),
+        *ASCEND_950,
     )
 }
 

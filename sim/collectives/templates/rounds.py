@@ -19,6 +19,7 @@ MAX_STEPS = 100_000
 class Mode(Enum):
     COPY = "copy"
     ADD = "add"
+    ADD_COPY = "add a copy"
     HAND_OVER = "hand over"
 
 

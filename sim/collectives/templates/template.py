@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from sim.base.operations import ROOTED_OPS
-from sim.collectives.patterns import InSwitch, Pairs
+from sim.collectives.patterns import AllPairs, InSwitch, Pairs
 from sim.collectives.payload import Payload, moves_of
 from sim.collectives.schedule import Chain, Exchange, Local, Moves, Node, Repeat, Replay, Serial
 from sim.collectives.templates.rounds import Mode, Round, Rounds, backwards, listed, rooted_at
@@ -55,6 +55,14 @@ class Template(ABC):
     name: str
     needs_scratch = False
     """Whether several peers send the same bytes at once, so that they cannot be added in the link."""
+    adds_in_link = False
+    """Whether its writes always add as they land."""
+    batches = True
+    """Whether it can send the pieces of a transfer behind one task."""
+    in_turn = False
+    """Whether a member serves the peers of a step one after another."""
+    detours = False
+    """Whether it sends a part of its bytes through the switch above the mesh."""
     chunked_ops: tuple[str, ...] = ()
     """The operations that it pipelines in chunks."""
 
@@ -112,15 +120,17 @@ class Template(ABC):
 
         With `in_link`, writes add as they land where they can.
         """
-        set_bytes, pieces, _, packed, fractional = payload
-        reduces_afterwards = self.needs_scratch or not in_link
+        set_bytes, pieces, _, packed, fractional, batch = payload
+        reduces_afterwards = self.needs_scratch or not (in_link or self.adds_in_link)
         nodes: list[Node] = []
         for one in rounds:
             pattern, block_sets, _, mode, repeats, sources, cut, in_turn, cuts, filled, copies_back = one
             most = float(block_sets.max()) if isinstance(block_sets, np.ndarray) else block_sets
             ranges = pieces * (ceil(most) if cuts == 1 else round(most * cuts))
-            writes = 1 if packed else ranges
-            adds, hands_over = mode is Mode.ADD, mode is Mode.HAND_OVER
+            writes = apart = ceil(batch * most) if batch else 1 if packed else ranges
+            if batch and self.batches:
+                writes = 1
+            adds, hands_over = mode is Mode.ADD or mode is Mode.ADD_COPY, mode is Mode.HAND_OVER
             moves, inexact = (
                 partial(_moves, one, payload, axes, None if repeats > 1 else 0),
                 fractional or cut,
@@ -129,9 +139,14 @@ class Template(ABC):
                 axes, pattern, block_sets * set_bytes, writes, adds, moves, label, hands_over, inexact, ranges
             )
             exchange.filled, exchange.copies_back = filled, copies_back
+            exchange.keeps, exchange.batched = mode is Mode.ADD_COPY, apart - writes
+            if self.in_turn and isinstance(pattern, AllPairs):
+                exchange.turns = sources
             sums: list[Node] = []
             if adds and reduces_afterwards and pieces and not isinstance(pattern, InSwitch):
-                sums.append(Local(sources * most * set_bytes, sources * writes, True, label))
+                sums.append(
+                    Local(sources * most * set_bytes, sources * (1 if exchange.keeps else apart), True, label)
+                )
             if in_turn:
                 nodes.append(
                     Chain([part for turn in _turns(exchange, one, payload) for part in (turn, *sums)])

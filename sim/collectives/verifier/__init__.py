@@ -7,12 +7,13 @@ from sim.base.types import Ints
 from sim.collectives.algorithms.loops import alike_loops
 from sim.collectives.patterns import InSwitch
 from sim.collectives.request import true_block_bytes
-from sim.collectives.schedule import Exchange, Fork, Local, Loop, Node, Repeat, Replay, Schedule, Serial
+from sim.collectives.schedule import Exchange, Fork, Local, Loop, Moves, Node, Repeat, Replay, Schedule, Serial
 from sim.collectives.verifier.barrier import check_barrier
+from sim.collectives.templates.detour import SWITCH_LEVEL, can_detour
 from sim.collectives.verifier.limits import check_limits
 from sim.collectives.verifier.races import check_races
 from sim.collectives.verifier.record import Layout, Record, first_true
-from sim.collectives.verifier.replay import BlockHolders, replay_sums
+from sim.collectives.verifier.replay import BlockHolders, joined, replay_sums
 from sim.collectives.verifier.timed_sizes import check_switch, checked_moves
 
 
@@ -58,7 +59,7 @@ def _check_room(schedule: Schedule, loop: Loop, layout: Layout, buffer_bytes: in
     staged_bytes = (
         blocks.max() if schedule.request.op == "send_recv" else blocks.reshape(-1, layout.ranks).sum(1).max()
     )
-    if (need_bytes := max(loop.buffer_bytes, int(staged_bytes))) > buffer_bytes:
+    if (need_bytes := max(loop.buffer_bytes, int(staged_bytes) * loop.staged)) > buffer_bytes:
         raise VerificationError(
             f"{name}, every step: a rank needs {need_bytes} bytes of its buffer, which has {buffer_bytes}"
         )
@@ -100,6 +101,12 @@ class _Walk:
             self._fork(node, round)
 
     def _fork(self, fork: Fork[Exchange | Local], round: int) -> None:
+        if self.holders and all(isinstance(part, Exchange) for part in fork.parts):
+            steps = [part for part in fork.parts if isinstance(part, Exchange)]
+            pieces, places = zip(*[self._checked(step, round) for step in steps], strict=True)
+            self.holders.apply(joined(pieces), any(step.adds for step in steps), places[0])
+            self.moved += [moves.block for moves in pieces]
+            return
         before, branches = len(self.moved), []
         for part in fork.parts:
             first, steps, moved = len(self.records), self.steps, len(self.moved)
@@ -117,7 +124,8 @@ class _Walk:
         if not self.holders:
             check_races(branches, self.layout)
 
-    def _exchange(self, exchange: Exchange, round: int) -> None:
+    def _checked(self, exchange: Exchange, round: int) -> tuple[Moves, str]:
+        """The step's pieces, and its name in messages."""
         self.steps += 1
         where = f"{self.name}, step {self.steps}" + (f" ({exchange.label})" if exchange.label else "")
         replay = Replay(
@@ -126,6 +134,12 @@ class _Walk:
         moves = checked_moves(exchange, replay, self.layout, where)
         if isinstance(exchange.pattern, InSwitch) or exchange.copies_back:
             check_switch(exchange, self.shape, where)
+        if exchange.via is not None and not (exchange.via == SWITCH_LEVEL and can_detour(self.shape, exchange.axes)):
+            raise VerificationError(f"{where}: no switch on level {exchange.via} joins the ranks of its lines")
+        return moves, where
+
+    def _exchange(self, exchange: Exchange, round: int) -> None:
+        moves, where = self._checked(exchange, round)
         if self.holders:
             self.holders.apply(moves, exchange.adds, where)
             self.moved.append(moves.block)
@@ -133,7 +147,7 @@ class _Walk:
         adds = exchange.adds
         later = adds and exchange.adds_after_join
         batches = list(self.layout.batches(moves))
-        self.records.append(Record(where, adds, adds or exchange.hands_over, later, batches))
+        self.records.append(Record(where, adds, (adds and not exchange.keeps) or exchange.hands_over, later, batches))
         if exchange.copies_back:
             back = [batch._replace(sources=batch.targets, targets=batch.sources) for batch in batches]
             self.records.append(Record(where, False, False, False, back))

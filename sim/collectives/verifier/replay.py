@@ -58,6 +58,8 @@ class _TermCounts:
         for batch, counts in zip(record.batches, sent, strict=True):
             if record.adds:
                 self._add(record, batch, counts)
+                if not record.hands_over:
+                    self._require_finished(record, batch)
             else:
                 self._once(record, batch, batch.targets, "receives {} twice")
                 self._require_free(record, batch)
@@ -79,6 +81,15 @@ class _TermCounts:
                         where, some[row], cuts[segment], cuts[segment + 1], message_template
                     )
 
+    def _require_finished(self, record: Record, batch: Batch) -> None:
+        """Terms that their sources keep are in two places, so no later step may add to their sum."""
+        pairs = batch.sources.astype(np.int64) * len(self.counts) + batch.targets
+        again = np.ones((len(pairs), 1), dtype=np.bool_)
+        again[np.unique(pairs, return_index=True)[1]] = False
+        self._refuse(again, record, batch, batch.targets, "receives {} twice")
+        unfinished = self.counts[batch.targets, self._span(batch)] != self.ranks
+        self._refuse(unfinished, record, batch, batch.targets, "adds copies that do not finish the sum of {}")
+
     def _require_free(self, record: Record, batch: Batch) -> None:
         held = self.counts[batch.targets, self._span(batch)]
         if held.any():
@@ -89,6 +100,8 @@ class _TermCounts:
         sources, span = batch.sources, self._span(batch)
         counts = self.counts[sources, span]
         self._refuse(counts == 0, record, batch, sources, "sends {}, which it does not hold")
+        if record.adds and not record.hands_over:
+            return counts
         if not record.hands_over:
             self._refuse(counts != self.ranks, record, batch, sources, "copies out its partial sum of {}")
             return np.full((1, 1), self.ranks, dtype=np.int16)
@@ -130,6 +143,17 @@ class _TermCounts:
             segment = self._span(batch).start + column
             start, end = self.cuts[batch.block_bytes][segment : segment + 2]
             raise self.layout.fault(record.where, cells[row], start, end, message_template)
+
+
+def joined(branches: Sequence[Moves]) -> Moves:
+    """The pieces of steps side by side, with those joined that lie end to end and go the same way."""
+    columns = np.concatenate([np.array(moves) for moves in branches], axis=1)
+    columns = columns[:, np.lexsort(columns[3::-1])]
+    continues = (columns[:3, 1:] == columns[:3, :-1]).all(axis=0) & (
+        columns[3, 1:] == columns[3:, :-1].sum(0)
+    )
+    firsts = np.flatnonzero(np.append(True, ~continues)[: columns.shape[1]])
+    return Moves(*columns[:, firsts])._replace(size_bytes=np.add.reduceat(columns[4], firsts))
 
 
 class BlockHolders:

@@ -42,7 +42,7 @@ class Holds:
         self, branch: object, timer: StepTimer, step: Step, clock: Clock, contended: int
     ) -> tuple[list[Flow], Finish]:
         if isinstance(step, Local):
-            work_us = local_us(step, timer.network.device)
+            work_us = local_us(step, timer.device)
             return [Flow(branch, local_engines(timer.placement), latest(clock), work_us)], _after_local
         if isinstance(clock, float):
             if (key := (timer, step, contended)) not in self._in_step:
@@ -66,7 +66,7 @@ def _even_step(timer: StepTimer, step: Exchange, contended: int) -> _InStep | No
     span = timer.span(step)
     # Through a switch, equivalent patterns take the same links too.
     traffic = traffic_of(span, step.pattern, True, exact=not span.fabric.topologies[span.levels[-1]].switched)
-    fixed_us, wire_us = map(float, cost.times_us(step.size_bytes, step.writes))
+    fixed_us, wire_us = map(float, cost.times_us(step.size_bytes, step))
     bits, nominal_us = timer.network.fabric.bits, timer.prices.nominal_us
     works = [
         (links, fixed_us - float(cost.latency_us), float(loads[0] * nominal_us(level, step.size_bytes)))
@@ -116,7 +116,7 @@ def _listed_flows(
         return np.broadcast_to(values, traffic.shape).ravel()
 
     cost = timer.cost(step, traffic)
-    fixed_us, wires_us = cost.times_us(sizes_bytes, step.writes)
+    fixed_us, wires_us = cost.times_us(sizes_bytes, step)
     starts_us = step_clocks.starts_of(traffic, clock)[1]
     alike = tuple(dim for dim, size in enumerate(traffic.shape) if size < starts_us.shape[dim])
     begins_us = (starts_us.max(alike, keepdims=True) + (fixed_us - cost.latency_us)).ravel()

@@ -54,10 +54,18 @@ class Fabric:
         return any(kind.slowdown is not None for kind in self.kinds_on(levels))
 
     def routes(
-        self, levels: tuple[int, ...], sources: Ints, targets: Ints, fold: Fold | None = None
+        self,
+        levels: tuple[int, ...],
+        sources: Ints,
+        targets: Ints,
+        fold: Fold | None = None,
+        via: int | None = None,
     ) -> Routes:
-        """Route transfers between places that differ on these levels only."""
-        hops = {level: hop for level, *hop in self._hops(levels, sources, targets) if len(hop[0])}
+        """Route transfers between places that differ on these levels only, or all by the switch `via`."""
+        if via is None:
+            hops = {level: hop for level, *hop in self._hops(levels, sources, targets) if len(hop[0])}
+        else:
+            levels, hops = (via,), {via: [np.arange(len(sources)), sources, targets]}
         links = {}
         for kind in self.kinds_on(levels):
             if own := [hops[level] for level in kind.crossed_on if level in hops]:

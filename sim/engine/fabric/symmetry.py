@@ -17,13 +17,14 @@ from sim.groups.placement import Placement, places_in
 class Span:
     """The lines of a placement along some axes of its shape, as dimensions of its grid."""
 
-    def __init__(self, fabric: Fabric, placement: Placement, axes: range) -> None:
+    def __init__(self, fabric: Fabric, placement: Placement, axes: range, via: int | None) -> None:
         self.fabric, self.placement = fabric, placement
         grid = self.grid = placement.grid
         self.dims = slice(len(grid) - axes.stop, len(grid) - axes.start)
         self.length = prod(grid[self.dims])
         self.levels = placement.levels_along(axes)
-        self.kinds, self.faulty = fabric.kinds_on(self.levels), fabric.is_faulty(self.levels)
+        self.via, taken = via, self.levels if via is None else (via,)
+        self.kinds, self.faulty = fabric.kinds_on(taken), fabric.is_faulty(taken)
         self.has_common_links = fabric.relays(self.levels) or any(kind.unit > 1 for kind in self.kinds)
         """Whether a link can carry transfers that have no rank in common."""
         self._slowdowns: dict[LinkKind, Floats] = {}
@@ -125,8 +126,8 @@ class Span:
         return places_in(self.fabric.sizes, tuple(tables)), Fold(cycles, tuple(copies))
 
 
-def span_of(fabric: Fabric, placement: Placement, axes: range) -> Span:
-    key = (Span, fabric, placement, axes)
+def span_of(fabric: Fabric, placement: Placement, axes: range, via: int | None = None) -> Span:
+    key = (Span, fabric, placement, axes, via)
     span: Span | None = ROUTE_CACHE.get(key)
     if span is None:
         span = Span(*key[1:])

@@ -59,7 +59,7 @@ class Traffic:
     def routes(self) -> Routes:
         """The routes of the transfers, which are numbered as the entries of an array of `self.shape`."""
         fabric = self.span.fabric
-        routes = fabric.routes(self.span.levels, *self.ends_in(self.lines), self.fold)
+        routes = fabric.routes(self.span.levels, *self.ends_in(self.lines), self.fold, self.span.via)
         if isinstance(self.pattern, InSwitch):
             factors = np.array(self.pattern, dtype=np.float64)
             for found in routes.links.values():
