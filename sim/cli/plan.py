@@ -42,6 +42,13 @@ def _show(collective: dict[str, Any]) -> None:
     levels = " x ".join(f"{size} {name}" for name, size in collective["levels"].items())
     what = f"{collective['op']} of {format_size(collective['size_bytes'])}"
     print_out(f"{what} by {collective['algorithm']} on {collective['ranks']:,} ranks ({levels})")
+    if choice := collective.get("choice"):
+        sizes = " x ".join(map(str, choice["sizes"]))
+        print_out(f"Machine: {collective['machine']}. HCCL sees this group as {choice['machine']}, {sizes}")
+    elif collective["machine"] not in ("mesh", "clos", "mesh_clos", "three_level"):
+        print_out(f"Machine: {collective['machine']}")
+    if message := collective.get("message"):
+        print_out(f"Note: {message}")
     print_out(f"Per rank: {collective['streams']:,} streams, {collective['notifies']:,} notifies")
     if len(shares := collective.get("shares", ())) > 1:
         print_out(

@@ -37,13 +37,15 @@ _OMNIPIPE_OPS = (*SHARDED_OPS, "scatter", *ROOTED_OPS)
 
 ALGORITHMS = {
     "hierarchical": Kind(f"{_HOME}.hierarchical", ("levels", "chunks", "merge", "fused"), needs_grid=True),
-    "omnipipe": Kind(f"{_HOME}.omnipipe", (*_EXECUTOR_KEYS, *_SLICING_KEYS, "batched"), _OMNIPIPE_OPS, needs_grid=True),
+    "omnipipe": Kind(
+        f"{_HOME}.omnipipe", (*_EXECUTOR_KEYS, *_SLICING_KEYS, "batched"), _OMNIPIPE_OPS, needs_grid=True
+    ),
     "pipeline": Kind(f"{_HOME}.pipeline", ops=SHARDED_OPS, needs_grid=True),
     "flat": Kind(f"{_HOME}.executors", (*_EXECUTOR_KEYS, "chunks")),
     "sequence": Kind(f"{_HOME}.executors", _EXECUTOR_KEYS, needs_grid=True),
     "parallel": Kind(f"{_HOME}.executors", (*_EXECUTOR_KEYS, "split_ratio"), needs_grid=True),
     "concurrent": Kind(f"{_HOME}.executors", _EXECUTOR_KEYS, needs_grid=True),
-    "hccl": Kind(f"{_HOME}.hccl", ("hccl_algo", "engine", "symmetric_memory")),
+    "hccl": Kind(f"{_HOME}.hccl", ("hccl_algo", "engine", "symmetric_memory"), sees_rank_bytes=True),
     "nccl": Kind(f"{_HOME}.nccl", ("nccl_algo", "nccl_proto")),
     "best": Kind(f"{_HOME}.best", sees_rank_bytes=True),
 }
@@ -125,7 +127,7 @@ class Algorithm(Spec):
     def _from_text(cls, data: Any) -> Any:
         if not isinstance(data, str):
             return data
-        if ":" in data or "=" in data:
+        if ":" in data or "=" in data or "{" in data:
             return {"name": "hccl", "hccl_algo": _check_hccl_algo(data)}
         if data.lower() in TEMPLATES:
             raise InputError(

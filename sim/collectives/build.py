@@ -1,6 +1,6 @@
 """Build the schedule of an algorithm, or say why the algorithm cannot run."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cache, lru_cache
 from importlib import import_module
 
@@ -26,12 +26,24 @@ def build_schedule(
     kind = ALGORITHMS[algorithm.name]
     build = _module(kind.module).build
     if request.rank_bytes and not kind.sees_rank_bytes:
-        even = build(
-            algorithm, padded(request, shape.ranks), shape, device, lambda one: cost(fitted(one, request))
-        )
-        return fitted(even, request)
+        return on_equal_blocks(build, algorithm, request, shape, device, cost)
     schedule: Schedule = build(algorithm, request, shape, device, cost)
     return schedule
+
+
+def on_equal_blocks(
+    build: Callable[..., Schedule],
+    algorithm: Algorithm,
+    request: Request,
+    shape: Shape,
+    device: Device,
+    cost: Cost,
+) -> Schedule:
+    """The schedule of a request with `rank_bytes`, from a `build` that knows only equal blocks."""
+    even = build(
+        algorithm, padded(request, shape.ranks), shape, device, lambda one: cost(fitted(one, request))
+    )
+    return fitted(even, request)
 
 
 def _default(request: Request, shape: Shape) -> Algorithm:

@@ -199,6 +199,8 @@ class Request:
     """An uneven `all_to_all`: one row of what every rank sends to each rank, or a row per sender."""
     rank_bytes: tuple[int, ...] | None = None
     """`all_gather_v` and `reduce_scatter_v`: the size of each rank's block. `size_bytes` is their sum."""
+    dtype: str = ""
+    """The type of the elements, where it is known. A library may choose by it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -216,6 +218,10 @@ class Schedule:
     """The notifies per rank: those between its streams, and two for the channel to each peer."""
     protocol: Protocol | None = field(default=None, kw_only=True)
     """How the library drives the links. With none, the cluster's own figures hold."""
+    choice: dict[str, Any] | None = field(default=None, kw_only=True)
+    """What a library chose, and by which rule, for `plan`."""
+    message: str = field(default="", kw_only=True)
+    """What the result's `message` should say, such as that a setting had no effect."""
     _tree: Node | None = field(default=None, init=False, repr=False)
 
     @property

@@ -82,7 +82,12 @@ def grid_shape(cluster: Cluster, tables: Sequence[Ints], use_of: Callable[[int, 
         own, busy, installed = own * members, busy * table.size, installed * level.size
     machine = cluster.machine or default_machine(cluster.levels)
     detours = cluster.device.base == "950" and has_detour(machine, cluster.levels)
-    return Shape(tuple(axes), domains=domains_of(cluster), machine=machine, detour_bytes_per_s=axes[1].link_bytes_per_s if detours else 0.0)
+    return Shape(
+        tuple(axes),
+        domains=domains_of(cluster),
+        machine=machine,
+        detour_bytes_per_s=axes[1].link_bytes_per_s if detours else 0.0,
+    )
 
 
 def uneven_shape(

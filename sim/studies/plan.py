@@ -47,10 +47,15 @@ def describe(schedule: Schedule) -> Entry:
         "size_bytes": request.size_bytes,
         "algorithm": schedule.algorithm,
         "ranks": shape.ranks,
+        "machine": shape.machine,
         "levels": {axis.name: axis.size for axis in shape.axes},
         "streams": schedule.streams,
         "notifies": schedule.notifies,
     }
+    if schedule.choice:
+        entry["choice"] = schedule.choice
+    if schedule.message:
+        entry["message"] = schedule.message
     if request.op in VECTOR_OPS:
         sizes, counts = np.unique(true_block_bytes(request, shape.ranks), return_counts=True)
         shares = zip(sizes[::-1].tolist(), counts[::-1].tolist(), strict=True)
@@ -119,7 +124,7 @@ def _leaf_steps(schedule: Schedule, node: Node) -> list[Entry]:
     step = {
         "op": schedule.request.op,
         "step": 0,
-        "level": "+".join(names),
+        "level": "+".join(names) if node.via is None else schedule.shape.axes[node.via].name,
         "mode": "add" if node.adds else "copy",
         "size_bytes": round(float(np.max(node.size_bytes))),
         "writes": node.writes,

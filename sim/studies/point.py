@@ -35,7 +35,8 @@ def measure(scenario: Scenario) -> Row:
     schedules = [each.schedule for each in collectives_in(lowered.operations)]
     algorithms = dict.fromkeys(schedule.algorithm for schedule in schedules)
     columns = lowered.columns(timeline)
-    messages = (columns.get("message"), _range_message(scenario.cluster, schedules))
+    notes = dict.fromkeys(schedule.message for schedule in schedules)
+    messages = (columns.get("message"), *notes, _range_message(scenario.cluster, schedules))
     return {
         "algorithm_used": ", ".join(algorithms),
         "time_us": timeline.time_us,

@@ -1,5 +1,6 @@
 """The `collective` workload: one operation, as a benchmark would run it."""
 
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -68,7 +69,7 @@ class Call(Spec):
                 rank_bytes=self.rank_bytes,
             )
         with within(key if algorithm else ""):
-            return setting.collective(request, placement, algorithm)
+            return setting.collective(replace(request, dtype=self.dtype), placement, algorithm)
 
 
 class OneCollective(Call):

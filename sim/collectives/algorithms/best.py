@@ -6,12 +6,13 @@ from math import inf, prod
 from typing import NamedTuple
 
 from sim.base.errors import InputError, OverBudgetError
-from sim.base.operations import EVEN_OPS, ROOTED_OPS, SHARDED_OPS
+from sim.base.operations import EVEN_OPS, REDUCING_OPS, ROOTED_OPS, SHARDED_OPS, VECTOR_OPS
 from sim.cluster.device import Device
 from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms import hccl
 from sim.collectives.algorithms.hierarchical import lines_of
+from sim.collectives.algorithms.loops import is_staged
 from sim.collectives.bounds import bound_us, peak_bytes_per_s
 from sim.collectives.build import build_schedule, named
 from sim.collectives.patterns import AllPairs, Shift
@@ -52,8 +53,15 @@ def choose(request: Request, shape: Shape, device: Device, cost: Cost) -> Choice
         search.try_hierarchies(len(levels) > 1 and EVEN_OPS.get(request.op, request.op) in SHARDED_OPS)
     for name in ("flat", "omnipipe", "pipeline"):
         search.time_us(named(name))
-    search.time_us(hccl.choose(named("hccl"), request, shape, device))
-    if shape.uneven or len(levels) > 1:
+    library = named("hccl")
+    search.time_us(library if device.base == "950" else hccl.choose(library, request, shape, device))
+    if len(levels) > 1:
+        search.time_us(named("sequence"))
+        search.time_us(named("parallel"))
+    if shape.detour_bytes_per_s:
+        search.time_us(Algorithm.parse({"name": "sequence", "levels": {shape.axes[0].name: "mesh_detour"}}))
+        search.time_us(named("concurrent"))
+    if shape.uneven or len(levels) > 1 or is_staged(device):
         for template in _templates_for(request.op, levels):
             search.time_us(named("flat", levels=template))
     search.time_us(named("omnipipe", slicing="tuned"))
@@ -142,6 +150,13 @@ def _templates_for(op: str, axes: Sequence[Axis]) -> Iterator[str]:
             longest[name] = 0
     if len(axes) == 1 or op == "all_to_all":  # On one level there is one channel, as in `ring` or `chain`.
         longest["multi_ring"] = 0
+    # These are never faster than the template that they vary.
+    longest |= dict.fromkeys(("nhr_multi", "nhr_cpu_reduce", "host_nhr", "mesh_chunk_two_shot"), 0)
+    longest["host_mesh"] = longest["mesh"] if n > _SHORT_LINE else 0  # It needs only one stream.
+    longest["mesh_one_shot"] = _SHORT_LINE if op in VECTOR_OPS else 0
+    longest["mesh_two_shot"] = longest["mesh"] if op == "reduce" else 0
+    longest["mesh_chunk"] = _SHORT_LINE if op in REDUCING_OPS else 0
+    longest["mesh_detour"] = n if [axis.topology for axis in axes] == ["mesh"] and op != "all_to_all" else 0
     yield from (name for name in TEMPLATES if n <= longest.get(name, n))
 
 
@@ -156,7 +171,7 @@ def lower_bound_us(schedule: Schedule) -> float:
     crossings = _crossings(shape)
 
     def step_us(step: Step) -> float:
-        if not isinstance(step, Exchange) or not isinstance(step.pattern, Shift | AllPairs):
+        if not isinstance(step, Exchange) or not isinstance(step.pattern, Shift | AllPairs) or step.via:
             return 0.0
         outermost = max(axis for axis in step.axes if axis in crossings)
         latency_us, us_per_byte = crossings[outermost]

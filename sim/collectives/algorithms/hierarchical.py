@@ -13,7 +13,7 @@ from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.all_to_all import all_to_all, send_recv, send_recv_peers, why_not_sent
 from sim.collectives.algorithms.loops import looped
-from sim.collectives.payload import Part, Payload
+from sim.collectives.payload import Part, Payload, parts_of
 from sim.collectives.request import largest_block_bytes
 from sim.collectives.schedule import Cost, Fork, Loop, Node, Request, Schedule, Serial
 from sim.collectives.templates import TEMPLATES, default_template, level_templates
@@ -21,7 +21,7 @@ from sim.collectives.templates.rounds import Rounds, check_steps
 from sim.collectives.templates.template import Line, LineJob
 from sim.groups.shape import Shape
 
-_OUTWARDS_AND_INWARDS = {
+OUTWARDS_AND_INWARDS = {
     "all_gather": (None, "all_gather"),
     "reduce_scatter": ("reduce_scatter", None),
     "all_reduce": ("reduce_scatter", "all_gather"),
@@ -81,10 +81,9 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     if request.op == "send_recv":
         notifies = 2 * send_recv_peers(request, shape.ranks)
         return looped(name, request, shape, device, partial(send_recv, request, shape), 0, notifies)
-    streams = sum([line.template.streams(line.n) for line in lines])
-    notifies = sum([line.template.notifies(line.n) for line in lines])
-    if request.op == "barrier" and shape.ranks > 1:
-        return Schedule(request, shape, name, [Loop(_barrier(shape, lines), 1, 0, 0)], 1 + streams, notifies)
+    if request.op == "barrier":
+        return barrier(name, request, shape, lines)
+    streams, notifies = streams_and_notifies(lines)
 
     def schedule(coarser: int) -> Schedule:
         body = partial(_body, request, shape, lines, algorithm, device.task_us, coarser)
@@ -101,13 +100,22 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     return best
 
 
-def _barrier(shape: Shape, lines: Sequence[Line]) -> Node:
+def streams_and_notifies(lines: Sequence[Line]) -> tuple[int, int]:
+    """What the lines' templates hold on a rank, without the caller's stream."""
+    streams = sum([line.template.streams(line.n) for line in lines])
+    return streams, sum([line.template.notifies(line.n) for line in lines])
+
+
+def barrier(algorithm: str, request: Request, shape: Shape, lines: Sequence[Line]) -> Schedule:
     """The steps of an all-gather on each line, with nothing in them."""
+    if shape.ranks == 1:
+        return Schedule(request, shape, algorithm, (), 1, 0)
     nothing, steps = Payload(0, 0, lambda _: ()), []
     for template, axes, n, name in lines:
         rounds = template.rounds_for(LineJob("all_gather", shape, axes, n, 0, 0, 0, None, 0.0))
         steps.append(template.steps(rounds, axes, nothing, f"{name} barrier ({template.name})"))
-    return Serial(steps)
+    streams, notifies = streams_and_notifies(lines)
+    return Schedule(request, shape, algorithm, [Loop(Serial(steps), 1, 0, 0)], 1 + streams, notifies)
 
 
 def _body(
@@ -120,7 +128,7 @@ def _body(
     start_bytes: int,
     block_bytes: int,
 ) -> Node:
-    outwards, inwards = _OUTWARDS_AND_INWARDS[request.op]
+    outwards, inwards = OUTWARDS_AND_INWARDS[request.op]
     sizes, elements = shape.sizes, block_bytes // request.element_bytes
     asked_chunks, in_link = algorithm.chunks, algorithm.fused
 
@@ -186,9 +194,6 @@ def _phase(
 def block_parts(
     sizes: tuple[int, ...], first: int, low_bytes: int, high_bytes: int, true_bytes: int
 ) -> list[Part]:
-    classes = [0]
-    for axis in range(first, len(sizes)):
-        if sizes[axis] > 1:
-            classes += [differs | 1 << axis for differs in classes]
-    low_bytes, high_bytes = min(low_bytes, true_bytes), min(high_bytes, true_bytes)
-    return [Part(differs, low_bytes, high_bytes - low_bytes) for differs in classes]
+    return parts_of(
+        [axis for axis in range(first, len(sizes)) if sizes[axis] > 1], low_bytes, high_bytes, true_bytes
+    )

@@ -7,14 +7,25 @@ from sim.base.types import Ints
 from sim.collectives.algorithms.loops import alike_loops
 from sim.collectives.patterns import InSwitch
 from sim.collectives.request import true_block_bytes
-from sim.collectives.schedule import Exchange, Fork, Local, Loop, Moves, Node, Repeat, Replay, Schedule, Serial
-from sim.collectives.verifier.barrier import check_barrier
+from sim.collectives.schedule import (
+    Exchange,
+    Fork,
+    Local,
+    Loop,
+    Moves,
+    Node,
+    Repeat,
+    Replay,
+    Schedule,
+    Serial,
+)
 from sim.collectives.templates.detour import SWITCH_LEVEL, can_detour
+from sim.collectives.verifier.barrier import check_barrier
 from sim.collectives.verifier.limits import check_limits
 from sim.collectives.verifier.races import check_races
 from sim.collectives.verifier.record import Layout, Record, first_true
 from sim.collectives.verifier.replay import BlockHolders, joined, replay_sums
-from sim.collectives.verifier.timed_sizes import check_switch, checked_moves
+from sim.collectives.verifier.timed_sizes import check_detour, check_switch, checked_moves
 
 
 def verify_schedule(schedule: Schedule, buffer_bytes: int | None) -> None:
@@ -102,9 +113,9 @@ class _Walk:
 
     def _fork(self, fork: Fork[Exchange | Local], round: int) -> None:
         if self.holders and all(isinstance(part, Exchange) for part in fork.parts):
-            steps = [part for part in fork.parts if isinstance(part, Exchange)]
-            pieces, places = zip(*[self._checked(step, round) for step in steps], strict=True)
-            self.holders.apply(joined(pieces), any(step.adds for step in steps), places[0])
+            beside = [part for part in fork.parts if isinstance(part, Exchange)]
+            pieces, places = zip(*[self._checked(step, round) for step in beside], strict=True)
+            self.holders.apply(joined(pieces), any(step.adds for step in beside), places[0])
             self.moved += [moves.block for moves in pieces]
             return
         before, branches = len(self.moved), []
@@ -134,8 +145,8 @@ class _Walk:
         moves = checked_moves(exchange, replay, self.layout, where)
         if isinstance(exchange.pattern, InSwitch) or exchange.copies_back:
             check_switch(exchange, self.shape, where)
-        if exchange.via is not None and not (exchange.via == SWITCH_LEVEL and can_detour(self.shape, exchange.axes)):
-            raise VerificationError(f"{where}: no switch on level {exchange.via} joins the ranks of its lines")
+        if exchange.via is not None:
+            check_detour(exchange.via, moves, self.shape, where)
         return moves, where
 
     def _exchange(self, exchange: Exchange, round: int) -> None:
@@ -147,7 +158,9 @@ class _Walk:
         adds = exchange.adds
         later = adds and exchange.adds_after_join
         batches = list(self.layout.batches(moves))
-        self.records.append(Record(where, adds, (adds and not exchange.keeps) or exchange.hands_over, later, batches))
+        self.records.append(
+            Record(where, adds, (adds and not exchange.keeps) or exchange.hands_over, later, batches)
+        )
         if exchange.copies_back:
             back = [batch._replace(sources=batch.targets, targets=batch.sources) for batch in batches]
             self.records.append(Record(where, False, False, False, back))

@@ -10,6 +10,7 @@ from sim.base.types import Floats, Ints
 from sim.collectives.patterns import InSwitch, Periodic
 from sim.collectives.schedule import Exchange, Moves, Replay
 from sim.collectives.templates import TEMPLATES
+from sim.collectives.templates.detour import SWITCH_LEVEL
 from sim.collectives.verifier.record import Layout, first_true
 from sim.groups.shape import Shape
 
@@ -75,6 +76,13 @@ def check_switch(exchange: Exchange, shape: Shape, where: str) -> None:
         raise VerificationError(f"{where}: only sums that are made in a switch can return within the step")
     if reason := TEMPLATES["in_switch"].why_not(shape, exchange.axes):
         raise VerificationError(f"{where}: {reason}")
+
+
+def check_detour(via: int, moves: Moves, shape: Shape, where: str) -> None:
+    """Check that transfers which leave their own level stay in a mesh that has a switch above it."""
+    leaves = (moves.source // shape.sizes[0] != moves.target // shape.sizes[0]).any()
+    if leaves or via != SWITCH_LEVEL or not shape.detour_bytes_per_s:
+        raise VerificationError(f"{where}: the transfers have no detour through level {via}")
 
 
 def _port_bytes(exchange: Exchange, moves: Moves, slack_bytes: int, ranks: int) -> tuple[Floats, Floats]:

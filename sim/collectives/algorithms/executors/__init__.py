@@ -76,8 +76,7 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
         executor = _sole if len(lines) == 1 else _EXECUTORS[algorithm.name]
         use, body = executor(algorithm, stages, lines)
         loops = buffer_loops(request, shape.ranks, device.buffer_bytes, use, body)
-        streams = sum([line.template.streams(line.n) for line in lines]) if loops else 0
-        notifies = sum([line.template.notifies(line.n) for line in lines]) if loops else 0
+        streams, notifies = hierarchical.streams_and_notifies(lines if loops else ())
         schedule = Schedule(request, shape, algorithm.name, loops, 1 + streams, notifies)
     if algorithm.engine != "aicpu":
         schedule.protocol = engine_protocol(algorithm.engine, device)

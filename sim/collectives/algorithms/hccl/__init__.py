@@ -2,8 +2,9 @@
 
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.algorithms.hccl import a2_a3
+from sim.collectives.algorithms.hccl import a2_a3, ascend950
 from sim.collectives.algorithms.hccl.a2_a3 import choose
+from sim.collectives.build import on_equal_blocks
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.groups.shape import Shape
 
@@ -11,4 +12,8 @@ __all__ = ["build", "choose"]
 
 
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
+    if device.base == "950":
+        return ascend950.build(algorithm, request, shape, device, cost)
+    if request.rank_bytes:
+        return on_equal_blocks(a2_a3.build, algorithm, request, shape, device, cost)
     return a2_a3.build(algorithm, request, shape, device, cost)

@@ -38,8 +38,8 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
         )
     if choice.executor == "none":
         raise InputError(
-            f"HCCL cannot run this {request.op} ({choice.rule}); name another algorithm, such as hierarchical, "
-            "or set `cluster.machine`",
+            f"HCCL cannot run this {request.op} ({choice.rule}); name another algorithm, "
+            "such as hierarchical, or set `cluster.machine`",
             key="algorithm",
         )
     if choice.engine != algorithm.engine and algorithm.engine != "aicpu":

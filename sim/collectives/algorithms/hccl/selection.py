@@ -279,7 +279,7 @@ def _by_table(call: _Call, engine: str) -> tuple[str, str]:
     is_int8_sum = call.op in REDUCING_OPS and call.dtype == "int8"
     if (engine, call.row) not in RULES or (engine.startswith("ccu") and (call.facts["wide"] or is_int8_sum)):
         return "-", "no rule"
-    failed = []
+    failed: list[str] = []
     for conditions, answer in _rules(RULES[engine, call.row][OPS.index(call.op)]):
         if all(_holds(condition, call.facts) for condition in conditions):
             return answer, " and ".join(conditions or failed) or "always"

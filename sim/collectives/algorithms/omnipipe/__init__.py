@@ -1,16 +1,20 @@
 """`omnipipe`: every level at work at once, each relaying what the others have brought."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from math import inf
+from math import inf, prod
 
 from sim.base.errors import InputError, OverBudgetError
+from sim.base.operations import SHARDED_OPS
 from sim.cluster.device import Device
+from sim.cluster.engines import engine_protocol
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms import hierarchical
 from sim.collectives.algorithms.omnipipe.builder import ScheduleBuilder
 from sim.collectives.algorithms.omnipipe.levels import HALVES, Levels, levels_of
+from sim.collectives.build import build_schedule
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.collectives.templates import level_templates
 from sim.groups.shape import Shape
@@ -68,7 +72,7 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     levels = levels_of(algorithm, shape, request.element_bytes)
     if not levels.sizes or not request.size_bytes:
         return Schedule(request, shape, "omnipipe", (), 1, 0)
-    builder = ScheduleBuilder(request, shape, device, levels, borrows_streams=slicing == "tuned")
+    builder = ScheduleBuilder(request, shape, device, levels, algorithm)
     halves = _HALVES_OF[request.op]
     if not isinstance(slicing, str):
         return _replayed(builder.schedule(dict.fromkeys(halves, slicing)), device)
@@ -78,9 +82,34 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     # With the levels in turn, `hierarchical` lays the buffer out so that each transfer is one write.
     with suppress(OverBudgetError):
         packed = hierarchical.build(algorithm, request, shape, device, cost)
+        packed.protocol = engine_protocol(algorithm.engine, device)
         if cost(packed) < time_us * (1 - _ROUNDING):
             return replace(packed, algorithm="omnipipe (levels in turn)")
     return builder.schedule(policies)
+
+
+def build_on_levels(
+    algorithm: Algorithm, request: Request, shape: Shape, spans: Sequence[range], device: Device, cost: Cost
+) -> Schedule:
+    """HCCL's own slicing, with each span of axes as one level. `algorithm.levels` has a template for each."""
+    spanned = [tuple(axis for axis in span if shape.sizes[axis] > 1) for span in spans]
+    if request.op not in SHARDED_OPS:
+        by_level = zip(spanned, algorithm.templates, strict=True)
+        names = tuple((shape.axes[axis].name, name) for axes, name in by_level for axis in axes)
+        return build_schedule(algorithm.model_copy(update={"levels": names}), request, shape, device, cost)
+    if shape.ranks == 1 or not request.size_bytes:
+        return Schedule(request, shape, "omnipipe", (), 1, 0)
+    merged = tuple(
+        replace(
+            shape.axes[(axes or span)[-1]], size=prod(shape.sizes[axis] for axis in axes), shares_port=False
+        )
+        for axes, span in zip(spanned, spans, strict=True)
+    )
+    levels = levels_of(algorithm, replace(shape, axes=merged), request.element_bytes)
+    builder = ScheduleBuilder(
+        request, shape, device, levels._replace(tiers=tuple(filter(None, spanned))), algorithm
+    )
+    return builder.schedule(dict.fromkeys(_HALVES_OF[request.op], nested.hccl))
 
 
 def _replayed(schedule: Schedule, device: Device) -> Schedule:

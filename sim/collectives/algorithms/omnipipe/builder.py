@@ -3,11 +3,15 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import product
 
 import numpy as np
 
 from sim.cluster.device import Device
+from sim.cluster.engines import ENGINES, engine_protocol
+from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.loops import buffer_too_small, is_staged
+from sim.collectives.algorithms.omnipipe.copies import Copies, copied_step_by_step, copies_of, steps_in_turn
 from sim.collectives.algorithms.omnipipe.levels import ROOTED_HALVES, Levels
 from sim.collectives.algorithms.omnipipe.rooted import rooted_steps
 from sim.collectives.payload import Part, Payload, PayloadRoutes
@@ -17,7 +21,13 @@ from sim.collectives.templates.rounds import Mode, Rounds, check_steps
 from sim.collectives.templates.template import Template, rounds_of
 from sim.groups.shape import Shape
 from sim.slicing import nested, tuned
-from sim.slicing.loops import GATHER_ALIGNMENT_BYTES, gather_loop_bytes, loop_runs, scatter_loop_bytes
+from sim.slicing.loops import (
+    GATHER_ALIGNMENT_BYTES,
+    MAX_TRANSFER_BYTES,
+    gather_loop_bytes,
+    loop_runs,
+    scatter_loop_bytes,
+)
 from sim.slicing.plan import Job, Overlap, Piece, Plan, PlanStep, Policy, clip, level_loads
 from sim.slicing.rooted import RootRoutes, backwards, hccl_scatter
 
@@ -36,14 +46,17 @@ class SlicedSchedule(Schedule):
 class ScheduleBuilder:
     """The schedules of one request, for any policies. Plans are kept, since a search asks for them again.
 
-    With `borrows_streams` a level holds streams only while it works. In HCCL each half's levels own theirs.
+    With `slicing: tuned` a level holds streams only while it works. In HCCL each half's levels own theirs.
     """
 
     def __init__(
-        self, request: Request, shape: Shape, device: Device, levels: Levels, borrows_streams: bool
+        self, request: Request, shape: Shape, device: Device, levels: Levels, algorithm: Algorithm
     ) -> None:
         self._request, self._shape, self._device = request, shape, device
-        self._levels, self._borrows_streams = levels, borrows_streams
+        self._levels, self._borrows_streams = levels, algorithm.slicing == "tuned"
+        self._batched, self._engine = algorithm.batched, algorithm.engine
+        self._copies = copies_of(algorithm, request.op, shape)
+        self._is_unbuffered = request.op == "all_gather" and self._copies is Copies.OWN_BLOCK
         self._ranks = shape.ranks
         self._plans: dict[tuple[Policy, str, int], Plan] = {}
         self._block_bytes = largest_block_bytes(request, self._ranks)
@@ -62,15 +75,24 @@ class ScheduleBuilder:
         loops, plans = [], []
         for size_bytes, count in loop_runs(self._block_bytes, self._loop_bytes(scatter)):
             plans.append({op: self._plan(policy, op, size_bytes) for op, policy in policies.items()})
-            steps = [node for op, plan in plans[-1].items() for node in self._nodes(plan, op)]
-            body = self._staged(steps, size_bytes)
-            loops.append(Loop(body, count, size_bytes, self._need_bytes(scatter, size_bytes)))
+            need_bytes = 0 if self._is_unbuffered else self._need_bytes(scatter, size_bytes)
+            loops.append(
+                Loop(self._body(plans[-1], size_bytes), count, size_bytes, need_bytes, bool(need_bytes))
+            )
         levels = list(zip(self._levels.templates, self._levels.sizes, strict=True))
         own = [template.streams(n) for template, n in levels]
         streams = self._most_at_once(plans, own) if self._borrows_streams else len(policies) * sum(own)
         notifies = 2 * (streams + sum(template.peers(n) for template, n in levels))
         return SlicedSchedule(
-            self._request, self._shape, "omnipipe", loops, 1 + streams, notifies, self._levels, plans
+            self._request,
+            self._shape,
+            "omnipipe",
+            loops,
+            1 + streams,
+            notifies,
+            self._levels,
+            plans,
+            protocol=None if self._engine == "aicpu" else engine_protocol(self._engine, self._device),
         )
 
     def _plan(self, policy: Policy, op: str, block_bytes: int) -> Plan:
@@ -83,7 +105,7 @@ class ScheduleBuilder:
     def _nodes(self, plan: Plan, op: str) -> list[Node]:
         if op in ROOTED_HALVES:
             return _rooted_nodes(plan, op, self._levels, self._request.root, self._shape.sizes)
-        return _nodes_of(plan, op, self._levels)
+        return _nodes_of(plan, op, self._levels, self._batched)
 
     def _need_bytes(self, scatter: Policy | None, block_bytes: int) -> int:
         """The buffer, in bytes, that a loop needs: its staging area, and a reduce-scatter's scratch."""
@@ -94,6 +116,12 @@ class ScheduleBuilder:
         buffer_bytes = self._device.buffer_bytes
         if buffer_bytes is None:
             return self._block_bytes
+        if self._is_unbuffered:
+            return (
+                self._block_bytes
+                if ENGINES[self._engine].stages
+                else min(self._block_bytes, MAX_TRANSFER_BYTES)
+            )
         unit_bytes = (
             self._levels.jobs["reduce_scatter"].alignment_bytes if scatter else GATHER_ALIGNMENT_BYTES
         )
@@ -106,6 +134,18 @@ class ScheduleBuilder:
             least_bytes = self._need_bytes(scatter, min(unit_bytes, self._block_bytes))
             raise buffer_too_small(f"{self._request.op} by omnipipe", least_bytes, buffer_bytes)
         return loop_bytes
+
+    def _body(self, plans: Mapping[str, Plan], block_bytes: int) -> Node:
+        levels, stages = self._levels, is_staged(self._device)
+        own = Local(block_bytes, 1, False, "copy own block")
+        if stages and self._copies is Copies.STEP_BY_STEP and (steps := steps_in_turn(plans["all_gather"])):
+            nodes = self._nodes(tuple(steps), "all_gather")
+            return Serial([own, *copied_step_by_step(steps, nodes, levels)])
+        halves = {op: self._nodes(plan, op) for op, plan in plans.items()}
+        if stages and self._copies is Copies.OWN_BLOCK:
+            inwards = halves.pop("all_gather", None) or halves.pop("gather", [])
+            return Serial([*(node for nodes in halves.values() for node in nodes), own, *inwards])
+        return self._staged([node for nodes in halves.values() for node in nodes], block_bytes)
 
     def _staged(self, steps: list[Node], block_bytes: int) -> Node:
         """The steps between a copy in and a copy out, which go block by block and overlap nothing."""
@@ -138,13 +178,12 @@ class ScheduleBuilder:
         return most
 
 
-def _nodes_of(plan: Plan, op: str, levels: Levels) -> list[Node]:
+def _nodes_of(plan: Plan, op: str, levels: Levels, batched: bool) -> list[Node]:
     """A node for each stage. One-peer steps add in the link, and a mesh reduces from scratch afterwards."""
+    spans = levels.spans
     lines = [
-        (template, _rounds(template, op, n), range(axis, axis + 1), f"{name} {op} ({template.name})")
-        for axis, name, n, template in zip(
-            levels.axes, levels.names, levels.sizes, levels.templates, strict=True
-        )
+        (template, _rounds(template, op, n), range(axes[0], axes[-1] + 1), f"{name} {op} ({template.name})")
+        for axes, name, n, template in zip(spans, levels.names, levels.sizes, levels.templates, strict=True)
     ]
     exchanges = 0
 
@@ -154,7 +193,9 @@ def _nodes_of(plan: Plan, op: str, levels: Levels) -> list[Node]:
         for level, (set_bytes, pieces) in level_loads(step, levels.sizes).items():
             template, rounds, axes, label = lines[level]
             exchanges += len(rounds)
-            payload = Payload(set_bytes, pieces, partial(_parts, step, level, levels.axes))
+            payload = Payload(
+                set_bytes, pieces, partial(_parts, step, level, spans), batched, False, pieces * batched
+            )
             branches[level] = template.steps(rounds, axes, payload, label, in_link=True)
         check_steps(exchanges, op)
         return branches
@@ -180,7 +221,7 @@ def _rooted_nodes(plan: Plan, op: str, levels: Levels, root: int, sizes: tuple[i
                 by_lines.setdefault(lines, []).append(piece)
             payloads = {
                 lines: Payload(
-                    *level_loads(own, levels.sizes)[level], partial(_parts, own, level, levels.axes)
+                    *level_loads(own, levels.sizes)[level], partial(_parts, own, level, levels.spans)
                 )
                 for lines, own in by_lines.items()
             }
@@ -215,14 +256,25 @@ def _together(branches: dict[int, Node], alone: int | None) -> Node:
     return nodes[0] if len(nodes) == 1 else Fork(nodes) if nodes else Serial(())
 
 
-def _parts(step: PlanStep, level: int, axes: tuple[int, ...], true_bytes: int) -> list[Part]:
+def _parts(step: PlanStep, level: int, axes: tuple[tuple[int, ...], ...], true_bytes: int) -> list[Part]:
     """A level's pieces, clipped to a block's true size, with their classes in the shape's own axes."""
-    others = [(bit, axis) for bit, axis in enumerate(axes) if bit != level]
     return [
-        Part(sum(1 << axis for bit, axis in others if differs >> bit & 1), offset_bytes, size_bytes)
+        Part(mask, offset_bytes, size_bytes)
         for on, differs, offset_bytes, size_bytes in (clip(piece, true_bytes) for piece in step)
         if on == level
+        for mask in _axis_masks(differs & ~(1 << level), axes)
     ]
+
+
+@lru_cache(maxsize=1024)
+def _axis_masks(differs: int, axes: tuple[tuple[int, ...], ...]) -> list[int]:
+    """Two ranks differ on a level if they differ on any of its axes."""
+    masks = [0]
+    for level, own in enumerate(axes):
+        if differs >> level & 1:
+            subsets = [sum(bits) for bits in product(*[(0, 1 << axis) for axis in own])][1:]
+            masks = [mask | subset for mask in masks for subset in subsets]
+    return masks
 
 
 @lru_cache(maxsize=256)

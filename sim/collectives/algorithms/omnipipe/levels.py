@@ -35,6 +35,12 @@ class Levels(NamedTuple):
     """`outer`, if it must not overlap the others."""
     jobs: dict[str, Job]
     """The job of each half of an operation, with an empty block. A rooted one has an all-gather's."""
+    tiers: tuple[tuple[int, ...], ...] = ()
+    """The axes of each level, if HCCL takes several of them as one level."""
+
+    @property
+    def spans(self) -> tuple[tuple[int, ...], ...]:
+        return self.tiers or tuple([(axis,) for axis in self.axes])
 
     def scratch_bytes(self, plans: Mapping[str, Plan]) -> list[int]:
         """The scratch, in bytes, that each level needs for a loop with these plans."""
