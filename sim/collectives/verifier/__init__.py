@@ -19,7 +19,6 @@ from sim.collectives.schedule import (
     Schedule,
     Serial,
 )
-from sim.collectives.templates.detour import SWITCH_LEVEL, can_detour
 from sim.collectives.verifier.barrier import check_barrier
 from sim.collectives.verifier.limits import check_limits
 from sim.collectives.verifier.races import check_races
