@@ -17,7 +17,7 @@ from sim.traces.names import TRANSFER
 from sim.traces.trace import COMMUNICATION, HOST, Trace, TracedCollective
 from sim.workloads.replay.conditions import program_of
 from sim.workloads.replay.ordering import only_receives, programs_of
-from sim.workloads.replay.program import RankProgram
+from sim.workloads.replay.program import ORIGIN, RankProgram
 from sim.workloads.replay.ranks import Ranks, Replica
 from sim.workloads.workload import Setting
 
@@ -145,16 +145,16 @@ class ReplayGraph:
                     continue
                 duration_us *= self._scale
             if node.kind == HOST:
-                work = Compute(
-                    duration_us if index else origin_us + program.start_us - self._first_us, node.name, "host"
-                )
+                work = Compute(duration_us, node.name, "host")
             elif node.kind == COMMUNICATION:
                 work = Compute(duration_us, node.name, "transfer")
             else:  # The engine applies the slowdown to the whole, whose gaps have none.
                 work = Compute(duration_us / replica.slowdown, node.name)
             operation = Operation(node.name, replica.cohort, work, node.stream, after, [0.0] * len(after))
             orders[operation] = order
-            ends.append((operation, 0.0))
+            ends.append(
+                (operation, origin_us + program.start_us - self._first_us if index == ORIGIN else 0.0)
+            )
             followers.append([operation, *waiting])
         for node, operations in zip(program.nodes, followers, strict=True):
             edges = node.after

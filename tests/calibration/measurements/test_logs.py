@@ -1,5 +1,6 @@
 import contextlib
 import csv
+import json
 
 import pytest
 from hypothesis import given
@@ -159,3 +160,31 @@ def test_nothing_is_guessed(tmp_path, text, options, message):
     (path := tmp_path / "all_reduce_8p.log").write_text(text)
     with pytest.raises(InputError, match=message):
         read_files([path], **options)
+
+
+@pytest.mark.parametrize("cut", ["32768", "32768 |", "32768 | 15", "32768 | 152.", "32768 | 152.0"])
+def test_an_hccl_row_that_is_cut_off_is_noted(cut):
+    (run,) = parse_log(
+        f"data_size(Bytes): | avg_time(us): | alg_bandwidth(GB/s): | check_result:\n{BARE_ROWS}{cut}"
+    )
+    assert (len(run.rows), [line for line, _ in run.skipped]) == (2, [4])
+
+
+@pytest.mark.parametrize(
+    "damaged",
+    ["", "garbage", '0, "AllRe', '0, "AllReduce", 2, 16, 8, 1, 1048576, "float", "sum", ?, 1, 1, 1, "0"'],
+)
+def test_an_in_place_row_never_stands_in_for_an_unreadable_one(damaged):
+    header, _, *rest = (DATA / "logs/cases/log_rccl_report_a.csv").read_text().splitlines()
+    with contextlib.suppress(InputError):
+        run = parse_log("\n".join([header, damaged, *rest]))[0]
+        assert 1048576 not in dict(run.rows)
+        assert "out-of-place" in run.skipped[0][1]
+
+
+def test_nccl_json_with_numbers_as_text():
+    text = (DATA / "logs/cases/log_nccl_json_a.json").read_text()
+    report = json.loads(text, parse_int=str, parse_float=str)
+    assert facts(parse_log(json.dumps(report))) == facts(parse_log(text))
+    report["results"][0]["out_of_place"]["nwrong"] = "3"
+    assert parse_log(json.dumps(report))[0].flaw
