@@ -33,7 +33,7 @@ def span(cat, name, start_us, duration_us, tid=1, **args):
 
 
 def ddp_events(rank, forward_us=(1000, 1000), transfer_us=800, steps=2, style="args", hole_us=0, group="0"):
-    """A step is `forward`, then an all-reduce beside 300 µs of compute, 200 µs of update and 50 of the host."""
+    """A step is `forward`, an all-reduce beside 300 µs of compute, 200 µs of update and 50 of the host."""
     events, now = [], EPOCH_US
 
     def launch(at_us, name, start_us, duration_us, stream, **args):

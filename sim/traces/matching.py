@@ -127,7 +127,7 @@ class _Matcher:
         if size >= world:
             yield (), calls
         elif is_named and len(calls) >= size and (size or len(calls) < len(self._trace.ranks)):
-            yield tuple(calls), calls
+            yield tuple(calls) if len(calls) < world else (), calls
         elif not size or world % size:
             self._trace.assumed_groups[label] = ()
             yield (), calls

@@ -6,6 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from sim.base.collector import collector_paused
 from sim.base.errors import InputError, refuse_past_limit
 from sim.traces.ascend import rank as ascend
 from sim.traces.chakra import Groups, read_chakra
@@ -25,6 +26,7 @@ Source = tuple[str, Path, bool]
 """What a file or a folder holds, its path, and whether the user named it."""
 
 
+@collector_paused()
 def read_trace(paths: Sequence[Path]) -> Trace:
     sources = list(dict.fromkeys(source for path in paths for source in _sources(path)))
     files, ranks, digests, formats = Files(), [], [], {}

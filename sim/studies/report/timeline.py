@@ -27,15 +27,16 @@ def timeline_section(selection: Sequence[SelectedPoint]) -> Section | None:
     drawn = [(each, steps) for each in selection if len(steps := _on_tracks(each.steps, levels, notes))]
     if not drawn:
         return None
-    longest_us = max(each.time_us for each, _ in drawn)
-    if longest_us > 10 * min(each.time_us for each, _ in drawn):
+    ends_us = [max(each.time_us, steps["end_us"].max()) for each, steps in drawn]  # A replay has many steps.
+    longest_us = max(ends_us)
+    if longest_us > 10 * min(ends_us):
         longest_us = 0
         notes.append("Each point has its own time scale.")
     tracks = sum(steps["track"].max() + 1 for _, steps in drawn)
     most = int(np.clip(_MOST_BOXES_IN_ALL // tracks, *_BOXES_ON_A_TRACK))
     panels = []
-    for selected, steps in drawn:
-        scale_us = longest_us or selected.time_us
+    for (selected, steps), end_us in zip(drawn, ends_us, strict=True):
+        scale_us = longest_us or end_us
         boxes = _boxes(steps, scale_us, most)
         if len(boxes) < len(steps):
             notes.append("Steps too short to tell apart are merged, and the gaps between them are left out.")
@@ -44,10 +45,11 @@ def timeline_section(selection: Sequence[SelectedPoint]) -> Section | None:
 
 
 def _on_tracks(steps: pd.DataFrame, levels: list[str], notes: list[str]) -> pd.DataFrame:
-    """The steps that take time. `part` counts through compute, the levels and local work."""
+    """The steps that take time. `part` counts through compute, levels, local work and measured transfers."""
     steps = steps[steps["end_us"] > steps["start_us"]]
     level = pd.Index(levels).get_indexer(pd.Index(steps["level"]))
     part = np.where(level >= 0, level + 1, np.where(steps["kind"] == "compute", 0, len(levels) + 1))
+    part = np.where(steps["kind"] == "transfer", len(levels) + 2, part)
     steps = steps.assign(part=part, stream=pd.Categorical(steps["stream"], steps["stream"].unique()))
     if steps.groupby(_TRACK, observed=True).ngroups > _MOST_TRACKS_APART:
         notes.append("A rank's streams share their tracks here; --trace keeps them apart.")
@@ -69,8 +71,9 @@ def _boxes(steps: pd.DataFrame, scale_us: float, most: int) -> pd.DataFrame:
 
 
 def _chart(selected: SelectedPoint, boxes: pd.DataFrame, scale_us: float, levels: list[str]) -> Json:
-    parts = ["compute", *levels, "local"]
+    parts = ["compute", *levels, "local", "transfer"]
     colours = [_COMPUTE_COLOUR, *(COLOURS[at % len(COLOURS)] for at in range(len(levels))), _LOCAL_COLOUR]
+    colours.append(COLOURS[len(levels) % len(COLOURS)])
     has_cohorts, has_streams = (boxes[name].nunique() > 1 for name in ("first_rank", "stream"))
     values = []
     for box in boxes.to_dict("records"):

@@ -127,7 +127,9 @@ def _args(event: _Event) -> dict[str, Any]:
 
 def _is_inside_hccl(tasks: list[Task]) -> bool:
     """Whether the stream is one on which HCCL carries out its collectives."""
-    return any(task.name == "Notify Wait" for task in tasks)
+    names = {task.name for task in tasks if task.kind == COMPUTE}
+    only_signals = all(_NO_WORK.match(name) or HCCL_KERNEL.match(name) for name in names)
+    return "Notify Wait" in names or (only_signals and any(name.startswith("NOTIFY_WAIT") for name in names))
 
 
 def _stream_waits(tasks: Tasks, waits: list[Task]) -> list[StreamWait]:

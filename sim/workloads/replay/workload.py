@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field, PlainSerializer, PlainValidator
 
+from sim.base.collector import collector_paused
 from sim.base.errors import InputError, quoted
 from sim.base.spec import Number, Spec, one_of
 from sim.base.types import Ints
@@ -41,6 +42,7 @@ class Replay(Spec):
         size = self.trace.trace.world_size
         return {"levels": [{"name": "traced", "size": size, "topology": "switch", "bandwidth": "1 GB/s"}]}
 
+    @collector_paused()
     def graph(self, setting: Setting, choices: "Choices | None" = None) -> "ReplayGraph":
         from sim.workloads.replay.lowering import ReplayGraph
 

@@ -252,3 +252,31 @@ def test_a_late_rank_and_the_ring_of_the_samples():
     assert 18_711 < late.time_us < 18_711 + 4200
     ring = replay(SAMPLES / "chakra/ring-sendrecv-8", cluster=switch(8))
     assert ring.time_us == pytest.approx(14 * (2 + 131_072 / 1e4) + 7 * 7)
+
+
+def pipeline_stage(rank, receive_us):
+    """Rank 0 computes for 1,000 µs and sends for 400. Rank 1 asks for the data, and computes for 500."""
+    name = "recv" if rank else "send"
+    args = {"Collective name": name, "In msg nelems": 10**6, "dtype": "Byte", "Group size": 2}
+    arrived_us = max(receive_us, 1000) + 400
+    tasks = [("k", 0, 1000, {}), ("ncclDevKernel_SendRecv", 1000, 400, args)]
+    if rank:
+        tasks = [
+            ("k", 0, receive_us, {}),
+            ("ncclDevKernel_SendRecv", receive_us, arrived_us - receive_us, args),
+        ]
+        tasks.append(("k", arrived_us, 500, {}))
+    events = []
+    for at, (kernel, start_us, duration_us, own) in enumerate(tasks):
+        events.append(span("cuda_runtime", "cudaLaunchKernel", at, 1, correlation=at))
+        events.append(span("kernel", kernel, start_us, duration_us, stream=7, correlation=at, **own))
+    return events
+
+
+@pytest.mark.parametrize("receive_us", [100, 3000])
+def test_sends_and_receives_of_pytorch(tmp_path, receive_us):
+    files = [
+        write_kineto(tmp_path / f"{rank}.json", pipeline_stage(rank, receive_us), rank) for rank in (0, 1)
+    ]
+    assert replay(files, 0.5).time_us == max(receive_us, 1000) + 200 + 500
+    assert replay(files, cluster=switch(2)).time_us == pytest.approx(max(receive_us, 1000) + 102 + 500)
