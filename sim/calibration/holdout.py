@@ -1,18 +1,15 @@
-"""How well calibration predicts rows that it was not fitted on, beside the plain α-β model."""
+"""How well calibration predicts rows that it was not fitted on, beside the simple baselines."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
-import numpy as np
-from scipy.optimize import nnls
-
-from sim.base.operations import bus_factor
 from sim.base.units import MIB
 from sim.calibration.fit import fit_cluster
 from sim.calibration.measurements.readings import Measurement, Point
-from sim.calibration.predict import relative_errors
+from sim.calibration.baselines import alpha_beta_errors, interpolation_errors, repeat_errors
+from sim.calibration.timing import Timing
 
 MAX_NODES = 16
 LARGE_BYTES = 16 * MIB
@@ -27,7 +24,14 @@ class Trial(NamedTuple):
 
     rows: Rows
     errors: Sequence[float]
+    interpolation_errors: Sequence[float]
     alpha_beta_errors: Sequence[float]
+    repeat_errors: Sequence[float]
+    """Between the repeats of a held-out point, where it has some."""
+    fitted_rows: int
+    physical_numbers: int
+    residual_numbers: int
+    machine: str
 
 
 class HoldOut(NamedTuple):
@@ -91,8 +95,8 @@ HOLD_OUTS = {
 }
 
 
-def trials(rows: Rows, hold_out: HoldOut) -> dict[str, Trial]:
-    """The trial of each family whose rows can be split that way."""
+def trials(rows: Rows, hold_out: HoldOut, presets: Mapping[str, str] | None = None) -> dict[str, Trial]:
+    """The trial of each family whose rows can be split that way. `presets` gives a family its preset."""
     families = defaultdict(list)
     for row in rows:
         if row.crosses_a_link and row.point.nodes <= hold_out.max_nodes:
@@ -101,28 +105,18 @@ def trials(rows: Rows, hold_out: HoldOut) -> dict[str, Trial]:
     for family in sorted(families):
         fitted, tested = hold_out.split(families[family])
         if fitted and tested:
-            errors = relative_errors(fit_cluster(fitted), tested)
-            found[family] = Trial(tested, errors, alpha_beta_errors(fitted, tested))
+            cluster = fit_cluster(fitted, (presets or {}).get(family)).cluster
+            record, timing = cluster.calibration, Timing(cluster)
+            assert record
+            found[family] = Trial(
+                tested,
+                [timing.time_us(row.point) / row.time_us - 1 for row in tested],
+                interpolation_errors(fitted, tested),
+                alpha_beta_errors(fitted, tested),
+                repeat_errors(tested),
+                len(fitted),
+                len({key.rpartition(".")[2] for key in record.fitted}),
+                sum(len(one.factors) for one in record.residual),
+                record.machine or "",
+            )
     return found
-
-
-def alpha_beta_errors(fitted: Sequence[Measurement], tested: Sequence[Measurement]) -> list[float]:
-    """Relative errors of time = α + β × bus bytes, by least squares on the relative error.
-
-    Each operation has one line within a node and one between nodes. Where a kind of row was not among the
-    fitted ones, the line through all of them stands in.
-    """
-    lines = {}
-    for kind in {_kind(row.point) for row in tested}:
-        own = [row for row in fitted if _kind(row.point) == kind] or fitted
-        lines[kind] = nnls(np.array([_terms(row) for row in own]), np.ones(len(own)))[0]
-    return [float(lines[_kind(row.point)] @ _terms(row)) - 1 for row in tested]
-
-
-def _kind(point: Point) -> tuple[str, bool]:
-    return point.op, point.nodes > 1
-
-
-def _terms(row: Measurement) -> tuple[float, float]:
-    bus_megabytes = row.point.size_bytes * bus_factor(row.point.op, row.point.ranks) / 1e6
-    return 1 / row.time_us, bus_megabytes / row.time_us

@@ -9,6 +9,8 @@ from sim.base.errors import InputError, quoted
 from sim.base.operations import Op
 from sim.base.spec import Count, Share, Size, Spec
 from sim.base.units import format_size
+from sim.cluster.defaults import Rules
+from sim.cluster.residual import Residual, Scale
 
 FORMAT = 2
 """Of calibrated cluster files. Raise it when an older release would misread a file."""
@@ -24,20 +26,26 @@ class Measured(Spec):
 
 class Calibration(Spec):
     format: Count
+    machine: str | None = None
+    """What the fit started from: a preset, or a plain mesh or switch."""
     sources: tuple[str, ...] = ()
     rows: Count
     median_error: Share
     p90_error: Share
     """Both on the rows that were fitted."""
     measured: dict[Op, Measured]
+    fitted: tuple[str, ...] = ()
     assumed: tuple[str, ...] = ()
-    """The dotted keys that the measurements did not determine."""
+    """The dotted keys of the physics that the measurements determined, and those that they did not."""
+    algorithm: Rules = ()
+    """The library that was measured. Only what it runs gets the residual."""
+    residual: tuple[Residual, ...] = ()
 
-    def range_message(self, collectives: Iterable[tuple[str, int, int, int]]) -> str:
-        """A row's note on those collectives (op, bytes, nodes, ranks per node) that were not measured."""
+    def range_message(self, collectives: Iterable[tuple[str, int, Scale]]) -> str:
+        """A row's note on those collectives (op, bytes, scale) that were not measured."""
         reasons: dict[str, str] = {}
-        for op, *point in collectives:
-            reasons[op] = reasons.get(op) or self.outside(op, *point)
+        for op, size_bytes, scale in collectives:
+            reasons[op] = reasons.get(op) or self.outside(op, size_bytes, scale.nodes, scale.ranks_per_node)
         text = "; ".join(filter(None, reasons.values()))
         return f"outside the calibrated range: {text}" if text else ""
 

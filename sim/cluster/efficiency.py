@@ -27,11 +27,12 @@ class LinkEfficiency(NamedTuple):
     payload_share: float
     alignment_bytes: int | None
     unaligned_factor: float
+    time_factor: float = 1.0
 
     def at(self, transfer_bytes: float) -> float:
         unaligned = self.alignment_bytes and transfer_bytes % self.alignment_bytes
         share = min(efficiency_at(self.curve, transfer_bytes) * self.factor, 1.0) * self.payload_share
-        return share * self.unaligned_factor if unaligned else share
+        return min((share * self.unaligned_factor if unaligned else share) / self.time_factor, 1.0)
 
 
 def efficiency_at(curve: Curve, message_bytes: float) -> float:
@@ -49,7 +50,7 @@ def curve_for(curves: Curves, op: str) -> Curve:
 
 
 @lru_cache(maxsize=1024)  # A sweep parses the same curves for every point.
-def _parse_points(points: tuple[tuple[str, str], ...], greatest: float, rule: str) -> Curve:
+def parse_curve(points: tuple[tuple[str, str], ...], greatest: float, rule: str) -> Curve:
     curve = tuple(sorted((max(parse_size_bytes(at), 1), parse_fraction(factor)) for at, factor in points))
     if not curve or not all(0 < factor <= greatest for _, factor in curve):
         raise InputError(rule)
@@ -64,7 +65,7 @@ def _parse_curves(value: object, greatest: float, rule: str) -> Curves:
     curves = []
     for op, points in value.items():
         pairs = points.items() if isinstance(points, Mapping) else [(1, points)]
-        curve = _parse_points(tuple((str(at), str(factor)) for at, factor in pairs), greatest, rule)
+        curve = parse_curve(tuple((str(at), str(factor)) for at, factor in pairs), greatest, rule)
         curves.append((op if op == "default" else parse_op(op), curve))
     return tuple(curves)
 

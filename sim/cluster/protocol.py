@@ -49,6 +49,17 @@ class Protocol(Spec):
     task_us: Time | None = Field(None, alias="task")
     copy_bytes_per_s: Rate | None = Field(None, alias="copy_bandwidth")
     reduce_bytes_per_s: Rate | None = Field(None, alias="reduce_bandwidth")
+    time_factor: Number = Field(1.0, ge=1e-6, le=1e6)
+    """Multiplies every time of the schedule, but a transfer never gets faster than its link."""
+
+
+def scaled(protocol: Protocol | None, factor: float) -> Protocol:
+    """The protocol with its times multiplied."""
+    return (protocol or Protocol.parse({})).model_copy(update={"time_factor": time_factor(protocol) * factor})
+
+
+def time_factor(protocol: Protocol | None) -> float:
+    return protocol.time_factor if protocol else 1.0
 
 
 def device_under(protocol: Protocol | None, device: Device) -> Device:
@@ -57,21 +68,27 @@ def device_under(protocol: Protocol | None, device: Device) -> Device:
         return device
     own = {key: getattr(protocol, key) for key in ("task_us", "copy_bytes_per_s", "reduce_bytes_per_s")}
     changes = {key: value for key, value in own.items() if value is not None}
+    if (factor := protocol.time_factor) != 1:
+        figures = device.__dict__ | changes
+        changes |= {key: figures[key] * factor for key in ("task_us", "piece_us", "notify_us")}
+        changes |= {key: figures[key] / factor for key in ("copy_bytes_per_s", "reduce_bytes_per_s") if figures[key]}
     return device.model_copy(update=changes) if changes else device
 
 
 def launch_us(protocol: Protocol | None, device: Device, op: str) -> float:
-    return device.launch_us_of(op) if protocol is None or protocol.launch_us is None else protocol.launch_us
+    own_us = protocol.launch_us if protocol else None
+    return (device.launch_us_of(op) if own_us is None else own_us) * time_factor(protocol)
 
 
 def floor_us(protocol: Protocol | None, device: Device, op: str) -> float:
-    return device.floor_us_of(op) if protocol is None or protocol.floor_us is None else protocol.floor_us
+    own_us = protocol.floor_us if protocol else None
+    return (device.floor_us_of(op) if own_us is None else own_us) * time_factor(protocol)
 
 
 def latencies_us(protocol: Protocol, levels: Sequence[Level]) -> tuple[float, ...]:
     own = {entry.name: entry.latency_us for entry in protocol.levels if entry.latency_us is not None}
     factors = {entry.name: entry.latency_factor for entry in protocol.levels}
-    return tuple(own.get(level.name, level.latency_us) * factors.get(level.name, 1.0) for level in levels)
+    return tuple(own.get(level.name, level.latency_us) * factors.get(level.name, 1.0) * protocol.time_factor for level in levels)
 
 
 def link_efficiency(protocol: Protocol | None, level: Level, op: str, members: int) -> LinkEfficiency | None:
@@ -83,7 +100,9 @@ def link_efficiency(protocol: Protocol | None, level: Level, op: str, members: i
         payload_share = protocol.payload_share * (
             own.payload_share if isinstance(own, LevelProtocol) else 1.0
         )
-    if not (efficiency or scaling or level.alignment_bytes or payload_share < 1):
+    if not (efficiency or scaling or level.alignment_bytes or payload_share < 1 or time_factor(protocol) != 1):
         return None
     curve, factor = curve_for(efficiency, op), efficiency_at(curve_for(scaling, op), members)
-    return LinkEfficiency(curve, factor, payload_share, level.alignment_bytes, level.unaligned_efficiency)
+    return LinkEfficiency(
+        curve, factor, payload_share, level.alignment_bytes, level.unaligned_efficiency, time_factor(protocol)
+    )

@@ -40,6 +40,7 @@ class StepTimer(TreeTimer[Step]):
             link_efficiency(protocol, level, op, n) for level, n in zip(levels, members, strict=True)
         )
         latencies = latencies_us(protocol, levels) if protocol else network.latencies_us
+        self.notify_us = device.notify_us
         self.prices = Prices(
             device.task_us, device.piece_us, device.notify_us, latencies, network.us_per_byte, efficiencies
         )

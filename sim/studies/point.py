@@ -1,7 +1,6 @@
 """One point, from scenario to row."""
 
 from collections.abc import Iterable
-from math import prod
 
 from sim.base.errors import InputError, OverBudgetError, VerificationError, refuse_past_limit
 from sim.base.garbage import rare_collections
@@ -13,6 +12,7 @@ from sim.engine.graph import collectives_in
 from sim.engine.simulate import simulate
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
+from sim.workloads.workload import scale_of
 
 FEWER_POINTS = "set some swept keys to one value"
 
@@ -100,11 +100,8 @@ def refuse_common_faults(study: Study) -> None:
 def _range_message(cluster: Cluster, schedules: Iterable[Schedule]) -> str:
     if cluster.calibration is None:
         return ""
-    collectives = []
-    for schedule in schedules:
-        request, shape = schedule.request, schedule.shape
-        if shape.ranks > 1:
-            in_node = shape.sizes[: cluster.levels_in_node]
-            width = min(shape.ranks, cluster.ranks_per_node) if shape.uneven else prod(in_node)
-            collectives.append((request.op, request.size_bytes, -(-shape.ranks // width), width))
-    return cluster.calibration.range_message(collectives)
+    return cluster.calibration.range_message(
+        (schedule.request.op, schedule.request.size_bytes, scale_of(schedule.shape, cluster))
+        for schedule in schedules
+        if schedule.shape.ranks > 1
+    )

@@ -12,7 +12,9 @@ import numpy as np
 from sim.base.errors import within
 from sim.base.types import Row
 from sim.cluster.cluster import Cluster
-from sim.cluster.protocol import Protocol
+from sim.cluster.defaults import Rule
+from sim.cluster.protocol import Protocol, scaled
+from sim.cluster.residual import Scale, residual_factor
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import build_schedule, why_not
 from sim.collectives.schedule import Request, Schedule
@@ -22,6 +24,7 @@ from sim.engine.simulate import Timeline, cost_on
 from sim.engine.summary import summarised
 from sim.groups.directory import Directory
 from sim.groups.placement import Placement
+from sim.groups.shape import Shape
 
 
 class Setting:
@@ -53,21 +56,46 @@ class Setting:
         shape, cost = placement.shape(self.cluster), cost_on(self.network, placement)
         chosen, protocol = (algorithm, None) if algorithm else self.choice_for(request, placement)
         schedule = build_schedule(chosen, request, shape, self.cluster.device, cost)
+        if (factor := self._residual(request, placement, shape, chosen)) != 1:
+            protocol = scaled(protocol or schedule.protocol, factor)
         return replace(schedule, protocol=protocol) if protocol else schedule
 
     def choice_for(self, request: Request, placement: Placement) -> tuple[Algorithm | None, Protocol | None]:
         """The scenario's algorithm, else that of the cluster's first rule that can run, with its protocol."""
         if self.algorithm or not self.cluster.algorithm:
             return self.algorithm, None
+        return self._first_fit(self.cluster.algorithm, request, placement)
+
+    def _residual(
+        self, request: Request, placement: Placement, shape: Shape, chosen: Algorithm | None
+    ) -> float:
+        """The calibrated factor on the collective's time, if it runs as the measured library would run it."""
+        record = self.cluster.calibration
+        if not (record and record.residual) or shape.ranks == 1:
+            return 1.0
+        if chosen != self._first_fit(record.algorithm, request, placement)[0]:
+            return 1.0
+        return residual_factor(record.residual, request.op, request.size_bytes, scale_of(shape, self.cluster))
+
+    def _first_fit(
+        self, rules: Sequence[Rule], request: Request, placement: Placement
+    ) -> tuple[Algorithm | None, Protocol | None]:
         shape, nodes = placement.shape(self.cluster), _nodes_of(placement, self.cluster)
         levels = sum(size > 1 for size in shape.sizes)
-        for rule in self.cluster.algorithm:
+        for rule in rules:
             if rule.fits(request.op, request.size_bytes, shape.ranks, levels, nodes):
                 with within("cluster.algorithm"):
                     algorithm = Algorithm.parse(rule.use)
                 if not why_not(algorithm, request, shape):
                     return algorithm, rule.protocol
         return None, None
+
+
+def scale_of(shape: Shape, cluster: Cluster) -> Scale:
+    """A group of at least two ranks, as a benchmark on whole nodes would state it."""
+    in_node = shape.sizes[: cluster.levels_in_node]
+    width = min(shape.ranks, cluster.ranks_per_node) if shape.uneven else prod(in_node)
+    return Scale(-(-shape.ranks // width), width, shape.spanned_axes[-1].name)
 
 
 def _nodes_of(placement: Placement, cluster: Cluster) -> int:
