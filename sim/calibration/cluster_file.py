@@ -8,6 +8,7 @@ import yaml
 
 from sim.base.outputs import Kind, Output, head_of
 from sim.cluster.cluster import Cluster
+from sim.collectives.algorithm import Algorithm
 
 _HEADING = """\
 # Written by `omnipipe calibrate`. Use it as a scenario's `cluster`, and resize it with `nodes`.
@@ -29,37 +30,48 @@ _RESIDUAL_NOTE = """\
 """
 
 
+def what_it_is(cluster: Cluster) -> str:
+    """A sentence on the machine and the library that the fit took."""
+    assert cluster.calibration
+    uses = [str(Algorithm.parse(rule.use)) for rule in cluster.algorithm]
+    parts = [f"{cluster.calibration.machine}, running {' or '.join(dict.fromkeys(uses))}"]
+    for level in cluster.levels[cluster.levels_in_node :]:
+        parts += [f"{level.nics} network card{'s' * (level.nics > 1)} in a node"] if level.nics else []
+        parts += (
+            [f"up to {level.capacity} nodes in a {level.name}"]
+            if level.capacity and level.shares_port
+            else []
+        )
+    adding = [level.name for level in cluster.levels if level.switch_reduce]
+    parts += [f"switches that add on {' and '.join(adding)}"] if adding else []
+    start = "The rows suggest" if "algorithm" in cluster.calibration.assumed else "The machine is"
+    return f"{start} {'; '.join(parts)}."
+
+
 def write_cluster(cluster: Cluster, output: Output) -> None:
-    keys = _with_number_keys(cluster.written())
+    keys = cluster.written()
     record = keys.pop("calibration")
-    residual = record.pop("residual", [])
-    notes = [f"Assumed, not fitted: {', '.join(record.get('assumed', ())) or 'nothing'}."]
-    comment = textwrap.fill(" ".join(notes), 110, initial_indent="# ", subsequent_indent="# ")
-    record["measured"] = {op: _OneLine(ranges) for op, ranges in record["measured"].items()}
-    keys["levels"] = [_OneLine(level) for level in keys["levels"]]
-    last = textwrap.indent(_dumped({"residual": [_OneLine(one) for one in residual]}), "  ")
-    output.write(f"{_HEADING}{comment}\n{_dumped(keys)}\n{_dumped({'calibration': record})}{_RESIDUAL_NOTE}{last}")
+    levels, residual = keys.pop("levels"), record.pop("residual", [])
+    note = f"{what_it_is(cluster)} Assumed, not fitted: {', '.join(record.get('assumed', ())) or 'nothing'}."
+    parts = [
+        _HEADING,
+        textwrap.fill(note, 110, initial_indent="# ", subsequent_indent="# "),
+        "\nlevels:\n",
+        *(f"- {_dumped(_with_plain_curves(level), one_line=True)}" for level in levels),
+        f"{_dumped(keys)}\n{_dumped({'calibration': record})}{_RESIDUAL_NOTE}  residual:\n",
+        *(f"  - {_dumped(one, one_line=True)}" for one in residual),
+    ]
+    output.write("".join(parts))
 
 
-class _OneLine(dict[str, Any]):
-    """Keys that are written between braces."""
-
-
-class _Dumper(yaml.SafeDumper):
-    def one_line(self, keys: _OneLine) -> yaml.Node:
-        return self.represent_mapping("tag:yaml.org,2002:map", keys, flow_style=True)
-
-
-_Dumper.add_representer(_OneLine, _Dumper.one_line)
-
-
-def _dumped(keys: dict[str, Any]) -> str:
+def _dumped(keys: dict[str, Any], one_line: bool = False) -> str:
     # A curve that was broken over lines would be broken within its keys.
-    return yaml.dump(keys, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=100_000)
+    text: str = yaml.safe_dump(keys, sort_keys=False, default_flow_style=one_line or None, width=100_000)
+    return text
 
 
-def _with_number_keys(value: Any) -> Any:
-    """A copy in which a key such as "8" is a number, which YAML writes without quotes."""
-    if isinstance(value, dict):
-        return {int(key) if str(key).isdecimal() else key: _with_number_keys(v) for key, v in value.items()}
-    return [_with_number_keys(entry) for entry in value] if isinstance(value, list) else value
+def _with_plain_curves(level: dict[str, Any]) -> dict[str, Any]:
+    """An efficiency that is the same for all operations and sizes is written as one number."""
+    curves = level.get("efficiency", {})
+    is_plain = list(curves) == ["default"] and list(curves["default"]) == ["1 B"]
+    return level | {"efficiency": curves["default"]["1 B"]} if is_plain else level

@@ -48,7 +48,10 @@ def slowed(cluster: Cluster, figures: Sequence[Figure], logs: Floats | Sequence[
                 levels[index]["latency_us"] = level.latency_us * factor
         if field := _DEVICE_FIELDS.get(figure.key):
             device[field] = getattr(cluster.device, field) * factor
-    changed = [level.model_copy(update=own) if own else level for level, own in zip(cluster.levels, levels, strict=True)]
+    changed = [
+        level.model_copy(update=own) if own else level
+        for level, own in zip(cluster.levels, levels, strict=True)
+    ]
     return cluster.model_copy(
         update={"levels": tuple(changed), "device": cluster.device.model_copy(update=device)}
     )

@@ -11,7 +11,11 @@ import numpy as np
 from sim.base.errors import InputError, within
 from sim.base.outputs import guard
 from sim.base.spec import pick
+from sim.base.units import MIB, format_exact_rate
 from sim.calibration.cluster_file import CLUSTER_FILE, write_cluster
+from sim.calibration.figures import Figure
+from sim.calibration.limits import within_limits
+from sim.calibration.machines import Machine, best_machine, candidates, node_topology, preset_machine
 from sim.calibration.measurements.readings import (
     File,
     Measurement,
@@ -21,18 +25,14 @@ from sim.calibration.measurements.readings import (
     paths_of,
     read_files,
 )
-from sim.calibration.predict import Errors
-from sim.calibration.series import Series, series_of, without_spikes
-from sim.base.units import MIB, format_exact_rate
-from sim.calibration.figures import Figure
-from sim.calibration.limits import within_limits
-from sim.calibration.machines import Machine, best_machine, candidates, node_topology, preset_machine
 from sim.calibration.physics import Fit
+from sim.calibration.predict import Errors
 from sim.calibration.residuals import residual_of
+from sim.calibration.series import Series, series_of, without_spikes
 from sim.calibration.timing import Timing
-from sim.cluster.presets import PRESETS
 from sim.cluster.calibration import FORMAT, Calibration
 from sim.cluster.cluster import Cluster
+from sim.cluster.presets import PRESETS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +77,7 @@ def calibrate(
         rows = readings.of_family(family)
     for note in readings.notes:
         warnings.warn(note, stacklevel=2)
-    cluster, notes = fit_cluster(rows, preset, topology, [path.name for path in paths])
+    cluster, notes, _ = fit_cluster(rows, preset, topology, [path.name for path in paths])
     for note in notes:
         warnings.warn(note, stacklevel=2)
     if output:
@@ -89,6 +89,8 @@ class Calibrated(NamedTuple):
     cluster: Cluster
     notes: list[str]
     """What the user must know of the fit."""
+    figures: int
+    """How many physical numbers the rows bear on."""
 
 
 def fit_cluster(
@@ -106,7 +108,9 @@ def fit_cluster(
     rated = [
         figure
         for figure in fit.figures
-        if figure.is_rate and machine.is_preset and (preset or figure.levels[0] < machine.cluster.levels_in_node)
+        if figure.is_rate
+        and machine.is_preset
+        and (preset or figure.levels[0] < machine.cluster.levels_in_node)
     ]
     physics, too_fast = within_limits(fit, series, rated)
     scale = max(one.nodes for one in series), max(one.ranks_per_node for one in series)
@@ -119,10 +123,10 @@ def fit_cluster(
         "median_error": 0,
         "p90_error": 0,
         "measured": {
-            op: _ranges([row for row in rows if row.point.op == op]) for op in sorted({one.op for one in series})
+            op: _ranges([row for row in rows if row.point.op == op])
+            for op in sorted({one.op for one in series})
         },
-        "fitted": (fitted := _fitted_keys(fit)),
-        "assumed": _assumed_keys(fit, fitted, preset, topology),
+        "assumed": _assumed_keys(fit, preset, topology),
         "algorithm": physics.algorithm,
         "residual": [residual_of(timing, one) for one in series],
     }
@@ -131,7 +135,7 @@ def fit_cluster(
     record |= {"median_error": round(errors.median, 3), "p90_error": round(errors.p90, 3)}
     notes = [_too_fast(machine, physics, figure) for figure in too_fast]
     keys = physics.resized(*scale).model_copy(update={"absent": ()}).written()
-    return Calibrated(Cluster.parse(keys | {"calibration": record}), notes)
+    return Calibrated(Cluster.parse(keys | {"calibration": record}), notes, int(fit.shares.any(axis=0).sum()))
 
 
 def _machines(series: Sequence[Series], preset: str | None, topology: str | None) -> list[Machine]:
@@ -150,9 +154,13 @@ def _rounded(cluster: Cluster) -> Cluster:
     """With figures that a person can read. The residual takes up what rounding loses."""
 
     def short(spec: Any, digits: int, *fields: str) -> Any:
-        return spec.model_copy(update={field: float(f"{getattr(spec, field):.{digits}g}") for field in fields})
+        return spec.model_copy(
+            update={field: float(f"{getattr(spec, field):.{digits}g}") for field in fields}
+        )
 
-    levels = tuple(short(short(level, 4, "bandwidth_bytes_per_s"), 3, "latency_us") for level in cluster.levels)
+    levels = tuple(
+        short(short(level, 4, "bandwidth_bytes_per_s"), 3, "latency_us") for level in cluster.levels
+    )
     device = short(cluster.device, 3, "launch_us", "floor_us", "task_us")
     return cluster.model_copy(update={"levels": levels, "device": device})
 
@@ -160,8 +168,7 @@ def _rounded(cluster: Cluster) -> Cluster:
 def _errors(cluster: Cluster, rows: Sequence[Measurement]) -> Errors:
     # Drawn at random, since a fixed stride could fall in step with the sizes of a series.
     drawn = [rows[at] for at in np.random.default_rng(0).permutation(len(rows))[:MAX_SCORED_ROWS]]
-    timing = Timing(cluster)
-    return Errors.of([timing.time_us(row.point) / row.time_us - 1 for row in drawn])
+    return Errors.of(Timing(cluster).errors(drawn))
 
 
 def _fitted_keys(fit: Fit) -> list[str]:
@@ -174,7 +181,8 @@ def _fitted_keys(fit: Fit) -> list[str]:
     return keys
 
 
-def _assumed_keys(fit: Fit, fitted: Sequence[str], preset: str | None, topology: str | None) -> list[str]:
+def _assumed_keys(fit: Fit, preset: str | None, topology: str | None) -> list[str]:
+    fitted = _fitted_keys(fit)
     keys = [key for figure in fit.figures for key in figure.dotted_keys(fit.machine) if key not in fitted]
     if preset is None:
         keys += [] if topology else [f"levels.{fit.machine.levels[0].name}.topology"]

@@ -17,8 +17,10 @@ _TOLERATED = 0.05
 _STEP = 0.01
 
 
-def within_limits(fit: Fit, series: Sequence[Series], rated: Sequence[Figure]) -> tuple[Cluster, list[Figure]]:
-    """The fitted cluster, and those of the `rated` figures that the rows show to be faster than the machine's.
+def within_limits(
+    fit: Fit, series: Sequence[Series], rated: Sequence[Figure]
+) -> tuple[Cluster, list[Figure]]:
+    """The fitted cluster, and those `rated` figures that the rows show to be faster than the machine's.
 
     What the fit gained above a rated link's hardware becomes its efficiency, unless the rows need the rate.
     """

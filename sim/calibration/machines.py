@@ -1,14 +1,16 @@
 """The machines that a fit may start from, and the search for the one that explains the rows best."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
 from sim.base.errors import InputError
 from sim.base.operations import SHARDED_OPS
-from sim.calibration.physics import LARGE_BYTES, Fit, Sample, sample_of
+from sim.calibration.physics import Fit, Sample, sample_of
 from sim.calibration.series import Series
 from sim.calibration.timing import Timing, request_of
+from sim.cluster.calibration import LARGE_BYTES
 from sim.cluster.cluster import Cluster
 from sim.collectives.bounds import bound_us
 
@@ -75,7 +77,7 @@ def node_topology(cluster: Cluster) -> str:
 
 
 def candidates(series: Sequence[Series], topology: str | None) -> list[Machine]:
-    """The machines that have such nodes, and on whose links the rows are neither too fast nor far too slow."""
+    """The machines with such nodes, on whose links the rows are neither too fast nor far too slow."""
     presets = [machine for machine in map(preset_machine, RARITY) if _is_plausible(machine.cluster, series)]
     return [one for one in (*presets, *_plain_machines()) if topology in (None, node_topology(one.cluster))]
 
@@ -104,7 +106,9 @@ def best_machine(machines: Sequence[Machine], series: Sequence[Series]) -> Found
     if not found:
         raise refusals[0]
     finalists = sorted(found, key=lambda one: one.loss)[:_FINALISTS]
-    machine, fit = min((_with_best_variants(one, series, sample) for one in finalists), key=lambda one: one.loss)
+    machine, fit = min(
+        (_with_best_variants(one, series, sample) for one in finalists), key=lambda one: one.loss
+    )
     if len((final := sample_of(series, _FINAL_ROWS)).points) > len(sample.points):
         fit = Fit(machine.cluster, final, machine.is_preset, fit.logs)
     return Found(machine, fit.improve(4))
@@ -137,7 +141,7 @@ def _domains(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:
     if not (capacity := cluster.levels[index].capacity) or not cluster.levels[index].shares_port:
         return
     counts = sorted({one.nodes for one in series})
-    for inside, outside in zip(counts, counts[1:], strict=False):
+    for inside, outside in pairwise(counts):
         if inside > 1 and not inside <= capacity < outside:
             yield _with_level(cluster, index, capacity=inside)
 

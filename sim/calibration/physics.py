@@ -16,10 +16,9 @@ from sim.calibration.figures import Figure, figures_of, slowed
 from sim.calibration.measurements.readings import Point
 from sim.calibration.series import Series
 from sim.calibration.timing import Timing, request_of
+from sim.cluster.calibration import LARGE_BYTES
 from sim.cluster.cluster import Cluster
 from sim.collectives.bounds import bound_us
-
-LARGE_BYTES = 16 * MIB
 
 # A spread is one of logarithms: 0.1 says "within about 10 %", and 1 says "within about a factor of e".
 ROW_SPREADS = {MIB: 0.3, 16 * MIB: 0.15, 256 * MIB: 0.05}
@@ -64,7 +63,9 @@ def sample_of(series: Sequence[Series], most_rows: int) -> Sample:
 class Fit:
     """A machine's figures, as logarithms of their cost relative to the machine's own."""
 
-    def __init__(self, machine: Cluster, sample: Sample, known_rates: bool, start: Floats | None = None) -> None:
+    def __init__(
+        self, machine: Cluster, sample: Sample, known_rates: bool, start: Floats | None = None
+    ) -> None:
         """With `known_rates`, the links within a node are believed to be near the machine's own."""
         self.machine, self.sample, self.figures = machine, sample, figures_of(machine)
         self._spreads = np.array([self._spread(figure, known_rates) for figure in self.figures])
@@ -124,7 +125,9 @@ class Fit:
         return logs.clip(-_MOST_LOG, _MOST_LOG)
 
     def _errors(self, timing: Timing) -> Floats:
-        errors: Floats = np.log([timing.time_us(point) for point in self.sample.points] / self.sample.times_us)
+        errors: Floats = np.log(
+            [timing.time_us(point) for point in self.sample.points] / self.sample.times_us
+        )
         return errors
 
     def _loss(self, errors: Floats, logs: Floats) -> float:
@@ -154,9 +157,12 @@ class Fit:
             faster = Timing(slowed(timing.cluster, [figure], [-_STEP]))
             for row, point in enumerate(points):
                 if not figure.levels or any(timing.shape(point).sizes[level] > 1 for level in figure.levels):
-                    shares[row, at] = log(times_us[row] / faster.time_us(point, timing.collective(point))) / _STEP
+                    shares[row, at] = (
+                        log(times_us[row] / faster.time_us(point, timing.collective(point))) / _STEP
+                    )
         shares = shares.clip(0, 1)
-        return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
+        return shares
 
     def _solve(self) -> Floats:
         """The best figures if the shares held: Gauss-Newton steps, with the loss as weights."""

@@ -58,11 +58,6 @@ def predict(cluster: Cluster, points: Iterable[Point]) -> list[Prediction]:
     return predictions
 
 
-def relative_errors(cluster: Cluster, rows: Sequence[Measurement]) -> list[float]:
-    predictions = predict(cluster, (row.point for row in rows))
-    return [predicted.time_us / row.time_us - 1 for predicted, row in zip(predictions, rows, strict=True)]
-
-
 ClusterSource = Cluster | Mapping[str, Any] | str | PathLike[str]
 
 

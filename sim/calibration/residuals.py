@@ -32,7 +32,10 @@ def residual_of(timing: Timing, series: Series) -> Residual:
             "nodes": series.nodes,
             "ranks_per_node": series.ranks_per_node,
             "level": timing.shape(points[0]).spanned_axes[-1].name,
-            "factors": {int(sizes_bytes[at]): float(f"{factors[at]:.3g}" if factors[at] < 1 else f"{factors[at]:.4g}") for at in kept},
+            "factors": {
+                int(sizes_bytes[at]): float(f"{factors[at]:.3g}" if factors[at] < 1 else f"{factors[at]:.4g}")
+                for at in kept
+            },
         }
     )
 

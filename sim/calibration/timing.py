@@ -1,9 +1,10 @@
 """The engine's time for benchmark points, without the cost of a scenario for each."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from sim.calibration.measurements.readings import Point
+from sim.calibration.measurements.readings import Measurement, Point
 from sim.cluster.cluster import Cluster
 from sim.cluster.protocol import scaled
 from sim.collectives.request import make_request
@@ -48,8 +49,13 @@ class Timing:
         return self._at(point).shape
 
     def time_us(self, point: Point, collective: Collective | None = None) -> float:
-        """The time of the cluster's own schedule, or of one that was built for a cluster of the same shape."""
+        """The time of the cluster's own schedule, or of one built for a cluster of the same shape."""
         return latest(self._at(point).timer.leaf(collective or self.collective(point), 0.0))
+
+    def errors(self, rows: Sequence[Measurement]) -> list[float]:
+        """The relative error of each row."""
+        times_us = {point: self.time_us(point) for point in dict.fromkeys(row.point for row in rows)}
+        return [times_us[row.point] / row.time_us - 1 for row in rows]
 
     def scaled_us(self, point: Point, collective: Collective, factor: float) -> float:
         """The time with a residual of this factor."""

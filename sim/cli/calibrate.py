@@ -32,6 +32,12 @@ def calibrate(
         list[Path], typer.Argument(help="Output of hccl_test, nccl-tests or rccl-tests, or CSV tables.")
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The cluster file to write.")],
+    preset: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The kind of machine, with its library. By default it is inferred."
+        ),
+    ] = None,
     ops: Ops = None,
     ranks: Ranks = None,
     nodes: Nodes = None,
@@ -49,9 +55,11 @@ def calibrate(
 
     output = guard(out, CLUSTER_FILE, logs, force=force)
     rows = read_with_notes(logs, ops, ranks, nodes).of_family(family)
-    cluster = fit_cluster(rows, topology, [path.name for path in logs])
+    cluster, notes, figures = fit_cluster(rows, preset, topology, [path.name for path in logs])
     write_cluster(cluster, output)
-    _print_summary(cluster)
+    _print_summary(cluster, figures)
+    for note in notes:
+        print_err(f"note: {note}")
     print_err(f"Wrote {out}")
 
 
@@ -66,8 +74,9 @@ def read_with_notes(
     return readings
 
 
-def _print_summary(cluster: "Cluster") -> None:
+def _print_summary(cluster: "Cluster", figures: int) -> None:
     from sim.base.units import format_size
+    from sim.calibration.cluster_file import what_it_is
 
     if (record := cluster.calibration) is None:
         return
@@ -77,17 +86,19 @@ def _print_summary(cluster: "Cluster") -> None:
 
     def marked(level: dict[str, Any], key: str) -> str:
         is_assumed = f"levels.{level['name']}.{key}" in record.assumed
-        return f"{level[key]} (assumed)" if is_assumed else str(level[key])
+        return f"{level.get(key, 0)} (assumed)" if is_assumed else str(level.get(key, "-"))
 
     ranges = [
         [op, span(ends.nodes), span(ends.ranks_per_node), span(map(format_size, ends.size_bytes))]
         for op, ends in record.measured.items()
     ]
     print_table(["measured", "nodes", "ranks per node", "size"], ranges)
-    print_out()
+    print_out(f"\n{what_it_is(cluster)}\n")
     keys = ["name", "size", "topology", "bandwidth", "latency"]
     print_table(
         ["level", *keys[1:]], [[marked(level, key) for key in keys] for level in cluster.written()["levels"]]
     )
     errors = f"median {record.median_error:.1%}, 90th percentile {record.p90_error:.1%}"
-    print_out(f"\nError on the {record.rows:,} fitted rows: {errors}")
+    factors = sum(len(one.factors) for one in record.residual)
+    print_out(f"\nFitted {figures} physical numbers, and a residual of {factors:,} points")
+    print_out(f"Error on the {record.rows:,} fitted rows: {errors}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     from sim.base.outputs import Output
     from sim.base.types import Row
-    from sim.calibration.holdout import Trial
     from sim.calibration.measurements.readings import Measurement, Readings
 
 
@@ -43,6 +42,12 @@ def validate(
             help="A cluster file or a preset. Without it, calibrate on some rows and test on the others.",
         ),
     ] = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FILE", help="The preset to calibrate from, or a table of each family's preset."
+        ),
+    ] = None,
     chart: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw measured and predicted: .html, .svg or .png.")
     ] = None,
@@ -58,14 +63,20 @@ def validate(
 ) -> None:
     """Compare predictions with measurements."""
     if any(table.suffix.lower() in (".jsonl", ".ndjson", ".json") for table in tables):
-        if tables[1:] or any((cluster, chart, ops, ranks, nodes, family)):
+        if tables[1:] or any((cluster, preset, chart, ops, ranks, nodes, family)):
             raise InputError("training runs come as one table, with no option but --refit and --json")
         _validate_iterations(tables[0], refit, as_json)
         return
     if refit:
         raise InputError("--refit is for a .jsonl table of training runs; for collectives use `calibrate`")
+    if cluster and preset:
+        raise InputError(
+            "--cluster is tested as it is, and --preset is calibrated first; give one of the two"
+        )
     output = _guard_chart(chart, tables, cluster, force) if chart else None
-    _validate_collectives(read_with_notes(tables, ops, ranks, nodes), cluster, family, output, as_json)
+    _validate_collectives(
+        read_with_notes(tables, ops, ranks, nodes), cluster, preset, family, output, as_json
+    )
 
 
 def _guard_chart(chart: Path, tables: Sequence[Path], cluster: Path | None, force: bool) -> Output:
@@ -82,7 +93,12 @@ def _guard_chart(chart: Path, tables: Sequence[Path], cluster: Path | None, forc
 
 
 def _validate_collectives(
-    readings: Readings, cluster: Path | None, family: str | None, chart: Output | None, as_json: bool
+    readings: Readings,
+    cluster: Path | None,
+    preset: str | None,
+    family: str | None,
+    chart: Output | None,
+    as_json: bool,
 ) -> None:
     from sim.calibration.chart import comparison_chart
     from sim.results.charts import save_chart
@@ -90,7 +106,7 @@ def _validate_collectives(
     if cluster:
         rows, errors = _against_cluster(cluster, readings.of_family(family), as_json)
     else:
-        rows, errors = _held_out(readings.of_family(family) if family else readings.rows, as_json)
+        rows, errors = _held_out(readings.of_family(family) if family else readings.rows, preset, as_json)
     if chart:
         save_chart(comparison_chart(rows, errors), chart)
         print_err(f"Wrote {chart.path}")
@@ -120,52 +136,18 @@ def _against_cluster(
     return rows, errors
 
 
-def _held_out(rows: Sequence[Measurement], as_json: bool) -> tuple[Sequence[Measurement], Sequence[float]]:
-    """Each table is printed as soon as it is known. The rows returned are the sizes left out."""
-    from sim.calibration.holdout import HOLD_OUTS, MAX_NODES, trials
+def _held_out(
+    rows: Sequence[Measurement], preset: str | None, as_json: bool
+) -> tuple[Sequence[Measurement], Sequence[float]]:
+    """The rows returned are the sizes left out."""
+    from sim.calibration.holdout import presets_of
+    from sim.cli.held_out import print_held_out
 
-    results: dict[str, dict[str, Trial]] = {}
-    for name, hold_out in HOLD_OUTS.items():
-        results[name] = trials(rows, hold_out)
-        if not results["by_size"]:
-            raise InputError(
-                f"no run of up to {MAX_NODES} nodes has a size to hold out; add sizes, or --cluster"
-            )
-        if results[name] and not as_json:
-            cells = [
-                [family, *_percentages(own)] for family, *own in map(dict.values, _summary(results[name]))
-            ]
-            title = "\n" * (name != "by_size") + hold_out.title
-            print_table(["machine", *_HEADERS, "α-β median", "α-β p90"], cells, title)
-    tested = _pooled(list(results["by_size"].values()))
-    if as_json:
-        print_json({name: _summary(own) for name, own in results.items() if own})
-    elif len(results["by_size"]) == 1:
-        print_out("\nEvery third size fitted and the others tested, by operation and scale")
+    tested = print_held_out(rows, presets_of(preset, rows) if preset else {}, as_json)
+    if not as_json and len({row.family for row in tested.rows}) == 1:
+        print_out("Every third size fitted and the others tested, by operation and scale")
         _print_by_scale(tested.rows, tested.errors)
     return tested.rows, tested.errors
-
-
-def _summary(by_family: dict[str, Trial]) -> list[dict[str, Any]]:
-    from sim.calibration.predict import Errors
-
-    named = [(family or "-", trial) for family, trial in by_family.items()]
-    if len(named) > 1:
-        named.append(("all", _pooled(list(by_family.values()))))
-    lines = []
-    for family, trial in named:
-        plain = Errors.of(trial.alpha_beta_errors)
-        own = Errors.of(trial.errors)._asdict()
-        lines.append(
-            {"family": family, **own, "alpha_beta_median": plain.median, "alpha_beta_p90": plain.p90}
-        )
-    return lines
-
-
-def _pooled(parts: Sequence[Trial]) -> Trial:
-    from sim.calibration.holdout import Trial
-
-    return Trial(*([entry for part in column for entry in part] for column in zip(*parts, strict=True)))
 
 
 def _print_by_scale(rows: Sequence[Measurement], errors: Sequence[float]) -> None:

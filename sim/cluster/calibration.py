@@ -8,12 +8,27 @@ from pydantic import Field
 from sim.base.errors import InputError, quoted
 from sim.base.operations import Op
 from sim.base.spec import Count, Share, Size, Spec
-from sim.base.units import format_size
+from sim.base.units import MIB, format_size
 from sim.cluster.defaults import Rules
 from sim.cluster.residual import Residual, Scale
 
 FORMAT = 2
 """Of calibrated cluster files. Raise it when an older release would misread a file."""
+
+LARGE_BYTES, MAX_NODES = 16 * MIB, 16
+"""The tests of accuracy tell apart the sizes from this one on, and the scales up to this many nodes."""
+TESTED_ERRORS = {
+    "by_scale": (0.1, 0.2),
+    "unmeasured_ops": (0.1, 0.2),
+    "many_nodes": (0.1, 0.2),
+    "two_nodes": (0.1, 0.2),
+    "one_node": (0.1, 0.2),
+    "one_node_ops": (0.1, 0.2),
+    "smaller_scales": (0.1, 0.2),
+    "larger_sizes": (0.1, 0.2),
+    "smaller_sizes": (0.1, 0.2),
+}
+"""The pooled median error of each test in docs/accuracy.md, on large sizes and on small ones."""
 
 
 class Measured(Spec):
@@ -33,10 +48,9 @@ class Calibration(Spec):
     median_error: Share
     p90_error: Share
     """Both on the rows that were fitted."""
-    measured: dict[Op, Measured]
-    fitted: tuple[str, ...] = ()
+    measured: dict[Op, Measured] = Field(min_length=1)
     assumed: tuple[str, ...] = ()
-    """The dotted keys of the physics that the measurements determined, and those that they did not."""
+    """The dotted keys that the measurements did not determine."""
     algorithm: Rules = ()
     """The library that was measured. Only what it runs gets the residual."""
     residual: tuple[Residual, ...] = ()
@@ -44,22 +58,60 @@ class Calibration(Spec):
     def range_message(self, collectives: Iterable[tuple[str, int, Scale]]) -> str:
         """A row's note on those collectives (op, bytes, scale) that were not measured."""
         reasons: dict[str, str] = {}
+        error = 0.0
         for op, size_bytes, scale in collectives:
-            reasons[op] = reasons.get(op) or self.outside(op, size_bytes, scale.nodes, scale.ranks_per_node)
-        text = "; ".join(filter(None, reasons.values()))
-        return f"outside the calibrated range: {text}" if text else ""
+            reason, tests = self._outside(op, size_bytes, scale)
+            reasons[op] = reasons.get(op) or reason
+            error = max([error, *(TESTED_ERRORS[test][size_bytes < LARGE_BYTES] for test in tests)])
+        if not (text := "; ".join(filter(None, reasons.values()))):
+            return ""
+        # Our tests say nothing of a file that an earlier release fitted.
+        tested = f"; our tests show a median error of {error:.0%} at such a distance" if self.machine else ""
+        return f"outside the calibrated range: {text}{tested}"
 
-    def outside(self, op: str, size_bytes: int, nodes: int, ranks_per_node: int) -> str:
-        """How a collective lies outside what was measured; empty if it does not."""
+    def _outside(self, op: str, size_bytes: int, scale: Scale) -> tuple[str, list[str]]:
+        """How a collective lies outside what was measured, and the tests that are like it."""
+        ranges = self.measured.get(op) or self._all_ranges()
+        tests = [
+            *_scale_tests(scale, ranges, self._all_ranges()),
+            *["larger_sizes"] * (size_bytes > ranges.size_bytes[1]),
+            *["smaller_sizes"] * (size_bytes < ranges.size_bytes[0]),
+        ]
         if op not in self.measured:
-            return f"{op} was not measured"
-        ranges = self.measured[op]
+            return f"{op} was not measured", [*tests, "unmeasured_ops"]
         beyond = [
-            _beyond("on {} nodes", nodes, ranges.nodes, str),
-            _beyond("with {} ranks per node", ranks_per_node, ranges.ranks_per_node, str),
+            _beyond("on {} nodes", scale.nodes, ranges.nodes, str),
+            _beyond("with {} ranks per node", scale.ranks_per_node, ranges.ranks_per_node, str),
             _beyond("at {}", size_bytes, ranges.size_bytes, format_size),
         ]
-        return f"{op} was measured {', '.join(filter(None, beyond))}" if any(beyond) else ""
+        if any(beyond):
+            return f"{op} was measured {', '.join(filter(None, beyond))}", tests
+        levels = {one.level for one in self.residual if one.op == op}
+        if levels and scale.level not in levels:
+            return f"{op} was measured in no group that ends on level {scale.level}", ["one_node"]
+        return "", []
+
+    def _all_ranges(self) -> Measured:
+        """Over all operations."""
+        ends = {
+            key: [end for one in self.measured.values() for end in getattr(one, key)]
+            for key in Measured.model_fields
+        }
+        ranges: dict[str, Any] = {key: (min(own), max(own)) for key, own in ends.items()}
+        return Measured.model_construct(**ranges)
+
+
+def _scale_tests(scale: Scale, own: Measured, of_any_op: Measured) -> list[str]:
+    tests = []
+    if scale.nodes > (most := own.nodes[1]):
+        if most == 1:
+            tests.append("one_node" if of_any_op.nodes[1] == 1 else "one_node_ops")
+        tests.append("many_nodes" if scale.nodes > MAX_NODES else "two_nodes" if most <= 2 else "by_scale")
+    if scale.ranks_per_node > own.ranks_per_node[1]:
+        tests.append("by_scale")
+    if scale.nodes < own.nodes[0] or scale.ranks_per_node < own.ranks_per_node[0]:
+        tests.append("smaller_scales")
+    return tests
 
 
 def _beyond(phrase: str, value: int, ends: tuple[int, int], as_text: Callable[[int], str]) -> str:

@@ -88,7 +88,10 @@ def floor_us(protocol: Protocol | None, device: Device, op: str) -> float:
 def latencies_us(protocol: Protocol, levels: Sequence[Level]) -> tuple[float, ...]:
     own = {entry.name: entry.latency_us for entry in protocol.levels if entry.latency_us is not None}
     factors = {entry.name: entry.latency_factor for entry in protocol.levels}
-    return tuple(own.get(level.name, level.latency_us) * factors.get(level.name, 1.0) * protocol.time_factor for level in levels)
+    return tuple(
+        own.get(level.name, level.latency_us) * factors.get(level.name, 1.0) * protocol.time_factor
+        for level in levels
+    )
 
 
 def link_efficiency(protocol: Protocol | None, level: Level, op: str, members: int) -> LinkEfficiency | None:
@@ -100,7 +103,9 @@ def link_efficiency(protocol: Protocol | None, level: Level, op: str, members: i
         payload_share = protocol.payload_share * (
             own.payload_share if isinstance(own, LevelProtocol) else 1.0
         )
-    if not (efficiency or scaling or level.alignment_bytes or payload_share < 1 or time_factor(protocol) != 1):
+    if not (
+        efficiency or scaling or level.alignment_bytes or payload_share < 1 or time_factor(protocol) != 1
+    ):
         return None
     curve, factor = curve_for(efficiency, op), efficiency_at(curve_for(scaling, op), members)
     return LinkEfficiency(

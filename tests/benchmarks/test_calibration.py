@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 
 import sim
-from sim.calibration.design import paths_of
 from sim.calibration.measurements.logs import parse_log
 from sim.calibration.predict import load_cluster
 from sim.cluster.cluster import Cluster
@@ -16,7 +15,7 @@ MEASURED = pd.read_csv(DATA / "measured/measured.csv")
 def test_calibrate_2000_rows(benchmark):
     """All the machines as one: seven operations at twelve scales, and harder to fit than any real one."""
     table = MEASURED.drop(columns="family").head(2000)
-    cluster = benchmark.pedantic(sim.calibrate, (table,), setup=paths_of.cache_clear, rounds=2)
+    cluster = benchmark.pedantic(sim.calibrate, (table,), rounds=2)
     assert cluster.calibration.rows == 2000
 
 

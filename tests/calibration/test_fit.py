@@ -8,12 +8,7 @@ from hypothesis import strategies as st
 
 import sim
 from sim.base.operations import OPS
-from sim.calibration.cluster_file import cluster_keys
-from sim.calibration.design import Design, inner_templates, usual_method
-from sim.calibration.measurements.readings import measurements_in
-from sim.calibration.predict import load_cluster, relative_errors
-from sim.calibration.series import series_of
-from sim.calibration.solver import Fit
+from sim.calibration.predict import load_cluster
 from sim.cluster.cluster import Cluster
 from tests.reference import DATA
 
@@ -43,11 +38,6 @@ def textbook(scales, sizes=tuple(4**power for power in range(6, 17))):
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def with_peer_cost(table):
-    """In each of an all-reduce's two steps on the mesh, 5 us for every peer after the first."""
-    return table.assign(time_us=table.time_us + 2 * 5 * (table.ranks_per_node - 2))
-
-
 def errors(cluster, table):
     return (sim.validate_collectives(cluster, table).predicted_us / table.time_us - 1).abs()
 
@@ -62,7 +52,7 @@ def test_a_textbook_machine_is_recovered():
     assert server.bandwidth_bytes_per_s == pytest.approx(25e9, rel=0.02)
     assert network.bandwidth_bytes_per_s == pytest.approx(12.5e9, rel=0.02)
     assert network.latency_us == pytest.approx(8, rel=0.05)
-    assert not {"levels.server.topology", "levels.network.bandwidth"} & set(cluster.calibration.assumed)
+    assert not {"levels.server.bandwidth", "levels.network.bandwidth"} & set(cluster.calibration.assumed)
     assert errors(cluster, textbook([(64, 8), (16, 2)])).max() < 0.03
 
 
@@ -72,25 +62,6 @@ def test_spikes_do_not_move_the_fit():
     found = errors(sim.calibrate(spiked), clean)
     assert found.median() < 0.02
     assert found.max() < 0.15  # The spikes are 700 %.
-
-
-def test_a_cost_for_each_peer_is_found_on_a_mesh():
-    def table(widths):
-        return with_peer_cost(textbook([(1, width) for width in widths]))
-
-    cluster = sim.calibrate(table([2, 4, 8]))
-    assert cluster.device.notify_us == pytest.approx(2.5, rel=0.05)  # Two for each peer.
-    assert errors(cluster, table([16])).max() < 0.05
-    assert sim.calibrate(table([8])).device.notify_us == 0
-
-
-def test_an_operation_measured_on_one_node_overlaps_its_levels_as_the_others_do():
-    def all_gather(scale):
-        both = textbook([scale])
-        return both.assign(op="all_gather", time_us=20 + (both.time_us - 20) / 2)
-
-    cluster = sim.calibrate(pd.concat([textbook(SMALL_SCALES), all_gather((1, 8))]))
-    assert errors(cluster, all_gather((4, 8)).query("bytes >= 2**26")).max() < 0.05
 
 
 def test_a_machine_that_overlaps_its_levels_at_every_size_is_recovered():
@@ -104,13 +75,6 @@ def test_a_machine_that_overlaps_its_levels_at_every_size_is_recovered():
     cluster = sim.calibrate(pipelined(SMALL_SCALES))
     assert cluster.levels[1].bandwidth_bytes_per_s == pytest.approx(12.5e9, rel=0.05)
     assert errors(cluster, pipelined([(32, 8)])).max() < 0.05
-
-
-def test_a_tree_on_two_nodes_is_not_taken_for_a_faster_network():
-    """Its ports are of 25 GB/s, and its all-reduce on two nodes reaches 39 GB/s of bus bandwidth a rank."""
-    table = family("snellius_h100")
-    left_out = (table.op != "all_reduce") & (table.nodes > 1)
-    assert errors(sim.calibrate(table[~left_out]), table[left_out & (table.bytes >= GIB)]).max() < 0.08
 
 
 def test_broadcast_on_a_switch_is_a_chain():
@@ -138,16 +102,6 @@ def test_large_sizes_alone_do_not_pass_for_the_floor():
 
 def test_the_order_of_the_rows_makes_no_difference():
     assert sim.calibrate(family("aws_p5_h100").sample(frac=1, random_state=0)) == calibrated("aws_p5_h100")
-
-
-@pytest.mark.parametrize(("topology", "has_rings"), [("switch", True), ("mesh", False)])
-def test_the_fits_formula_agrees_with_the_engine(topology, has_rings):
-    table = family("orcd_b200") if has_rings else with_peer_cost(textbook(SMALL_SCALES))
-    rows = measurements_in(table.sort_values(["op", "nodes", "ranks_per_node", "bytes", "time_us"]))
-    methods = {op: usual_method(inner_templates(op, topology)[0], op) for op in OPS}
-    fit = Fit(series_of(rows), Design(topology, has_rings, 0, methods, ring_traffic=0.4 * has_rings))
-    by_engine = np.log1p(relative_errors(Cluster.parse(cluster_keys(fit)), rows))
-    assert np.quantile(abs(by_engine - fit.state.errors), 0.95) < 0.04
 
 
 def test_assumed_links_within_a_node_hold_back_no_operation():

@@ -3,7 +3,7 @@
 Their levels held one library's habits. Those become the protocols of the cluster's rules.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class _OldLevel(NamedTuple):
     habits: _Habits
 
 
-def ring_load(ring_traffic: float, op: str, members: int, ranks_per_member: int) -> float:
+def _ring_load(ring_traffic: float, op: str, members: int, ranks_per_member: int) -> float:
     """The bytes that enter a member over the fewest that must.
 
     A ring through N ranks carries (N − 1)/N of the data into each of M members, where (M − 1)/M would do.
@@ -48,7 +48,7 @@ def ring_load(ring_traffic: float, op: str, members: int, ranks_per_member: int)
     return 1 + ring_traffic * (1 - 1 / ranks_per_member) / (members - 1)
 
 
-def chain_overlap(op: str, members: int) -> float:
+def _chain_overlap(op: str, members: int) -> float:
     """A scatter and an all-gather pass 2·(M − 1)/M of the data in turn, and a chain passes it once."""
     return 2 * (members - 1) / members if op in ROOTED_OPS and members > 1 else 1.0
 
@@ -62,11 +62,8 @@ def has_habits(cluster: Any) -> bool:
     return any(key in level for level in _listed_levels(cluster) for key in REMOVED_KEYS)
 
 
-def from_format_1(cluster: Mapping[str, Any], widths: Collection[int] = ()) -> Keys:
-    """A calibrated cluster. Its figures by operation were fitted to the library, so they move as well.
-
-    `widths` are the measured numbers of ranks in a node, for a cluster that has no record of them yet.
-    """
+def from_format_1(cluster: Mapping[str, Any]) -> Keys:
+    """A calibrated cluster. Its figures by operation were fitted to the library, so they move as well."""
     if not (given := _listed_levels(cluster)):
         return dict(cluster)
     levels = _old_levels(given)
@@ -77,7 +74,7 @@ def from_format_1(cluster: Mapping[str, Any], widths: Collection[int] = ()) -> K
         **cluster,
         "levels": _with_own_ports(physics),
         "device": {key: value for key, value in device.written().items() if key not in _BY_OP_KEYS},
-        "algorithm": _rules(cluster, levels, device, widths),
+        "algorithm": _rules(cluster, levels, device),
     } | _raised_format(cluster)
 
 
@@ -86,7 +83,7 @@ def from_stored(cluster: Any) -> Any:
     if not (given := _listed_levels(cluster)):
         return cluster
     levels = [{key: value for key, value in level.items() if key not in REMOVED_KEYS} for level in given]
-    rules = {"algorithm": _rules(cluster, _old_levels(given), None, ())} if has_habits(cluster) else {}
+    rules = {"algorithm": _rules(cluster, _old_levels(given), None)} if has_habits(cluster) else {}
     return {**cluster, "levels": _with_own_ports(levels), **rules} | _raised_format(cluster)
 
 
@@ -131,25 +128,23 @@ def _raised_format(cluster: Mapping[str, Any]) -> Keys:
         return {}
     record = {**cluster["calibration"], "format": FORMAT}
     if isinstance(assumed := record.get("assumed"), list | tuple):
-        record["assumed"] = renamed_keys(assumed)
+        record["assumed"] = _renamed_keys(assumed)
     return {"calibration": record}
 
 
-def renamed_keys(keys: Sequence[Any]) -> list[str]:
+def _renamed_keys(keys: Sequence[Any]) -> list[str]:
     """Dotted keys, with those of the habits replaced by `algorithm`."""
     return sorted({"algorithm" if key.rpartition(".")[2] in REMOVED_KEYS else key for key in map(str, keys)})
 
 
-def _rules(
-    cluster: Mapping[str, Any], levels: Sequence[_OldLevel], device: Device | None, measured: Collection[int]
-) -> list[Keys]:
+def _rules(cluster: Mapping[str, Any], levels: Sequence[_OldLevel], device: Device | None) -> list[Keys]:
     """Each rule, split by the protocols of its operations. With a `device`, figures by operation move."""
     with within("algorithm"):
         rules = [Rule.parse(rule) for rule in as_rules(cluster.get("algorithm"))]
     plain = [rule for rule in rules if _is_plain(rule)]
     if left := [op for op in OPS if not any(op in (rule.ops or OPS) for rule in plain)]:
         rules += [Rule.parse({"op": left, "use": name}) for name in ("omnipipe", "hierarchical", "flat")]
-    widths = _widths(levels, cluster.get("calibration"), measured)
+    widths = _widths(levels, cluster.get("calibration"))
     migrated: list[Keys] = []
     for rule in rules:
         alike: list[tuple[list[Keys], list[str]]] = []
@@ -163,12 +158,12 @@ def _rules(
     return migrated
 
 
-def _widths(levels: Sequence[_OldLevel], record: Any, known: Collection[int]) -> list[int]:
+def _widths(levels: Sequence[_OldLevel], record: Any) -> list[int]:
     """The numbers of ranks in a node that get a protocol each, largest first."""
     widest = prod(level.figures.size for level in levels[:-1])
     with within("calibration"):
         measured = Calibration.parse(record).measured.values() if record else ()
-    ends = {*known, *(width for ranges in measured for width in ranges.ranks_per_node)}
+    ends = {width for ranges in measured for width in ranges.ranks_per_node}
     between = {width for width in (2, 4, 8) if min(ends, default=widest) < width < widest}
     return sorted({widest, 1} | ends | between, reverse=True)
 
@@ -207,8 +202,8 @@ def _protocol(op: str, levels: Sequence[_OldLevel], width: int, device: Device |
             }
         scaling = curve_for(level.scaling, op)
         factors = {
-            members: (chain_overlap(op, members) if habits.chained else 1)
-            / ring_load(habits.ring_traffic, op, members, width if index else 1)
+            members: (_chain_overlap(op, members) if habits.chained else 1)
+            / _ring_load(habits.ring_traffic, op, members, width if index else 1)
             for members in sorted({*_MEMBERS, max(level.size, 2), *dict(scaling)})
         }
         if set(factors.values()) != {1}:
