@@ -55,3 +55,9 @@ def slowed(cluster: Cluster, figures: Sequence[Figure], logs: Floats | Sequence[
     return cluster.model_copy(
         update={"levels": tuple(changed), "device": cluster.device.model_copy(update=device)}
     )
+
+
+def with_level(cluster: Cluster, index: int, **changes: Any) -> Cluster:
+    levels = list(cluster.levels)
+    levels[index] = levels[index].model_copy(update=changes)
+    return cluster.model_copy(update={"levels": tuple(levels)})

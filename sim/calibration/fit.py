@@ -12,6 +12,7 @@ from sim.base.errors import InputError, within
 from sim.base.outputs import guard
 from sim.base.spec import pick
 from sim.base.units import MIB, format_exact_rate
+from sim.calibration.alignment import with_alignment
 from sim.calibration.cluster_file import CLUSTER_FILE, write_cluster
 from sim.calibration.figures import Figure
 from sim.calibration.limits import within_limits
@@ -104,7 +105,11 @@ def fit_cluster(
     if not rows:
         raise InputError("there is nothing to fit: no usable row has a size above 0 and at least 2 ranks")
     series = [without_spikes(one) for one in series_of(rows)]
-    machine, fit = best_machine(_machines(series, preset, topology), series)
+    machines = [
+        one._replace(cluster=with_alignment(one.cluster, series))
+        for one in _machines(series, preset, topology)
+    ]
+    machine, fit = best_machine(machines, series)
     rated = [
         figure
         for figure in fit.figures

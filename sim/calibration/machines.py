@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sim.base.errors import InputError
 from sim.base.operations import SHARDED_OPS
+from sim.calibration.figures import with_level
 from sim.calibration.physics import Fit, Sample, sample_of
 from sim.calibration.series import Series
 from sim.calibration.timing import Timing, request_of
@@ -129,12 +130,6 @@ def _with_best_variants(best: Found, series: Sequence[Series], sample: Sample) -
     return best
 
 
-def _with_level(cluster: Cluster, index: int, **changes: Any) -> Cluster:
-    levels = list(cluster.levels)
-    levels[index] = levels[index].model_copy(update=changes)
-    return cluster.model_copy(update={"levels": tuple(levels)})
-
-
 def _domains(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:
     """A rack or super-pod that ends at a measured number of nodes, where the bandwidth drops by half."""
     index = cluster.levels_in_node
@@ -143,17 +138,17 @@ def _domains(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:
     counts = sorted({one.nodes for one in series})
     for inside, outside in pairwise(counts):
         if inside > 1 and not inside <= capacity < outside:
-            yield _with_level(cluster, index, capacity=inside)
+            yield with_level(cluster, index, capacity=inside)
 
 
 def _cards(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:
     """Fewer network cards than ranks."""
     widest = max((one.ranks_per_node for one in series if one.nodes > 1), default=1)
     index = cluster.levels_in_node
-    if cluster.levels[index].topology == "switch" and not cluster.levels[index].shares_port:
+    if cluster.gpu and cluster.levels[index].topology == "switch" and not cluster.levels[index].shares_port:
         for nics in (4, 2, 1):
             if nics < widest <= 4 * nics or nics == 1 < widest:
-                yield _with_level(cluster, index, nics=nics)
+                yield with_level(cluster, index, nics=nics)
 
 
 def _switches(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:
@@ -161,9 +156,9 @@ def _switches(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:
     if not any(one.op == "all_reduce" for one in series) or _library(cluster) != "nccl":
         return
     if cluster.levels[0].switch_reduce and not cluster.levels[1].shares_port:
-        yield _with_level(cluster, 0, switch_reduce=False)
+        yield with_level(cluster, 0, switch_reduce=False)
     if any(one.nodes > prod(level.capacity or 1 for level in cluster.levels[1:-1]) for one in series):
-        yield _with_level(cluster, -1, switch_reduce=True)
+        yield with_level(cluster, -1, switch_reduce=True)
 
 
 def _settings(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:

@@ -61,7 +61,11 @@ def series_of(rows: Iterable[Measurement]) -> list[Series]:
 
 
 def without_spikes(series: Series) -> Series:
-    """Leave out single sizes that took far longer than both their neighbours."""
-    times_us = series.times_us
-    is_spike = times_us[1:-1] > _SPIKE * np.maximum(times_us[:-2], times_us[2:])
-    return series.only(~np.pad(is_spike, 1)) if is_spike.any() else series
+    """Leave out single sizes that took far longer than both their neighbours allow."""
+    sizes_bytes, times_us = series.sizes_bytes, series.times_us
+    if len(times_us) < 3:
+        return series
+    # An end has one neighbour, which is weaker evidence.
+    first_us, last_us = 2 * times_us[1], 2 * times_us[-2] * sizes_bytes[-1] / sizes_bytes[-2]
+    allowed_us = np.array([first_us, *np.maximum(times_us[:-2], times_us[2:]), last_us])
+    return series.only(times_us <= _SPIKE * allowed_us)

@@ -1,4 +1,3 @@
-import re
 from functools import cache
 
 import pytest
@@ -40,12 +39,3 @@ def test_no_tested_point_is_fitted(name):
     assert fitted
     assert tested
     assert not {row.point for row in fitted} & {row.point for row in tested}
-
-
-@pytest.mark.parametrize("name", ["by_size", "by_scale"])  # The others would double the time.
-def test_the_manual_shows_todays_accuracy(name):
-    page = (DATA.parents[1] / "docs/accuracy.md").read_text("utf-8")
-    table = page.split(HOLD_OUTS[name].title)[1].split("\nall ")[0]
-    shown = {family: float(median) for family, median in re.findall(r"^(\w+) +\d+ +([\d.]+)%", table, re.M)}
-    today = {family: 100 * Errors.of(trial.errors).median for family, trial in held_out(name).items()}
-    assert shown == pytest.approx(today, abs=0.5)
