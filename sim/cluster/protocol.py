@@ -71,7 +71,9 @@ def device_under(protocol: Protocol | None, device: Device) -> Device:
     if (factor := protocol.time_factor) != 1:
         figures = device.__dict__ | changes
         changes |= {key: figures[key] * factor for key in ("task_us", "piece_us", "notify_us")}
-        changes |= {key: figures[key] / factor for key in ("copy_bytes_per_s", "reduce_bytes_per_s") if figures[key]}
+        changes |= {
+            key: figures[key] / factor for key in ("copy_bytes_per_s", "reduce_bytes_per_s") if figures[key]
+        }
     return device.model_copy(update=changes) if changes else device
 
 
