@@ -104,8 +104,11 @@ class PlainModel:
             )
             yield self.env.timeout(device.notify_us * len(node.parts))
         elif isinstance(node, Local):
-            rate = device.reduce_bytes_per_s if node.reduces else device.copy_bytes_per_s
-            work_us = node.tasks * device.task_us + (node.size_bytes / rate * 1e6 if rate else 0)
+            protocol, key = self.ops[path[0]].schedule.protocol, "reduce" if node.reduces else "copy"
+            rate = either(protocol, f"{key}_bytes_per_s", getattr(device, f"{key}_bytes_per_s"))
+            work_us = node.tasks * either(protocol, "task_us", device.task_us) + (
+                node.size_bytes / rate * 1e6 if rate else 0
+            )
             if work_us:
                 queue = self.engines[rank]
                 queue.append((self.env.now, branch, work_us, done := self.env.event()))
@@ -146,14 +149,16 @@ class PlainModel:
             for (p, q), size in zip(
                 pairs, np.broadcast_to(step.size_bytes, len(pairs)).tolist(), strict=True
             ):
-                levels, rates = self.route(line[p], line[q])
+                levels, rates = self.route(line[p], line[q], step.via)
                 if isinstance(pattern, InSwitch):
                     rates = {link: rate / pattern[link[1].endswith("in")] for link, rate in rates.items()}
                 for link in rates:
                     on_link[link].append(size)
                 together = isinstance(pattern, InSwitch) or getattr(pattern, "together", False)
                 transfers.append((line if together else [line[p], line[q]], size, levels, rates))
-        device_us = step.writes * self.device.task_us + 2 * (streams - 1) * self.device.notify_us
+        device_us = step.writes * either(schedule.protocol, "task_us", self.device.task_us)
+        device_us = step.turns * (device_us + step.batched * self.device.piece_us)
+        device_us += 2 * (streams - 1) * self.device.notify_us
         table = self.tables[index, step] = defaultdict(list)
         for number, (ranks, size, levels, rates) in enumerate(transfers):
             holds_us = {
@@ -165,10 +170,12 @@ class PlainModel:
             wires_us = {link: size / rate for link, rate in rates.items()}
             latency_us = sum(
                 either(self.own(schedule, level), "latency_us", self.levels[level].latency_us)
+                * either(self.own(schedule, level), "latency_factor", 1)
                 for level in levels
             )
             for rank in ranks:
-                table[rank].append((number, len(ranks), device_us, holds_us, wires_us, latency_us))
+                before_us = device_us + (step.turns - 1) * latency_us
+                table[rank].append((number, len(ranks), before_us, holds_us, wires_us, latency_us))
         return table
 
     def own(self, schedule, level):
@@ -184,18 +191,20 @@ class PlainModel:
             getattr(own, key, ()) or getattr(spec, key) for key in ("efficiency", "scaling")
         )
         share = min(curve_at(efficiency, op, size) * curve_at(scaling, op, members), 1)
-        share *= either(schedule.protocol, "payload_share", 1)
+        share *= either(schedule.protocol, "payload_share", 1) * either(own, "payload_share", 1)
         return (
             share * spec.unaligned_efficiency
             if spec.alignment_bytes and size % spec.alignment_bytes
             else share
         )
 
-    def route(self, source, target):
+    def route(self, source, target, via=None):
         """The levels whose latency a transfer pays, and the bytes per microsecond of each of its links."""
         here, there = (
             [r // prod(self.sizes[:i]) % n for i, n in enumerate(self.sizes)] for r in (source, target)
         )
+        if via is not None:
+            return {via}, self.switched(via, here, there)
         differing = [level for level in range(len(here)) if here[level] != there[level]]
         if not differing:
             return set(), {}

@@ -154,7 +154,7 @@ def on_a_preset(trial):
     cluster = {"preset": trial.choice(sorted(PRESETS)), "nodes": trial.choice([1, 2, 3, 4])}
     cluster["ranks_per_node"] = trial.choice([2, 4, 4, 8])
     template = trial.choice(TEMPLATES)
-    algorithm = trial.choice([None, None, "omnipipe", "pipeline", "hccl", "hierarchical", "flat"])
+    algorithm = trial.choice([None, None, "omnipipe", "pipeline", "hccl", "hccl", "hierarchical", "flat"])
     if algorithm in ("hierarchical", "flat"):
         algorithm = {"name": algorithm, "levels": template}
     return {"cluster": cluster, "collective": trial.call(), "algorithm": algorithm}
