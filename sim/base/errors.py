@@ -39,6 +39,12 @@ class VerificationError(Exception):
 class OverBudgetError(Exception):
     """A point can never fit its device. The message names the resource, need, limit and operation."""
 
+    def __init__(self, message: str, resource: str = "", need: int = 0, limit: int = 0) -> None:
+        super().__init__(message)
+        self.resource, self.need, self.limit = resource, need, limit
+        self.work: object = None
+        """The request and the shape, if a schedule could not be built for them."""
+
 
 def refuse_past_limit(
     count: int, limit: int, what: str, remedy: str = "", *, key: str | None = None, file: str | None = None

@@ -1,15 +1,19 @@
 """`omnipipe budget`."""
 
+import shlex
 from typing import Annotated, Any
 
 import typer
 
-from sim.base.units import format_size
+from sim.base.documents import as_text
+from sim.base.units import format_size, format_time
 from sim.cli.groups import format_ranks
 from sim.cli.options import AsJson, Plugins, ScenarioFile, Settings, naming_options, open_study
-from sim.cli.output import print_out, print_table
+from sim.cli.output import format_value, print_out, print_table
 
 _FIGURES = ("streams", "events", "notifies", "tasks", "sync_tasks", "workspace_bytes", "buffer_bytes")
+_UNITS = {"buffer": "of buffer", "memory": "of memory", "tasks": "tasks in a queue"}
+_MOST_HOLDERS = 4
 
 
 def budget(
@@ -29,7 +33,7 @@ def budget(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what HCCL reserves, what the simulated schedules use, and the device's limits."""
+    """Show what HCCL reserves, what the simulated schedules use, the device's limits, and how to fit them."""
     from sim.budgets.reservation import HcclOptions
     from sim.cli.rows import print_answers
     from sim.studies import budget as budgets
@@ -44,16 +48,54 @@ def budget(
 
 
 def _show(answer: dict[str, Any]) -> None:
+    if "operations" in answer:  # Without the memory or the buffer, no schedule was built.
+        _show_figures(answer)
+    if "advice" in answer:
+        _show_advice(answer["advice"])
+
+
+def _show_advice(advice: dict[str, Any]) -> None:
+    waits = advice["time_us"] is not None
+    for limit in advice["limits"]:
+        resource, holders = limit["resource"], limit["holders"]
+        text = format_size if resource in ("buffer", "memory") else format_value
+        purpose = "to run without waiting" if waits else "to fit"
+        print_out(
+            f"A rank needs {text(limit['need'])} {_UNITS.get(resource, resource)} {purpose}, and the limit is "
+            f"{text(limit['limit'])}. The holders are:"
+        )
+        for holder in holders[:_MOST_HOLDERS]:
+            print_out(f"  {text(holder['amount'])}: {_names(holder['names'])}, {holder['what']}")
+        if len(holders) > _MOST_HOLDERS:
+            print_out(f"  and {len(holders) - _MOST_HOLDERS} more")
+    if advice["changes"][0]["target"] != "job":
+        print_out(f"No change to the job was found that {'is faster' if waits else 'fits'}.")
+    for change in advice["changes"]:
+        before = f", not {format_time(advice['time_us'])}" if waits else ""
+        memory = f" and {format_size(change['memory_bytes'])} ({change['fit']})" if "fit" in change else ""
+        print_out(
+            f"With the smallest change to the {change['target']}, it takes "
+            f"{format_time(change['time_us'])}{before}{memory}:"
+        )
+        settings = (f"{key}={as_text(value)}" for key, value in change["settings"].items())
+        print_out("  " + " ".join(f"--set {shlex.quote(setting)}" for setting in settings))
+
+
+def _names(names: list[str]) -> str:
+    first, *others = names
+    return f"{first} and {len(others)} more" if others else first
+
+
+def _show_figures(answer: dict[str, Any]) -> None:
     if answer["device"] != answer["hccl_device"]:
         print_out(
             f"The device is {answer['device']}, so HCCL's figures are those for an {answer['hccl_device']}."
         )
     rows: list[list[Any]] = []
     for entry in answer["operations"]:
-        first, *others = entry["names"]
         slices = entry["reserved"]["pipeline_slices"]
         rows += _rows(
-            f"{first} and {len(others)} more" if others else first,
+            _names(entry["names"]),
             f"{entry['op']} of {format_size(entry['size_bytes'])} in {entry['group']}",
             entry,
             f" ({slices} slices)" if slices else "",

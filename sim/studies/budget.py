@@ -21,6 +21,7 @@ from sim.groups.directory import Directory
 from sim.groups.placement import Placement
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
+from sim.studies.advice import advice_for
 from sim.studies.distinct_points import map_distinct_points
 from sim.studies.groups import check_rank, group_names
 
@@ -30,9 +31,16 @@ _ROUNDING = 1e-12
 def budget(study: Study, options: HcclOptions, rank: int | None = None) -> list[Row]:
     """For each point: its distinct operations, and each set of ranks that are in the same groups.
 
-    With `rank`, only that rank's set is listed. A point that does not fit keeps its figures.
+    With `rank`, only that rank's set is listed. A point that does not fit keeps its figures. A point has
+    `advice` if it is over a limit, or loses time to one.
     """
-    return map_distinct_points(study, partial(_budget, options=options, rank=rank), lambda name: True)
+    answers = map_distinct_points(study, partial(_budget, options=options, rank=rank), lambda name: True)
+    points = {tuple(study.cells(point).items()): point for point in range(len(study))}
+    for answer in answers:
+        written = study.raw(points[tuple(answer["point"].items())])
+        if answer["status"] != "invalid" and (advice := advice_for(written)):
+            answer["advice"] = advice
+    return answers
 
 
 def _budget(scenario: Scenario, options: HcclOptions, rank: int | None) -> Row:

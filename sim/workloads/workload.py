@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from sim.base.errors import within
+from sim.base.errors import OverBudgetError, within
 from sim.base.types import Row
 from sim.cluster.cluster import Cluster
 from sim.cluster.defaults import Rule

@@ -57,7 +57,8 @@ def is_staged(device: Device) -> bool:
 
 def buffer_too_small(what: str, need_bytes: int, buffer_bytes: int) -> OverBudgetError:
     need, buffer = format_size(need_bytes), format_size(buffer_bytes)
-    return OverBudgetError(f"{what} needs a buffer of at least {need}, and the device's is {buffer}")
+    message = f"{what} needs a buffer of at least {need}, and the device's is {buffer}"
+    return OverBudgetError(message, "buffer", need_bytes, buffer_bytes)
 
 
 def alike_loops(largest_bytes: int, stretch_bytes: int, sizes: Ints | None) -> list[tuple[int, int]]:

@@ -133,7 +133,8 @@ def capacity_text(gpu: Accelerator) -> str:
 
 def refuse_if_too_big(memory: Footprint, gpu: Accelerator) -> None:
     if memory.verdict == TOO_BIG:
-        raise OverBudgetError(f"{memory.shortage(gpu)}; `omnipipe tune` finds layouts that fit")
+        message = f"{memory.shortage(gpu)}; `omnipipe tune` finds layouts that fit"
+        raise OverBudgetError(message, "memory", memory.peak_bytes(NO_MARGIN), memory.usable_bytes)
 
 
 def _state(job: TrainingJob, units: Chunk) -> tuple[int, int, int]:
