@@ -12,7 +12,7 @@ from sim.cli.options import AsJson, Plugins, ScenarioFile, Settings, naming_opti
 from sim.cli.output import format_value, print_out, print_table
 
 _FIGURES = ("streams", "events", "notifies", "tasks", "sync_tasks", "workspace_bytes", "buffer_bytes")
-_UNITS = {"buffer": "of buffer", "memory": "of memory", "tasks": "tasks in a queue"}
+_TITLES = {"tasks": "Queue depth"}
 _MOST_HOLDERS = 4
 
 
@@ -61,15 +61,17 @@ def _show_advice(advice: dict[str, Any]) -> None:
         text = format_size if resource in ("buffer", "memory") else format_value
         purpose = "to run without waiting" if waits else "to fit"
         print_out(
-            f"A rank needs {text(limit['need'])} {_UNITS.get(resource, resource)} {purpose}, and the limit is "
-            f"{text(limit['limit'])}. The holders are:"
+            f"{_TITLES.get(resource, resource.capitalize())}: a rank needs {text(limit['need'])} {purpose}, "
+            f"and the limit is {text(limit['limit'])}. The holders are:"
         )
         for holder in holders[:_MOST_HOLDERS]:
             print_out(f"  {text(holder['amount'])}: {_names(holder['names'])}, {holder['what']}")
         if len(holders) > _MOST_HOLDERS:
             print_out(f"  and {len(holders) - _MOST_HOLDERS} more")
     if advice["changes"][0]["target"] != "job":
-        print_out(f"No change to the job was found that {'is faster' if waits else 'fits'}.")
+        print_out(
+            f"No change to the job was found that {'ends the wait and is faster' if waits else 'fits'}."
+        )
     for change in advice["changes"]:
         before = f", not {format_time(advice['time_us'])}" if waits else ""
         memory = f" and {format_size(change['memory_bytes'])} ({change['fit']})" if "fit" in change else ""

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+_OMNIPIPE = {"op": ["all_reduce", "all_gather", "reduce_scatter"], "use": "omnipipe"}
+
 
 def _level(name: str, size: int, topology: str, bandwidth: str, latency: str, **more: Any) -> dict[str, Any]:
     return {
@@ -52,7 +54,7 @@ def _atlas_350(*between_boards: dict[str, Any]) -> dict[str, Any]:
             *between_boards,
             _network("50 GB/s", "10 us"),
         ],
-        "algorithm": "omnipipe",
+        "algorithm": [_OMNIPIPE],
     }
 
 
@@ -97,7 +99,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             _level("server", 4, "switch", "191 GB/s", "2 us"),
             _network("25 GB/s", "10 us"),
         ],
-        "algorithm": "omnipipe",
+        "algorithm": [_OMNIPIPE],
     },
     "dgx-a100": _nccl("A100-80GB", "15 us", "200 Gb/s", _nvswitch("server", 8, "300 GB/s", 0.85)),
     "dgx-h100": _hopper("H100"),
@@ -120,6 +122,6 @@ PRESETS: dict[str, dict[str, Any]] = {
             _network("50 Gb/s", "10 us"),
         ],
         "node_levels": 1,
-        "algorithm": "omnipipe",
+        "algorithm": [_OMNIPIPE],
     },
 }

@@ -57,7 +57,9 @@ def fitted(schedule: Schedule, request: Request) -> Schedule:
         loops = []
         for loop, runs in zip(schedule.loops, stretches, strict=True):
             even = Replay(schedule.shape.sizes, np.full(ranks, loop.block_bytes), 0, request.element_bytes)
-            bodies = _Fitter(even, [block_bytes for _, block_bytes in runs]).nodes(loop.body, 0)
+            bodies = _Fitter(loop.block_bytes, [block_bytes for _, block_bytes in runs]).nodes(
+                loop.body, even
+            )
             loops += [replace(loop, body=body, count=run[0]) for run, body in zip(runs, bodies, strict=True)]
     kept: dict[str, Any] = {
         field.name: getattr(schedule, field.name) for field in fields(Schedule) if field.init
@@ -80,20 +82,21 @@ def _stretches(loops: list[Loop], true_bytes: Ints) -> list[list[tuple[int, Ints
 class _Fitter:
     """Rewrites one loop for each of its runs at once, since the routes are the same in all of them."""
 
-    def __init__(self, even: Replay, runs: list[Ints]) -> None:
-        self._even, self._runs = even, runs
+    def __init__(self, even_bytes: int, runs: list[Ints]) -> None:
+        self._even_bytes, self._runs = even_bytes, runs
         self._arrived = [1.0] * len(runs)
         """In each run, the most that a rank received in the last exchange, over what equal blocks bring."""
 
-    def nodes(self, node: Node, round: int) -> list[Node]:
+    def nodes(self, node: Node, even: Replay) -> list[Node]:
         if isinstance(node, Exchange):
-            return self._exchanges(node, self._even._replace(round=round))
+            return self._exchanges(node, even)
         if isinstance(node, Local):
             return [self._local(node, *run) for run in zip(self._runs, self._arrived, strict=True)]
         if isinstance(node, Repeat):
-            parts = [self.nodes(node.body, index) for index in range(node.count)]
+            rounds = (even._replace(round=index, outer_round=even.round) for index in range(node.count))
+            parts = [self.nodes(node.body, one) for one in rounds]
         else:
-            parts = [self.nodes(part, round) for part in node.parts]
+            parts = [self.nodes(part, even) for part in node.parts]
         kind = Fork if isinstance(node, Fork) else Serial
         return [kind([part[run] for part in parts]) for run in range(len(self._runs))]
 
@@ -102,7 +105,7 @@ class _Fitter:
         if local.reduces:
             return replace(local, size_bytes=local.size_bytes * arrived)
         totals = np.cumsum([0, *np.sort(block_bytes)[::-1]])
-        lots, blocks = divmod(local.size_bytes / self._even.block_bytes[0], len(block_bytes))
+        lots, blocks = divmod(local.size_bytes / self._even_bytes, len(block_bytes))
         size_bytes = lots * totals[-1] + np.interp(blocks, np.arange(len(totals)), totals)
         return replace(local, size_bytes=float(size_bytes))
 

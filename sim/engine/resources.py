@@ -135,7 +135,10 @@ class Devices:
                 if limit is not None and greediest[resource] > limit:
                     raise OverBudgetError(
                         f"operation {kinds[greediest].name!r} needs {greediest[resource]} {HELD[resource]} "
-                        f"on a rank, and the device's limit is {limit}", HELD[resource], greediest[resource], limit
+                        f"on a rank, and the device's limit is {limit}",
+                        HELD[resource],
+                        greediest[resource],
+                        limit,
                     )
                 for ranks in self._alike[stream[0].cohort]:
                     totals[ranks, resource] += greediest[resource]

@@ -55,7 +55,11 @@ class Setting:
     def _schedule(self, request: Request, placement: Placement, algorithm: Algorithm | None) -> Schedule:
         shape, cost = placement.shape(self.cluster), cost_on(self.network, placement)
         chosen, protocol = (algorithm, None) if algorithm else self.choice_for(request, placement)
-        schedule = build_schedule(chosen, request, shape, self.cluster.device, cost)
+        try:
+            schedule = build_schedule(chosen, request, shape, self.cluster.device, cost)
+        except OverBudgetError as error:
+            error.work = request, shape
+            raise
         if (factor := self._residual(request, placement, shape, chosen)) != 1:
             protocol = scaled(protocol or schedule.protocol, factor)
         return replace(schedule, protocol=protocol) if protocol else schedule

@@ -3,7 +3,7 @@
 Every change is a set of dotted keys, and is offered only after the point has been simulated with it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from math import inf
 from typing import Any
@@ -22,12 +22,13 @@ from sim.studies.advice.holders import (
     holders_of_buffer,
     holders_over,
 )
-from sim.studies.advice.memory import memory_changes, memory_holders
+from sim.studies.advice.memory import FREE_DP, memory_changes, memory_holders
 from sim.studies.advice.trials import Settings, Trials, least
 
 _DEVICE_KEYS = {name: name for name in (*HELD, "buffer")} | {"tasks": "queue_depth"}
 _MOST_ROUNDS = 4
 """How often a change is extended, where it gets past one limit and meets another."""
+_MOST_SPARED = 8
 _NOTICEABLE, _ROUNDING = 1e-3, 1e-9
 
 
@@ -56,7 +57,8 @@ def _advice_to_fit(trials: Trials) -> Row | None:
         else _limit_row(resource, limits[resource], need, memory_holders(scenario))
         for resource, need in needs.items()
     ]
-    return _advice(trials, binding, list(_changes_that_fit(trials, {}, _MOST_ROUNDS)), needs)
+    changes = _changes_that_fit(trials, {}, _MOST_ROUNDS)
+    return _advice(trials, binding, _smallest(trials, changes, lambda one: trials.time_us(one) < inf), needs)
 
 
 def _needs(trials: Trials, given: Settings) -> tuple[dict[str, int], list[OverBudgetError]]:
@@ -110,7 +112,7 @@ def _advice_not_to_wait(trials: Trials) -> Row | None:
     device, time_us = trials.original.cluster.device, trials.time_us({})
     limits = {resource: getattr(device, _DEVICE_KEYS[resource]) for resource in (*HELD, "tasks")}
     needs: dict[str, Any] = {resource: None for resource, limit in limits.items() if limit is not None}
-    free = trials.outcome(_limits_at(trials, needs))
+    free = trials.outcome(unlimited := _limits_at(trials, needs))
     if isinstance(free, Exception) or free["time_us"] >= time_us * (1 - _NOTICEABLE):
         return None
     for resource in list(needs):
@@ -126,8 +128,30 @@ def _advice_not_to_wait(trials: Trials) -> Row | None:
         for resource, need in needs.items()
     ]
     changes = algorithm_changes(trials.original, [one for some in holders.values() for one in some])
-    faster = [change for change in changes if trials.time_us(change) < time_us * (1 - _NOTICEABLE)]
-    return _advice(trials, binding, faster, needs)
+
+    def gains_and_never_waits(change: Settings) -> bool:
+        changed_us = trials.time_us(change)
+        return changed_us < time_us * (1 - _NOTICEABLE) and (
+            changed_us * (1 - _NOTICEABLE) <= trials.time_us({**change, **unlimited})
+        )
+
+    return _advice(trials, binding, _smallest(trials, changes, gains_and_never_waits), needs)
+
+
+def _smallest(
+    trials: Trials, changes: Iterable[Settings], will_do: Callable[[Settings], bool]
+) -> Settings | None:
+    """The fastest of the changes with the fewest keys that will do, less any key that it can spare."""
+    change = min(
+        filter(will_do, changes),
+        key=lambda one: (len(one.keys() - {FREE_DP}), trials.time_us(one)),
+        default=None,
+    )
+    for spared in list(change or ())[:_MOST_SPARED]:
+        fewer = {key: value for key, value in (change or {}).items() if key != spared}
+        if will_do(fewer):
+            change = fewer
+    return change
 
 
 def _is_within(trials: Trials, needs: Mapping[str, Any], resource: str, most_us: float, amount: int) -> bool:
@@ -160,16 +184,13 @@ def _limit_row(resource: str, limit: int, need: int, holders: list[Row]) -> Row:
     return {"resource": resource, "limit": limit, "need": need, "holders": holders}
 
 
-def _advice(trials: Trials, limits: list[Row], changes: list[Settings], needs: Mapping[str, int]) -> Row:
-    """It has the device's change, and the fastest of the job's changes with the fewest keys."""
-
+def _advice(trials: Trials, limits: list[Row], change: Settings | None, needs: Mapping[str, int]) -> Row:
     def row(target: str, settings: Settings) -> Row:
         outcome = trials.outcome(settings)
         assert not isinstance(outcome, Exception)
-        figures = {key: outcome[key] for key in ("time_us", "memory_bytes", "fit") if key in outcome}
+        figures: Row = {key: outcome[key] for key in ("time_us", "memory_bytes", "fit") if key in outcome}
         return {"target": target, "settings": dict(settings), **figures}
 
-    changes = sorted(changes, key=lambda one: (len(one.keys() - {"parallel.dp"}), trials.time_us(one)))
-    rows = [*(row("job", change) for change in changes[:1]), row("device", _limits_at(trials, needs))]
+    rows = [*([row("job", change)] if change else []), row("device", _limits_at(trials, needs))]
     time_us = trials.time_us({})
     return {"time_us": time_us if time_us < inf else None, "limits": limits, "changes": rows}

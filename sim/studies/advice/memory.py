@@ -13,6 +13,9 @@ from sim.studies.advice.trials import Settings, Trials
 from sim.workloads.training.job import TrainingJob
 from sim.workloads.training.memory import FITS, NO_MARGIN, TOO_BIG, Footprint, footprint
 
+FREE_DP = "parallel.dp"
+"""The key that a change clears, so that dp fills the cluster again."""
+
 _MOST_KEYS, _MOST_FOOTPRINTS, _MOST_CHANGES = 4, 600, 6
 _MOST_VALUES = 4
 """Of one key: its nearest ones, and the furthest."""
@@ -104,4 +107,4 @@ def _nearest_first(options: dict[str, list[Any]], keys: tuple[str, ...]) -> Iter
 def _with_free_dp(scenario: Scenario, change: Settings) -> Settings:
     """The change, with the dp that fills the cluster where the scenario's own would no longer do so."""
     moves_dp = change.keys() & {"parallel.pp", "parallel.tp", "parallel.cp", "cluster.nodes"}
-    return {**change, "parallel.dp": None} if moves_dp and scenario.parallel else change
+    return {**change, FREE_DP: None} if moves_dp and scenario.parallel else change
