@@ -26,9 +26,9 @@ from sim.studies.advice.memory import FREE_DP, memory_changes, memory_holders
 from sim.studies.advice.trials import Settings, Trials, least
 
 _DEVICE_KEYS = {name: name for name in (*HELD, "buffer")} | {"tasks": "queue_depth"}
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 3
 """How often a change is extended, where it gets past one limit and meets another."""
-_MOST_SPARED = 8
+_MOST_EXTENDED, _MOST_SPARED = 2, 8
 _NOTICEABLE, _ROUNDING = 1e-3, 1e-9
 
 
@@ -96,13 +96,15 @@ def _changes_that_fit(trials: Trials, given: Settings, rounds: int) -> Iterator[
             more = memory_changes(trials, given)
         else:
             needs, errors = _needs(trials, given)
+            if "events" in needs:  # A collective holds one, whatever its algorithm.
+                return
             found = _holders(trials.scenario({**given, **_limits_at(trials, needs)}), errors).values()
             more = list(algorithm_changes(trials.scenario(given), [one for some in found for one in some]))
         more = [{**given, **change} for change in more if change.keys() - given.keys()]
         if fitting := [change for change in more if trials.time_us(change) < inf]:
             yield from fitting
             return
-        for change in more:  # The first that can be extended will do, since they multiply.
+        for change in more[:_MOST_EXTENDED]:
             if extended := list(_changes_that_fit(trials, change, rounds - 1)):
                 yield from extended
                 return
