@@ -168,7 +168,7 @@ class PlainModel:
                 if size
             }
             wires_us = {link: size / rate for link, rate in rates.items()}
-            latency_us = sum(
+            latency_us = step.turns * sum(
                 either(self.own(schedule, level), "latency_us", self.levels[level].latency_us)
                 * either(self.own(schedule, level), "latency_factor", 1)
                 for level in levels
@@ -208,6 +208,8 @@ class PlainModel:
         differing = [level for level in range(len(here)) if here[level] != there[level]]
         if not differing:
             return set(), {}
+        if via is not None:
+            return {via}, self.switched(via, here, there)
         top = differing[-1]
         if self.levels[top].topology == "switch":
             first = self.first_tier(top)

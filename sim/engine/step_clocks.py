@@ -62,7 +62,7 @@ def starts_of(traffic: Traffic, clock: Clock) -> tuple[Floats, Floats]:
     if is_together(traffic.pattern):
         return lines, lines.max(axis, keepdims=True).repeat(len(traffic.sources), axis)
     return lines, np.maximum(
-        lines.take(traffic.sources, axis), lines.take(traffic.targets, axis, mode="wrap")
+        lines.take(traffic.sources, axis), lines.take(traffic.targets % lines.shape[axis], axis)
     )
 
 

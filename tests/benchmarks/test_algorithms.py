@@ -69,3 +69,16 @@ def test_verifier(benchmark, name, device):
         three_levels(8, 8, 8, device=device), ALGORITHMS[name], "all_reduce", GIB + 12346
     ).schedule
     benchmark.pedantic(verify_schedule, (schedule, None), rounds=2)
+
+
+@pytest.mark.benchmark(group="a point of hccl on 8,192 ranks of the 950; the target is 3 ms")
+@pytest.mark.parametrize("op", ["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "scatter"])
+@pytest.mark.parametrize(("preset", "nodes"), [("atlas-950", 1024), ("ubx", 512), ("pcie-16", 512)])
+def test_a_point_of_hccl_on_the_950(benchmark, slowness, preset, nodes, op):
+    sizes = [int(2 ** (20 + step / 8)) for step in range(104)]
+    study = scenario({"preset": preset, "nodes": nodes}, "hccl", op, GIB) | {
+        "sweep": {"collective.size": sizes}
+    }
+    rows = benchmark.pedantic(lambda: sim.run(study, jobs=1), rounds=2)
+    assert set(rows.status) == {"ok"}
+    benchmark.extra_info["ms per point"] = benchmark.stats["min"] * 1e3 / len(sizes) / slowness

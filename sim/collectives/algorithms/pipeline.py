@@ -25,21 +25,61 @@ from sim.collectives.schedule import (
     Serial,
 )
 from sim.collectives.templates import TEMPLATES
+from sim.collectives.templates.rounds import check_steps
 from sim.groups.shape import Shape
+
+
+def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
+    return "sizes per peer go straight from rank to rank; use flat" if request.peer_bytes else None
 
 
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
     inner = next((index for index, size in enumerate(shape.sizes) if size > 1), 0)
     members = shape.sizes[inner]
-    halves = {"all_gather": [False], "reduce_scatter": [True], "all_reduce": [True, False]}[request.op]
 
     def body(start_bytes: int, block_bytes: int) -> Node:
+        if request.op == "all_to_all":
+            return _all_to_all(shape, inner, block_bytes)
+        halves = {"all_gather": [False], "reduce_scatter": [True], "all_reduce": [True, False]}[request.op]
         return Serial([_half(shape, inner, block_bytes, adds) for adds in halves])
 
-    mesh, ring, servers = TEMPLATES["mesh"], TEMPLATES["ring"], shape.ranks // members
+    mesh, servers = TEMPLATES["mesh"], shape.ranks // members
+    ring = TEMPLATES["pairwise" if request.op == "all_to_all" else "ring"]
     streams = mesh.streams(members) + ring.streams(servers)
     notifies = mesh.notifies(members) + ring.notifies(servers)
     return looped("pipeline", request, shape, device, body, streams, notifies)
+
+
+def _all_to_all(shape: Shape, inner: int, block_bytes: int) -> Node:
+    """A rank sends each other server's blocks to its counterpart there, while it hands out the last ones."""
+    members = shape.sizes[inner]
+    servers = shape.ranks // members
+    check_steps(2 * servers, f"an all_to_all pipeline of {servers:,} servers")
+
+    def step(in_server: bool, distance: int) -> Exchange:
+        moves = partial(_all_to_all_moves, members, servers, in_server, distance)
+        if in_server:
+            label = f"{shape.axes[inner].name} all_to_all (mesh)"
+            return Exchange(range(inner, inner + 1), AllPairs(), block_bytes, 1, False, moves, label, True)
+        axes, label = range(inner + 1, len(shape.axes)), "between servers all_to_all (pairwise)"
+        size_bytes = members * block_bytes
+        return Exchange(axes, Shift((distance,)), size_bytes, 1, False, moves, label, True, pieces=members)
+
+    forks: list[Node] = [Fork([step(False, d), step(True, d - 1)]) for d in range(1, servers)]
+    return Serial([*forks, step(True, servers - 1)])
+
+
+def _all_to_all_moves(members: int, servers: int, in_server: bool, distance: int, replay: Replay) -> Moves:
+    """The blocks for the server `distance` ahead of their sender's: to the counterpart, or on from it."""
+    ranks = members * servers
+    sender, place = np.divmod(np.arange(ranks * members), members)
+    counterpart = (sender + distance * members) % ranks
+    receiver = counterpart - counterpart % members + place
+    source, target = (counterpart, receiver) if in_server else (sender, counterpart)
+    source, target, block = (
+        column[source != target] for column in (source, target, sender * ranks + receiver)
+    )
+    return Moves(source, target, block, 0 * block, replay.block_bytes[block])
 
 
 def _half(shape: Shape, inner: int, block_bytes: int, adds: bool) -> Node:

@@ -1,13 +1,17 @@
 """HCCL's variants of mesh and NHR on the Ascend 950. Their copies are in `algorithms/executors/stages.py`."""
 
+from math import prod
+
 import numpy as np
 
 from sim.collectives.patterns import AllPairs
 from sim.collectives.payload import PayloadRoutes
-from sim.collectives.templates.direct import Mesh
+from sim.collectives.templates.direct import Mesh, Pairwise
 from sim.collectives.templates.logarithmic import Nhr
 from sim.collectives.templates.rounds import Mode, Round, Rounds, listed, runs
 from sim.groups.shape import Shape
+
+MOST_STEPS_IN_TURN = 16
 
 
 class MeshTwoShot(Mesh):
@@ -87,7 +91,10 @@ class HostNhr(Nhr):
 
 
 class HostMesh(Mesh):
-    """The host exchanges with one peer after another."""
+    """The host exchanges with one peer after another.
+
+    Through a switch all these steps load the ports alike, so a long line takes them as one step in turns.
+    """
 
     name = "host_mesh"
     batches = False
@@ -95,11 +102,12 @@ class HostMesh(Mesh):
 
     def why_not(self, shape: Shape, axes: range) -> str | None:
         spanned = [axis for axis in shape.axes[axes.start : axes.stop] if axis.size > 1]
-        if spanned and spanned[-1].topology != "switch":
-            return (
-                f"host_mesh needs a switch, and {spanned[-1].name} is a {spanned[-1].topology}; use pairwise"
-            )
+        if prod(axis.size for axis in spanned) > MOST_STEPS_IN_TURN and spanned[-1].topology != "switch":
+            return f"host_mesh on more than {MOST_STEPS_IN_TURN} ranks needs a switch; use pairwise"
         return None
+
+    def all_gather_rounds(self, n: int) -> Rounds:
+        return Pairwise().all_gather_rounds(n) if n <= MOST_STEPS_IN_TURN else super().all_gather_rounds(n)
 
     def streams(self, n: int) -> int:
         return min(n - 1, 1)

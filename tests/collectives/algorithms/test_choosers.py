@@ -34,7 +34,6 @@ def by_level(*names, fused=False):
         ("a2", "broadcast", {4: "rhd", 5: "ring", 7: "ring", 8: "rhd", 12: "rhd"}),
         ("910", "all_reduce", {6: "ring", 12: "rhd"}),
         ("a3", "all_reduce", {4: "nhr", 6: "ring", 12: "nhr"}),
-        ("950", "reduce", {6: "nhr"}),
         ("a2", "all_to_all", {6: "pairwise"}),
     ],
 )
@@ -89,19 +88,9 @@ def test_hccl_algo_overrides_the_choice(text, op, expected):
     assert same(servers(6), text, expected, op, 64 * MIB)
 
 
-@pytest.mark.parametrize(
-    ("text", "op", "device"),
-    [
-        ("level1:pairwise", "all_reduce", "a2"),
-        ("level1:pipeline", "broadcast", "a2"),
-        ("alltoall=level1:ring", "all_to_all", "a2"),
-        ("level1:NHR_V1", "all_reduce", "a2"),
-        ("level1:ring", "all_reduce", "950"),
-    ],
-)
-def test_an_hccl_algo_that_cannot_run_is_refused(text, op, device):
-    with pytest.raises(sim.InputError, match="is not available"):
-        built(servers(6, device), text, op, MIB)
+def test_an_hccl_algo_that_is_not_modelled_is_refused():
+    with pytest.raises(sim.InputError, match="is not modelled"):
+        built(servers(6, "a2"), "level1:NHR_V1", "all_reduce", MIB)
 
 
 def test_uneven_servers_run_flat():

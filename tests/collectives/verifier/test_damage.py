@@ -87,6 +87,10 @@ def test_damage_to_a_step_is_found(damage):
     for algorithm, op in CASES:
         schedule = schedule_of(algorithm, op)
         steps = exchanges(schedule)
+        if (
+            damage == "the wrong way" and steps[0].keeps
+        ):  # All send the same to all, so it is its own reverse.
+            continue
         for step in {steps[0], steps[-1]}:
             intact = replace(step)
             changes = DAMAGES[damage](intact)

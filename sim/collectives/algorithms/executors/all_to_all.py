@@ -11,6 +11,7 @@ from sim.collectives.algorithms.all_to_all import all_to_all
 from sim.collectives.algorithms.loops import looped
 from sim.collectives.schedule import Node, Request, Schedule, map_exchanges
 from sim.collectives.templates import TEMPLATES
+from sim.collectives.templates.ascend950 import MOST_STEPS_IN_TURN
 from sim.collectives.templates.detour import detoured
 from sim.collectives.templates.template import Line
 from sim.groups.shape import Shape
@@ -30,7 +31,10 @@ def direct_all_to_all(
     """`weights` divides each block between the mesh and the switch above it."""
     streams = max(min(line.template.streams(line.n), _MOST_PEERS_AT_ONCE), 1)
     turns = ceil_div(line.n - 1, streams)
-    direct = partial(all_to_all, request, shape, [line._replace(template=TEMPLATES["mesh"])])
+    template = TEMPLATES["mesh"]
+    if line.template.in_turn and line.n <= MOST_STEPS_IN_TURN:
+        template, turns = TEMPLATES["pairwise"], 1
+    direct = partial(all_to_all, request, shape, [line._replace(template=template)])
 
     def body(start_bytes: int, block_bytes: int) -> Node:
         steps = map_exchanges(direct(start_bytes, block_bytes), lambda one: replace(one, turns=turns))

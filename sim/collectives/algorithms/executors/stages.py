@@ -81,7 +81,7 @@ class Stages:
             steps = [step for step in steps if not isinstance(step, Local)]
         if template.detours and can_detour(self.shape, axes):
             steps = [detoured(step, 1, 4 if n == 2 and op != "scatter" else 2) for step in steps]
-        if op in _ROOTED and others:
+        if op in _ROOTED and not (stage.from_input and stage.to_output):
             steps = [map_exchanges(step, partial(self._beside_root, others)) for step in steps]
         return self._with_copies(stage, steps, set_bytes, batch) if self.makes_copies else steps
 
@@ -127,9 +127,12 @@ class Stages:
         return [_beside(steps[0], copy_in(1)), *steps[1:-1], _beside(steps[-1], copy_out(1))]
 
     def _beside_root(self, others: tuple[int, ...], exchange: Exchange) -> Exchange:
-        """The step in just the lines that have the root's coordinates on the axes `others`."""
+        """The step in just the lines that have the root's coordinates on the axes `others`.
+
+        The ranks take it together. That keeps their clocks alike, which is many times quicker to time.
+        """
         line, root = exchange.axes, self.request.root
-        axes = range(min(line.start, *others), max(line.stop, max(others) + 1))
+        axes = range(min([*line, *others]), max([*line, *others]) + 1)
         pattern = _placed(exchange.pattern, self.sizes, line, axes, root)
         return replace(
             exchange, axes=axes, pattern=pattern, moves=partial(_moves_beside, exchange, others, root)
@@ -147,7 +150,7 @@ def _placed(pattern: Pattern, sizes: tuple[int, ...], line: range, axes: range, 
     position = root // prod(sizes[: axes.start]) % prod(sizes[axes.start : axes.stop])
     first = position - position // stride % n * stride
     sources, targets = pattern.transfers(n, n)
-    return Pairs(first + stride * sources, first + stride * targets)
+    return Pairs(first + stride * sources, first + stride * targets, together=True)
 
 
 def _moves_beside(exchange: Exchange, others: tuple[int, ...], root: int, replay: Replay) -> Moves:

@@ -56,20 +56,14 @@ def choose(algorithm: Algorithm, request: Request, shape: Shape, device: Device)
 
 
 def _asked(algorithm: Algorithm, op: str, device: Device) -> dict[int, str]:
-    """The settings that bear on the operation. One for all operations leaves all-to-all to its own kinds."""
+    """The settings that bear on the operation, once `settings.followed` has taken out the unsuitable."""
     settings = parse_hccl_algo(algorithm.hccl_algo) if algorithm.hccl_algo else {}
     asked = settings.get(op) or settings.get(EVERY_OP, {})
-    if op == "all_to_all" and op not in settings:
-        asked = {level: name for level, name in asked.items() if name in _ALL_TO_ALL}
-    usable = [*_TEMPLATES, "fullmesh", *(["pipeline"] if op in SHARDED_OPS else [])]
-    if op == "all_to_all":
-        usable = list(_ALL_TO_ALL)
-    elif device.base == "950":
-        usable = ["NHR"]
+    usable = [*_TEMPLATES, "fullmesh", "pipeline", "pairwise"]
     for level, name in asked.items():
         if level and name not in usable:
             raise InputError(
-                f"level{level}:{name} is not available for {op} on the {device.base} device; "
+                f"level{level}:{name} is not modelled for {op} on the {device.base} device; "
                 f"choose from {', '.join(usable)}",
                 key="algorithm",
             )
@@ -94,7 +88,7 @@ def _default_choice(level: int, axis: Axis, op: str, device: Device) -> str:
         return "mesh" if level == 0 else "pairwise"
     if level == 0:
         return default_template(axis)
-    if level > 1 or device.base == "950":
+    if level > 1:
         return "nhr"
     servers = axis.size
     if device.base in _LIKE_A2 and op in SHARDED_OPS:
