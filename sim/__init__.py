@@ -23,6 +23,7 @@ _HOMES: dict[str, str] = {
     "estimate_workspace": "sim.budgets.workspace",
     "load_plugin": "sim.slicing.plugins",
     "orthogonal_groups": "sim.groups.orthogonal",
+    "plan_ahc": "sim.slicing.ahc",
     "plan_loops": "sim.slicing.api",
     "plan_omnipipe": "sim.slicing.api",
     "plan_scatter": "sim.slicing.api",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from sim.groups.orthogonal import orthogonal_groups
     from sim.groups.parallel import Parallel
     from sim.results.compare import compare
+    from sim.slicing.ahc import plan_ahc
     from sim.slicing.api import plan_loops, plan_omnipipe, plan_scatter
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import load_plugin, register_policy
@@ -81,6 +83,7 @@ __all__ = [
     "estimate_workspace",
     "load_plugin",
     "orthogonal_groups",
+    "plan_ahc",
     "plan_loops",
     "plan_omnipipe",
     "plan_scatter",

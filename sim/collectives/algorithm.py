@@ -36,7 +36,9 @@ _SLICING_KEYS = ("slicing", "max_steps", "alignment", "planning_bandwidth", "out
 _OMNIPIPE_OPS = (*SHARDED_OPS, "scatter", *ROOTED_OPS)
 
 ALGORITHMS = {
-    "hierarchical": Kind(f"{_HOME}.hierarchical", ("levels", "chunks", "merge", "fused"), needs_grid=True),
+    "hierarchical": Kind(f"{_HOME}.hierarchical", ("levels", "chunks", "merge", "fused")),
+    "ahc": Kind(f"{_HOME}.ahc", ("levels", "merge", "fused"), SHARDED_OPS),
+    "ahc_broke": Kind(f"{_HOME}.ahc", ("levels", "merge", "fused"), SHARDED_OPS),
     "omnipipe": Kind(
         f"{_HOME}.omnipipe", (*_EXECUTOR_KEYS, *_SLICING_KEYS, "batched"), _OMNIPIPE_OPS, needs_grid=True
     ),

@@ -63,7 +63,7 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     if kind.ops and request.op not in kind.ops:
         return f"it is for {', '.join(kind.ops)}; use hierarchical"
     if kind.needs_grid and shape.uneven:
-        return "the group is not a grid of the cluster's levels; use flat"
+        return "the group is not a grid of the cluster's levels; use hierarchical or flat"
     own_reason = getattr(_module(kind.module), "why_not", None)
     return own_reason(algorithm, request, shape) if own_reason else None
 

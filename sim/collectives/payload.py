@@ -71,16 +71,23 @@ def moves_of(routes: PayloadRoutes, payload: Payload, axes: range, replay: Repla
         block = owners + stride * routes.block_sets[:, None]
         offset_bytes, size_bytes = offsets[size_class][block], sizes[size_class][block]
         if routes.stretch:
-            *ends, whole = routes.stretch
-            each, spare = np.divmod(-(-size_bytes // replay.element_bytes), whole)
-            low, high = (
-                np.minimum((each * end + spare * end // whole) * replay.element_bytes, size_bytes)
-                for end in (ends[0][:, None], ends[1][:, None])
+            low, high, whole = routes.stretch
+            offset_bytes, size_bytes = stretched(
+                offset_bytes, size_bytes, (low[:, None], high[:, None], whole), replay.element_bytes
             )
-            offset_bytes, size_bytes = offset_bytes + low, high - low
         source, target = lines + stride * routes.source[:, None], lines + stride * routes.target[:, None]
         found.append(Moves(*(a.ravel() for a in (source, target, block, offset_bytes, size_bytes))))
     return Moves(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def stretched(
+    offset_bytes: Ints, size_bytes: Ints, stretch: tuple[Ints, Ints, int], element_bytes: int
+) -> tuple[Ints, Ints]:
+    """The offset and size of a fraction of each piece, cut at whole elements. See `PayloadRoutes.stretch`."""
+    *ends, whole = stretch
+    each, spare = np.divmod(-(-size_bytes // element_bytes), whole)
+    low, high = (np.minimum((each * end + spare * end // whole) * element_bytes, size_bytes) for end in ends)
+    return offset_bytes + low, high - low
 
 
 def _owner_lines(sizes: tuple[int, ...], axes: range, differs: int) -> tuple[Ints, Ints]:

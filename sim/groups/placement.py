@@ -76,8 +76,15 @@ class Placement:
             shape = uneven_shape(cluster, self.levels, self.group_ranks, self._spread)
             first = port_level(cluster.levels, max(self.levels, default=0))
             cards = self._rank_cards(first, cluster.levels[first].nics)
-            return replace(shape, cards=cards, domains=domains_of(cluster))
+            levels = self.whole(self.sizes).shape(cluster).axes
+            return replace(
+                shape, cards=cards, domains=domains_of(cluster), levels=levels, places=self._first_places
+            )
         return grid_shape(cluster, self.tables, self._card_use)
+
+    @cached_property
+    def _first_places(self) -> bytes:
+        return self.places[:1].astype(np.int64).tobytes()
 
     def _card_use(self, level: int, nics: int) -> CardUse:
         """How sub-grids use the `nics` cards of a unit inside this level."""

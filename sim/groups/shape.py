@@ -78,6 +78,10 @@ class Shape:
     """The cluster's kind of machine, as HCCL's selector names it."""
     detour_bytes_per_s: float = 0.0
     """The rate of a rank's port on a switch that also joins the ranks of its mesh; 0 without one."""
+    levels: tuple[Axis, ...] = ()
+    """For an uneven group, the axes of the whole cluster."""
+    places: bytes = b""
+    """For an uneven group, 64-bit integers: the place on those axes of each rank of the first group."""
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -49,7 +49,10 @@ def choose(request: Request, shape: Shape, device: Device, cost: Cost) -> Choice
     levels = shape.spanned_axes
     if len(levels) == 1 and shape.ranks > _SHORT_LINE and search.is_chain(named("flat")):
         search.time_us(named("flat", levels="nhr"))  # With a time to beat, the long chain is never simulated.
-    if not shape.uneven:
+    if shape.uneven:
+        for name in ("hierarchical", "ahc", "ahc_broke"):
+            search.time_us(named(name))
+    else:
         search.try_hierarchies(len(levels) > 1 and EVEN_OPS.get(request.op, request.op) in SHARDED_OPS)
     for name in ("flat", "omnipipe", "pipeline"):
         search.time_us(named(name))
@@ -112,6 +115,8 @@ class _Search:
     def is_chain(self, algorithm: Algorithm) -> bool:
         """Whether the candidate passes the whole vector from rank to rank."""
         if self.request.op not in ROOTED_OPS or algorithm.name not in ("flat", "hierarchical"):
+            return False
+        if algorithm.name == "hierarchical" and (self.shape.uneven or algorithm.merge > 1):
             return False
         return [line.template.name for line in lines_of(algorithm, self.request, self.shape)] == ["ring"]
 

@@ -11,6 +11,7 @@ from math import prod
 from sim.base.operations import ROOTED_OPS, SHARDED_OPS
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
+from sim.collectives.algorithms import uneven
 from sim.collectives.algorithms.all_to_all import all_to_all, send_recv, send_recv_peers, why_not_sent
 from sim.collectives.algorithms.loops import looped
 from sim.collectives.payload import Part, Payload, parts_of
@@ -18,18 +19,8 @@ from sim.collectives.request import largest_block_bytes
 from sim.collectives.schedule import Cost, Fork, Loop, Node, Request, Schedule, Serial
 from sim.collectives.templates import TEMPLATES, default_template, level_templates
 from sim.collectives.templates.rounds import Rounds, check_steps
-from sim.collectives.templates.template import Line, LineJob
+from sim.collectives.templates.template import OUTWARDS_AND_INWARDS, Line, LineJob
 from sim.groups.shape import Shape
-
-OUTWARDS_AND_INWARDS = {
-    "all_gather": (None, "all_gather"),
-    "reduce_scatter": ("reduce_scatter", None),
-    "all_reduce": ("reduce_scatter", "all_gather"),
-    "broadcast": ("scatter", "all_gather"),
-    "scatter": ("scatter", None),
-    "reduce": ("reduce_scatter", "gather"),
-}
-"""What the inner lines do before and after the outermost one has performed the operation itself."""
 
 _COARSER = 3
 
@@ -37,8 +28,10 @@ Phase = tuple[LineJob, Line, Rounds]
 
 
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
-    if algorithm.merge > len(shape.axes) and not shape.uneven:
-        return f"`merge` is {algorithm.merge}, and the cluster has {len(shape.axes)} levels; lower it"
+    if algorithm.merge > (levels := len(shape.levels or shape.axes)):
+        return f"`merge` is {algorithm.merge}, and the cluster has {levels} levels; lower it"
+    if shape.uneven and algorithm.name != "flat":
+        return uneven.why_not(algorithm, request, shape)
     lines = lines_of(algorithm, request, shape) if algorithm.levels and shape.ranks > 1 else []
     for line in lines:
         if reason := line.template.why_not(shape, line.axes):
@@ -77,6 +70,8 @@ def lines_of(algorithm: Algorithm, request: Request, shape: Shape) -> list[Line]
 
 
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
+    if shape.uneven and algorithm.name != "flat":
+        return uneven.build(algorithm, request, shape, device, cost)
     name, lines = algorithm.name, lines_of(algorithm, request, shape)
     if request.op == "send_recv":
         notifies = 2 * send_recv_peers(request, shape.ranks)

@@ -18,6 +18,16 @@ from sim.groups.shape import Axis, Shape
 
 _ROOTED = (*ROOTED_OPS, "scatter", "gather")
 
+OUTWARDS_AND_INWARDS = {
+    "all_gather": (None, "all_gather"),
+    "reduce_scatter": ("reduce_scatter", None),
+    "all_reduce": ("reduce_scatter", "all_gather"),
+    "broadcast": ("scatter", "all_gather"),
+    "scatter": ("scatter", None),
+    "reduce": ("reduce_scatter", "gather"),
+}
+"""What the inner lines do before and after the outermost one has performed the operation itself."""
+
 
 class LineJob(NamedTuple):
     """What a template is asked to do on a line, for those whose rounds depend on more than its length."""

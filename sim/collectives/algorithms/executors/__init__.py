@@ -26,7 +26,7 @@ from sim.collectives.templates.ascend950 import HostMesh, MeshChunk, MeshOneShot
 from sim.collectives.templates.detour import can_detour, through_switch
 from sim.collectives.templates.direct import Mesh
 from sim.collectives.templates.logarithmic import Nb, Nhr
-from sim.collectives.templates.template import Line, Template
+from sim.collectives.templates.template import OUTWARDS_AND_INWARDS, Line, Template
 from sim.groups.shape import Shape
 
 _OPS = (*SHARDED_OPS, *ROOTED_OPS, "scatter")
@@ -167,7 +167,7 @@ def _through(stages: Stages, lines: Sequence[Line], halves: tuple[str | None, st
 
 def _sequence(algorithm: Algorithm, stages: Stages, lines: Sequence[Line]) -> Executed:
     op, ranks = stages.request.op, stages.shape.ranks
-    halves = hierarchical.OUTWARDS_AND_INWARDS[op]
+    halves = OUTWARDS_AND_INWARDS[op]
     # The last stage of an all-gather on a mesh reads into the output, so its blocks need no room.
     gathered = ranks // lines[0].n if isinstance(lines[0].template, Mesh) else ranks
     multiple = {"all_gather": gathered, "all_reduce": 2, "reduce": 2, "broadcast": 1}.get(op, ranks)
@@ -197,7 +197,7 @@ def _parallel(algorithm: Algorithm, stages: Stages, lines: Sequence[Line]) -> Ex
     x = mesh_first_share(op, lines, stages.shape)
     if algorithm.split_ratio is not None:
         x = 1 - algorithm.split_ratio if op == "all_gather" else algorithm.split_ratio
-    halves = hierarchical.OUTWARDS_AND_INWARDS["all_reduce" if op == "reduce" else op]
+    halves = OUTWARDS_AND_INWARDS["all_reduce" if op == "reduce" else op]
     orders = [_through(stages, way, halves) for way in (lines, lines[::-1])]
     multiple, y = 2, 1 - x
     if op == "all_gather":  # Both stages end in the output.

@@ -8,7 +8,8 @@ from sim.base.operations import SHARDED_OPS
 from sim.base.units import KIB, MIB
 from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
-from sim.collectives.algorithms.hccl import a3
+from sim.collectives.algorithms import uneven
+from sim.collectives.algorithms.hccl import a3, uneven_groups
 from sim.collectives.build import build_schedule, named
 from sim.collectives.hccl_algo import EVERY_OP, parse_hccl_algo
 from sim.collectives.schedule import Cost, Request, Schedule
@@ -16,14 +17,20 @@ from sim.collectives.templates import default_template
 from sim.groups.shape import Axis, Shape
 
 # On equal groups AHC is a hierarchy of NB.
-_TEMPLATES = {"ring": "ring", "H-D_R": "rhd", "NHR": "nhr", "NB": "nb", "AHC": "nb"}
+_TEMPLATES = {"ring": "ring", "H-D_R": "rhd", "NHR": "nhr", "NB": "nb", "AHC": "nb", "AHC_BROKE": "nb"}
+_AHC = ("AHC", "AHC_BROKE")
 _ALL_TO_ALL = {"pairwise": "pairwise", "fullmesh": "mesh"}
 _PIPELINE_FROM_BYTES = {"all_reduce": MIB, "all_gather": 32 * KIB, "reduce_scatter": 32 * KIB}
 _LIKE_A2 = ("a2", "ideal")
 
 
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
-    return build_schedule(choose(algorithm, request, shape, device), request, shape, device, cost)
+    if algorithm.engine == "aiv" and device.base == "a3" and a3.runs_on_vector_cores(request, shape):
+        return a3.vector_schedule(request, shape, device, cost)
+    schedule = build_schedule(choose(algorithm, request, shape, device), request, shape, device, cost)
+    if algorithm.engine != "aicpu":
+        schedule.message = f"{algorithm.engine} does not take this {request.op}, so HCCL runs it on aicpu"
+    return schedule
 
 
 def choose(algorithm: Algorithm, request: Request, shape: Shape, device: Device) -> Algorithm:
@@ -34,11 +41,11 @@ def choose(algorithm: Algorithm, request: Request, shape: Shape, device: Device)
     if "pipeline" in asked.values():
         return named("pipeline")
     templates = {level: (_TEMPLATES | _ALL_TO_ALL)[name] for level, name in asked.items()}
-    if asked.get(1) == "AHC":
+    if asked.get(1) in _AHC:
         templates[2] = templates[1]
+    if shape.uneven and request.op in uneven.OPS:
+        return uneven_groups.choose(asked.get(1), templates, request, shape, device)
     if shape.uneven or request.peer_bytes:
-        if asked.get(1) == "AHC":
-            raise InputError("AHC on servers of different sizes is not modelled; use NB", key="algorithm")
         return named("flat", levels=templates.get(1, "pairwise" if request.op == "all_to_all" else "ring"))
     if 1 not in asked and _pipelines(request, shape, device):
         return named("pipeline")

@@ -6,7 +6,9 @@ The rules and limits are those of CANN hcomm's operators for the 910_93, for sin
 from math import prod
 
 from sim.base.units import KIB, MIB
-from sim.collectives.schedule import Request
+from sim.cluster.device import Device
+from sim.collectives.build import build_schedule, named
+from sim.collectives.schedule import Cost, Request, Schedule
 from sim.groups.shape import Shape
 
 _SMALL_COUNT_OPS = ("all_reduce", "all_gather", "reduce_scatter")
@@ -51,3 +53,10 @@ def runs_on_vector_cores(request: Request, shape: Shape) -> bool:
         return size_bytes < (512 * KIB if ranks <= 8 else 8 * MIB)
     many_bytes = _VECTOR_BYTES_PER_RANK_OF_MANY[op]
     return size_bytes <= ranks * (MIB if ranks <= 6 else 512 * KIB if ranks <= 16 else many_bytes)
+
+
+def vector_schedule(request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
+    """One kernel, in which every rank exchanges with all its peers directly."""
+    schedule = build_schedule(named("flat", levels="mesh", engine="aiv"), request, shape, device, cost)
+    schedule.algorithm = "flat (mesh) [aiv]"
+    return schedule
