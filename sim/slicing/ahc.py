@@ -79,15 +79,19 @@ def split_groups(sizes: Sequence[int]) -> tuple[int, ...]:
 
 
 def vector_teams(
-    variant: str, sizes: Sequence[int], count: int, element_bytes: int
+    variant: str, sizes: Sequence[int], count: int, element_bytes: int, least_per_member: bool = False
 ) -> tuple[Teams, list[int]]:
-    """The teams of an all-reduce, and the byte offsets at which their ranges meet."""
+    """The teams of an all-reduce, and the byte offsets at which their ranges meet.
+
+    HCCL gives every slice at least 128 KiB. With `least_per_member`, a member's slices have that much in all.
+    """
     if variant == "ahc":
         teams, cells, slices = even_teams(sizes), lcm(*sizes), len(sizes)
     else:
         teams, cells, slices = teams_by_place(sizes, min(sizes)), min(sizes), 1
     slice_bytes = -(-count // (cells * slices)) * element_bytes
-    cell_bytes = slices * max(round_up(slice_bytes, _ALIGNMENT_BYTES), _LEAST_BYTES)
+    least_bytes = -(-_LEAST_BYTES * min(sizes) // (cells * slices)) if least_per_member else _LEAST_BYTES
+    cell_bytes = slices * round_up(max(slice_bytes, least_bytes), _ALIGNMENT_BYTES)
     cuts = zip(teams.numerators.tolist(), teams.denominators.tolist(), strict=True)
     return teams, [min(cells * part // whole * cell_bytes, count * element_bytes) for part, whole in cuts]
 

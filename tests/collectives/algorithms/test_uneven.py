@@ -57,7 +57,7 @@ def test_servers_of_4_and_2_cost_their_meshes_and_the_cards_of_the_smaller():
     ("nodes", "op", "used"),
     [
         (48, "all_reduce", "hierarchical"),
-        (49, "all_reduce", "ahc_broke"),
+        (49, "all_reduce", "ahc"),
         (71, "all_reduce", "ahc"),
         (71, "all_gather", "ahc_broke"),
         (71, "broadcast", "hierarchical"),
@@ -94,3 +94,8 @@ def test_the_vector_cores_run_up_to_their_limit(nodes, op, limit):
     above = row(a3(nodes), aiv, op, limit + KIB)
     assert above.time_us == row(a3(nodes), "hccl", op, limit + KIB).time_us
     assert "aicpu" in above.message
+
+
+def test_hccl_takes_ahc_broke_if_the_cut_groups_are_equal():
+    section = cluster(level(2, "mesh"), level(4), level(2), device="a3", absent=[12, 13, 14, 15])
+    assert row(section, "hccl", "all_reduce", MIB).algorithm_used == "ahc_broke"

@@ -23,7 +23,9 @@ def divide(name: str, op: str, sizes: Sequence[int], block_bytes: int, element_b
     """The division that the named algorithm makes among groups of these sizes."""
     elements, members, firsts = block_bytes // element_bytes, np.array(sizes), first_members(sizes)
     if name != "hierarchical" and op == "all_reduce":
-        teams, cuts_bytes = vector_teams(name, sizes, sum(sizes) * elements, element_bytes)
+        teams, cuts_bytes = vector_teams(
+            name, sizes, sum(sizes) * elements, element_bytes, least_per_member=True
+        )
         cuts = np.array(cuts_bytes)[:, None] // element_bytes
         within = cuts[:-1] + np.diff(cuts, axis=0) * np.arange(len(sizes) + 1) // len(sizes)
         starts, lengths = within[:, :-1], np.diff(within)
