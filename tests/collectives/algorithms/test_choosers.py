@@ -93,16 +93,14 @@ def test_an_hccl_algo_that_is_not_modelled_is_refused():
         built(servers(6, "a2"), "level1:NHR_V1", "all_reduce", MIB)
 
 
-def test_uneven_servers_run_flat():
-    section = cluster(level(4, "mesh"), level(3), absent=[11])
-    assert row(section, None, "all_reduce", MIB).algorithm_used == "flat"
-    assert (
-        row(section, "hccl", "all_reduce", MIB).time_us
-        == row(section, flat("ring"), "all_reduce", MIB).time_us
-    )
-    for name in ("omnipipe", "hierarchical", "pipeline"):
-        with pytest.raises(sim.InputError, match=f"algorithm: {name} cannot run .* use flat"):
-            row(section, name, "all_reduce", MIB)
+def test_uneven_servers_keep_their_levels():
+    section = cluster(level(4, "mesh", 50), level(3), absent=[11])
+    flat_us = row(section, flat("ring"), "all_reduce", 64 * MIB).time_us
+    for algorithm in (None, "hccl", "best"):
+        assert row(section, algorithm, "all_reduce", 64 * MIB).time_us < flat_us
+    assert row(section, None, "all_to_all", MIB).algorithm_used == "flat"
+    with pytest.raises(sim.InputError, match="not a grid"):
+        row(section, "omnipipe", "all_reduce", MIB)
 
 
 def test_the_default_is_the_first_that_can_run():
