@@ -39,5 +39,6 @@ def json_schema() -> dict[str, Any]:
     # A config.json has fields of its own, and several names for some of ours.
     schema["$defs"]["Model"] |= {"additionalProperties": True, "required": ["model_type"]}
     schema["$defs"]["Accelerator"]["required"] = ["base"]
+    schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["replay"]}]
     schema["properties"]["sweep"] = _SWEEP
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema, "title": "omnipipe scenario"}

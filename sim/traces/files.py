@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from sim.base.units import MIB, format_size
 
 MAX_FILE_BYTES = 2048 * MIB
 """Of one file, after unpacking."""
-MAX_PACKING_RATIO = 250
+MAX_PACKING_RATIO = 200
 """Real traces unpack to 10 to 30 times their size. This limit holds from `_SMALL_BYTES` on."""
 
 _SMALL_BYTES = 64 * MIB
@@ -62,6 +63,8 @@ class Files:
 
     def read(self, path: Path) -> bytearray:
         note_input(path)
+        if not path.is_file():  # A pipe could block for ever.
+            raise InputError("this is not a regular file")
         content, stored_bytes = bytearray(), path.stat().st_size
         with _opened(path) as file:
             _refuse_size(
@@ -69,7 +72,8 @@ class Files:
             )
             while chunk := file.read(MIB):
                 content += chunk
-                _refuse_size(len(content), stored_bytes)
+                # Against what is consumed so far, so that a file which unpacks without end is refused early.
+                _refuse_size(len(content), os.lseek(file.fileno(), 0, os.SEEK_CUR))
         if content.startswith(codecs.BOM_UTF8):
             del content[: len(codecs.BOM_UTF8)]
         if not content or content.isspace():

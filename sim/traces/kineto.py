@@ -36,7 +36,7 @@ _RANGE_NAMES = ("nccl:", "c10d::", "record_param_comms")
 _PEER = re.compile(r"\d+ ?(?:->|<-) ?(\d+)")
 _STEP = "ProfilerStep#"
 
-Thread = int | str
+Thread = int | str | None
 Args = dict[str, Any]
 
 
@@ -49,7 +49,7 @@ class _File(Struct, rename="camel"):
 
 class _Event(Struct, gc=False):
     ph: str = ""
-    cat: str = ""
+    cat: str | None = None
     name: str = ""
     tid: Thread = 0
     ts: float | None = None
@@ -60,7 +60,6 @@ class _Event(Struct, gc=False):
 class _Link(Struct, gc=False):
     correlation: int | None = None
     stream: int | str | None = None
-    device: int | None = None
 
 
 class _HostCall(NamedTuple):
@@ -130,7 +129,7 @@ class _Reader:
             event = decode(events.pop())
             if event.ph != "X" or event.ts is None:
                 continue
-            category, name = event.cat.lower(), event.name
+            category, name = (event.cat or "").lower(), event.name
             if category in _HOST_RANGES and not name.startswith((*_RANGE_NAMES, _STEP)):
                 continue
             if self._origin_us is None:

@@ -6,8 +6,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from sim.base.collector import collector_paused
 from sim.base.errors import InputError, refuse_past_limit
+from sim.base.garbage import rare_collections
 from sim.traces.ascend import rank as ascend
 from sim.traces.chakra import Groups, read_chakra
 from sim.traces.files import Files, head_of, reading
@@ -26,7 +26,7 @@ Source = tuple[str, Path, bool]
 """What a file or a folder holds, its path, and whether the user named it."""
 
 
-@collector_paused()
+@rare_collections()
 def read_trace(paths: Sequence[Path]) -> Trace:
     sources = list(dict.fromkeys(source for path in paths for source in _sources(path)))
     files, ranks, digests, formats = Files(), [], [], {}

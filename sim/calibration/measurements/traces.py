@@ -55,8 +55,11 @@ def read_trace_runs(paths: Sequence[Path], nodes: int | None) -> tuple[list[LogR
         )
     if not times_us:
         raise InputError("; ".join(["the trace has no collective to measure", *notes]), file=str(paths[0]))
+    typical = min if upper_bounds else median  # Of times that include waiting, the least has least of it.
     runs = [
-        LogRun(1, trace.format, *scale, rows=[(size, median(each)) for size, each in sorted(by_size.items())])
+        LogRun(
+            1, trace.format, *scale, rows=[(size, typical(each)) for size, each in sorted(by_size.items())]
+        )
         for scale, by_size in times_us.items()
     ]
     return runs, [f"{paths[0]}: {note}" for note in notes]

@@ -39,7 +39,7 @@ def _tune(scenario: Scenario) -> Row:
         algorithm, _, time_us = best.choose(own.request, own.shape, setting.cluster.device, cost)
         own_us = cost(own)
         if wins := time_us < own_us * (1 - best.MARGIN):
-            choices[collective] = algorithm
+            choices[own.request, collective.placement] = algorithm
         rows.append(
             {
                 "group": ", ".join(dict.fromkeys(names)),

@@ -9,10 +9,12 @@ from weakref import WeakKeyDictionary
 from sim.base.errors import InputError, within
 from sim.base.operations import OPS
 from sim.collectives.algorithm import Algorithm
+from sim.collectives.build import why_not
 from sim.collectives.request import make_request
 from sim.collectives.schedule import Request
 from sim.engine.graph import Collective, Compute, Operation, Work
 from sim.engine.simulate import cost_on
+from sim.groups.placement import Placement
 from sim.traces.names import TRANSFER
 from sim.traces.trace import COMMUNICATION, HOST, Trace, TracedCollective
 from sim.workloads.replay.conditions import program_of
@@ -21,8 +23,8 @@ from sim.workloads.replay.program import ORIGIN, RankProgram
 from sim.workloads.replay.ranks import Ranks, Replica
 from sim.workloads.workload import Setting
 
-Choices = Mapping[Collective, Algorithm]
-"""For some of the collectives as the scenario would run them, another algorithm."""
+Choices = Mapping[tuple[Request, Placement], Algorithm]
+"""For some collectives, an algorithm in place of the scenario's."""
 
 _PROGRAMS: WeakKeyDictionary[Trace, dict[int, RankProgram]] = WeakKeyDictionary()
 
@@ -50,7 +52,14 @@ class ReplayGraph:
         self.unsized: list[TracedCollective] = []
         """Those that should be simulated, but keep their measured time."""
         self._requests: dict[tuple[object, ...], Request] = {}
+        self._refusals: dict[tuple[Request, Placement], str | None] = {}
+        self._by_default = Setting(setting.network, setting.groups, None)
         self.collectives = {each: self._operation(each) for each in trace.collectives}
+        if setting.algorithm and self._refusals and all(self._refusals.values()):
+            reason = next(iter(self._refusals.values()))
+            raise InputError(
+                f"{setting.algorithm.name} can run no collective of the trace: {reason}", key="algorithm"
+            )
         programs = self._programs()
         base_us = min(own.origin_us for own in trace.ranks.values())
         self._origins_us = {rank: own.origin_us - base_us for rank, own in trace.ranks.items()}
@@ -87,8 +96,8 @@ class ReplayGraph:
         work: Work = Compute(collective.transfer_us * self._scale, call.op, "transfer")
         if self.is_simulated and (call.members is None or placement.group_ranks > 1):
             if request := self._request(collective, placement.group_ranks):
-                work = self.setting.collective(request, placement)
-                if algorithm := self._choices.get(work):
+                work = self._setting_for(request, placement).collective(request, placement)
+                if algorithm := self._choices.get((request, placement)):
                     work = self.setting.collective(request, placement, algorithm)
             elif self.trace.is_graph and not collective.transfer_us:
                 message = f"a {call.op} has no measured time, and lacks a size or is not simulated"
@@ -103,6 +112,19 @@ class ReplayGraph:
                 f"transfers of {call.group}, ranks {', '.join(map(str, ranks[:: -1 if is_downward else 1]))}"
             )
         return Operation(f"{call.op} in {call.group}", cohort, work, stream, [], [])
+
+    def _setting_for(self, request: Request, placement: Placement) -> Setting:
+        """A job has many operations, and few algorithms run them all. The others get the default."""
+        algorithm = self.setting.algorithm
+        if (key := (request, placement)) not in self._refusals:
+            shape = placement.shape(self.setting.cluster)
+            self._refusals[key] = why_not(algorithm, request, shape) if algorithm else None
+        return self._by_default if self._refusals[key] else self.setting
+
+    @property
+    def default_ops(self) -> list[str]:
+        """The operations that the scenario's algorithm could not run."""
+        return sorted({request.op for (request, _), refusal in self._refusals.items() if refusal})
 
     def _request(self, collective: TracedCollective, ranks: int) -> Request | None:
         call = collective.call

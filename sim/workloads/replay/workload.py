@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field, PlainSerializer, PlainValidator
 
-from sim.base.collector import collector_paused
 from sim.base.errors import InputError, quoted
+from sim.base.garbage import rare_collections
 from sim.base.spec import Number, Spec, one_of
 from sim.base.types import Ints
 from sim.workloads.replay.source import TraceSource, find_trace
@@ -42,7 +42,7 @@ class Replay(Spec):
         size = self.trace.trace.world_size
         return {"levels": [{"name": "traced", "size": size, "topology": "switch", "bandwidth": "1 GB/s"}]}
 
-    @collector_paused()
+    @rare_collections()
     def graph(self, setting: Setting, choices: "Choices | None" = None) -> "ReplayGraph":
         from sim.workloads.replay.lowering import ReplayGraph
 
@@ -108,6 +108,8 @@ def _notes(graph: "ReplayGraph") -> list[str]:
             f"{len(graph.unsized)} of {len(trace.collectives)} collectives have no size, no peer or an "
             "operation that is not simulated, and keep their measured time"
         )
+    if (algorithm := graph.setting.algorithm) and graph.default_ops:
+        notes.append(f"where {algorithm.name} cannot run {', '.join(graph.default_ops)}, the default is used")
     if graph.is_simulated:
         for label, members in list(trace.assumed_groups.items())[:5]:
             ranks = f"ranks {quoted(list(members))}" if members else "all ranks"

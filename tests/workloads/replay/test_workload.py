@@ -280,3 +280,14 @@ def test_sends_and_receives_of_pytorch(tmp_path, receive_us):
     ]
     assert replay(files, 0.5).time_us == max(receive_us, 1000) + 200 + 500
     assert replay(files, cluster=switch(2)).time_us == pytest.approx(max(receive_us, 1000) + 102 + 500)
+
+
+def test_an_algorithm_runs_the_collectives_that_it_can(tmp_path):
+    reduce, exchange = (node(1 + at, 7, comm_type=kind, comm_size=4096) for at, kind in enumerate((0, 6)))
+    row = replay(
+        write_chakra(tmp_path / "a", [[reduce, exchange]] * 2), cluster=switch(2), algorithm="omnipipe"
+    )
+    assert row.algorithm_used.startswith("omnipipe, ")
+    assert "all_to_all, the default is used" in row.message
+    with pytest.raises(sim.InputError, match="can run no collective"):
+        replay(write_chakra(tmp_path / "b", [[exchange]] * 2), cluster=switch(2), algorithm="omnipipe")
