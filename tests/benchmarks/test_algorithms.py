@@ -82,3 +82,10 @@ def test_a_point_of_hccl_on_the_950(benchmark, slowness, preset, nodes, op):
     rows = benchmark.pedantic(lambda: sim.run(study, jobs=1), rounds=2)
     assert set(rows.status) == {"ok"}
     benchmark.extra_info["ms per point"] = benchmark.stats["min"] * 1e3 / len(sizes) / slowness
+
+
+@pytest.mark.parametrize("algorithm", ["hierarchical", "omnipipe"])
+def test_a_size_for_each_of_256_ranks(benchmark, algorithm):
+    sizes = [4096 * (rank % 61) for rank in range(256)]
+    study = scenario(three_levels(8, 8, 4), algorithm, "reduce_scatter_v", None, rank_bytes=sizes)
+    assert benchmark(sim.run, study, jobs=1).status[0] == "ok"
