@@ -86,7 +86,8 @@ def test_the_scatter_of_omnipipe_follows_the_split():
     assert found.time_us < 0.7 * row(GRID, "hierarchical", "scatter", 12 * MB).time_us
 
 
-def test_the_gate_sees_a_change_of_the_blocks(tmp_path):
+def test_the_gate_sees_a_change_of_the_blocks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     path = tmp_path / "v.yaml"
     text = "cluster: {preset: atlas-a2}\ncollective: {op: all_gather_v, rank_bytes: [%s, 2, 2, 2, 2, 2, 2]}"
     path.write_text(text % "4, 8")
