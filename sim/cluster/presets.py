@@ -20,9 +20,9 @@ def _network(bandwidth: str, latency: str, **more: Any) -> dict[str, Any]:
     return _level("network", 1, "switch", bandwidth, latency, **more)
 
 
-def _nccl(gpu: str, launch: str, nic: str, *node: dict[str, Any]) -> dict[str, Any]:
+def _nccl(gpu: str, launch: str, nic: str, *node: dict[str, Any], **device: str) -> dict[str, Any]:
     return {
-        "device": {"launch": launch},
+        "device": {"launch": launch, **device},
         "gpu": gpu,
         "levels": [*node, _network(nic, "8 us", efficiency=0.92)],
         "node_levels": 1,
@@ -35,7 +35,7 @@ def _nvswitch(name: str, size: int, bandwidth: str, efficiency: float, **more: A
 
 
 def _hopper(gpu: str) -> dict[str, Any]:
-    return _nccl(gpu, "6 us", "400 Gb/s", _nvswitch("server", 8, "450 GB/s", 0.85, switch_reduce=True))
+    return _nccl(gpu, "6 us", "400 Gb/s", _nvswitch("server", 8, "450 GB/s", 0.84, switch_reduce=True))
 
 
 def _nvl72(gpu: str, nic: str) -> dict[str, Any]:
@@ -101,7 +101,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         ],
         "algorithm": [_OMNIPIPE],
     },
-    "dgx-a100": _nccl("A100-80GB", "15 us", "200 Gb/s", _nvswitch("server", 8, "300 GB/s", 0.85)),
+    "dgx-a100": _nccl("A100-80GB", "12 us", "200 Gb/s", _nvswitch("server", 8, "300 GB/s", 0.8), floor="30 us"),
     "dgx-h100": _hopper("H100"),
     "dgx-h200": _hopper("H200"),
     "dgx-b200": _nccl(
@@ -110,7 +110,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "gb200-nvl72": _nvl72("GB200", "400 Gb/s"),
     "gb300-nvl72": _nvl72("GB300", "800 Gb/s"),
     "mi300x": _nccl(
-        "MI300X", "15 us", "400 Gb/s", _level("server", 8, "mesh", "64 GB/s", "2 us", efficiency=0.78)
+        "MI300X", "15 us", "400 Gb/s", _level("server", 8, "mesh", "64 GB/s", "2 us", efficiency=0.76)
     ),
     "tpu-v5p": {
         "device": {"launch": "5 us"},

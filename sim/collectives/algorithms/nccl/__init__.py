@@ -22,6 +22,8 @@ _NEEDS = {
     "CollNetDirect": "equal nodes of at most 8 ranks on a switch, and `switch_reduce` on the network",
     "PAT": "an all_gather or reduce_scatter with one rank in each node",
 }
+_MOST_AT_ONCE = 512
+"""A larger uneven group takes its peers in turn, since all its pairs are too many to route in one step."""
 _PEERS = 8
 """The ring's two neighbours, and three in each tree."""
 
@@ -63,7 +65,10 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     choice = min(times_us, key=times_us.__getitem__)
     name, protocol = choice.split("/")
     job = Job(request, shape, group_of(shape), name, protocol, device.reduce_bytes_per_s is not None)
-    return _schedule(f"nccl {choice}", PLANS[name](job), request, shape, device)
+    body, drive = PLANS[name](job)
+    if protocol == "LL":
+        drive = drive._replace(network_share=drive.network_share / job.group.rings.width**protocols.HOST_SHARING)
+    return _schedule(f"nccl {choice}", Plan(body, drive), request, shape, device)
 
 
 def _schedule(name: str, plan: Plan, request: Request, shape: Shape, device: Device) -> Schedule:
@@ -78,7 +83,7 @@ def _sends(request: Request, shape: Shape, device: Device, cost: Cost) -> Schedu
     """The operations that NCCL performs as a group of sends and receives."""
     group = group_of(shape)
     nodes, local = group.comm.nodes, group.comm.ranks_per_node
-    drive = sliced(protocols.POINT_TO_POINT, request.size_bytes, local, local)
+    drive = sliced(protocols.POINT_TO_POINT, request.size_bytes, protocols.SEND_SLICE_BYTES, local, local)
     if request.op == "all_to_all":
         peers = shape.ranks - local
         exposed = 1 / (1 + request.size_bytes / shape.ranks / protocols.WINDOW_BYTES)
@@ -91,6 +96,12 @@ def _sends(request: Request, shape: Shape, device: Device, cost: Cost) -> Schedu
             return _schedule(
                 "nccl PXN", Plan(lambda size: pxn.all_to_all(group, size), drive), request, shape, device
             )
-    schedule = build_schedule(named("flat", levels="mesh"), request, shape, device, cost)
+    direct = named("flat", levels="mesh")
+    if request.op == "all_to_all" and shape.uneven and shape.ranks > _MOST_AT_ONCE:
+        direct = named("flat", levels="pairwise")
+        drive = drive._replace(node_us=drive.node_us / shape.ranks, network_us=drive.network_us / shape.ranks)
+    if request.op == "barrier":  # Programs use a tiny all-reduce for it.
+        direct, drive = named("flat" if shape.uneven else "hierarchical", levels="nhr"), protocols.TREE["LL"]
+    schedule = build_schedule(direct, request, shape, device, cost)
     schedule.algorithm, schedule.protocol = "nccl SendRecv", protocols.protocol_of(shape.domains, drive)
     return schedule

@@ -48,9 +48,9 @@ class Plan(NamedTuple):
     drive: Drive
 
 
-def sliced(drive: Drive, step_bytes: float, local: int, cards: int) -> Drive:
+def sliced(drive: Drive, step_bytes: float, slice_bytes: float, local: int, cards: int) -> Drive:
     """The drive of a step that streams so many bytes out of a rank, and out of a node over its cards."""
-    slices = 1 + sqrt(step_bytes / protocols.SLICE_BYTES)
+    slices = 1 + sqrt(step_bytes / slice_bytes)
     exposed = 1 / (1 + step_bytes / cards / protocols.WINDOW_BYTES)
     node_share = drive.node_share * (1 - protocols.RING_LOSS / max(local, 2))
     return Drive(drive.node_us * slices, drive.network_us * exposed, node_share, drive.network_share)
@@ -62,7 +62,9 @@ def ring(job: Job) -> Plan:
     if op in ROOTED_OPS:
         return _chain(job)
     step_bytes, drive = request.size_bytes / ranks, protocols.RING[job.protocol]
-    streamed = sliced(drive, step_bytes, local, group.rings.width)
+    # A ring hides the network's latency behind the hops in a node, so it needs some of those.
+    drive = drive._replace(network_us=max(drive.network_us, protocols.TREE[job.protocol].network_us / local))
+    streamed = sliced(drive, step_bytes, protocols.SLICE_BYTES, local, group.rings.width)
     if job.protocol != "Simple":  # The flags travel with the data, so a slice needs no handshake.
         streamed = streamed._replace(node_us=drive.node_us)
     if group.is_mesh:
@@ -151,7 +153,7 @@ def nvls(job: Job) -> Plan:
     drive = _multicast(job)
     if job.group.comm.nodes > 1:
         return _inside_and_sharp(job, "in_switch", drive)
-    slices = 1 + sqrt(job.request.size_bytes / job.shape.ranks / protocols.SLICE_BYTES)
+    slices = 1 + sqrt(job.request.size_bytes * job.shape.ranks / protocols.MULTICAST_SLICE_BYTES)
     rounds = rounds_of(TEMPLATES["in_switch"], job.request.op, job.shape.ranks)
     return _flat(job, rounds, drive._replace(node_us=drive.node_us * slices))
 
