@@ -35,7 +35,7 @@ def _nvswitch(name: str, size: int, bandwidth: str, efficiency: float, **more: A
 
 
 def _hopper(gpu: str) -> dict[str, Any]:
-    return _nccl(gpu, "6 us", "400 Gb/s", _nvswitch("server", 8, "450 GB/s", 0.84, switch_reduce=True))
+    return _nccl(gpu, "5.5 us", "400 Gb/s", _nvswitch("server", 8, "450 GB/s", 0.83, switch_reduce=True))
 
 
 def _nvl72(gpu: str, nic: str) -> dict[str, Any]:
@@ -101,7 +101,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         ],
         "algorithm": [_OMNIPIPE],
     },
-    "dgx-a100": _nccl("A100-80GB", "12 us", "200 Gb/s", _nvswitch("server", 8, "300 GB/s", 0.8), floor="30 us"),
+    "dgx-a100": _nccl(
+        "A100-80GB", "20 us", "200 Gb/s", _nvswitch("server", 8, "300 GB/s", 0.8), floor="30 us"
+    ),
     "dgx-h100": _hopper("H100"),
     "dgx-h200": _hopper("H200"),
     "dgx-b200": _nccl(
@@ -110,7 +112,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "gb200-nvl72": _nvl72("GB200", "400 Gb/s"),
     "gb300-nvl72": _nvl72("GB300", "800 Gb/s"),
     "mi300x": _nccl(
-        "MI300X", "15 us", "400 Gb/s", _level("server", 8, "mesh", "64 GB/s", "2 us", efficiency=0.76)
+        "MI300X", "10 us", "400 Gb/s", _level("server", 8, "mesh", "64 GB/s", "2 us", efficiency=0.76)
     ),
     "tpu-v5p": {
         "device": {"launch": "5 us"},

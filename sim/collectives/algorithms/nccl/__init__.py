@@ -67,7 +67,9 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     job = Job(request, shape, group_of(shape), name, protocol, device.reduce_bytes_per_s is not None)
     body, drive = PLANS[name](job)
     if protocol == "LL":
-        drive = drive._replace(network_share=drive.network_share / job.group.rings.width**protocols.HOST_SHARING)
+        drive = drive._replace(
+            network_share=drive.network_share / job.group.rings.width**protocols.HOST_SHARING
+        )
     return _schedule(f"nccl {choice}", Plan(body, drive), request, shape, device)
 
 

@@ -23,35 +23,35 @@ class Drive(NamedTuple):
 
 
 RING = {
-    "LL": Drive(0.77, 1.2, 0.37, 0.17),
-    "LL128": Drive(2.1, 4.0, 0.79, 15 / 16),
-    "Simple": Drive(4.1, 14.0, 1.0, 1.0),
+    "LL": Drive(0.77, 1.0, 0.35, 0.24),
+    "LL128": Drive(1.9, 4.0, 0.75, 15 / 16),
+    "Simple": Drive(4.3, 14.0, 1.0, 1.0),
 }
 TREE = {
-    "LL": Drive(2.2, 6.3, 0.41, 0.11),
-    "LL128": Drive(2.2, 20.0, 0.7, 0.88),
-    "Simple": Drive(4.0, 21.0, 0.7, 1.0),
+    "LL": Drive(2.4, 6.3, 0.4, 0.1),
+    "LL128": Drive(2.4, 24.0, 0.7, 0.88),
+    "Simple": Drive(4.0, 24.0, 0.7, 1.0),
 }
-IN_SWITCH = Drive(14.0, 30.0, 0.8, 1.0)
-POINT_TO_POINT = Drive(2.4, 16.0, 0.95, 0.9)
+IN_SWITCH = Drive(17.0, 36.0, 0.82, 1.0)
+POINT_TO_POINT = Drive(2.1, 18.0, 0.95, 0.9)
 
-RING_LOSS = 0.25
+RING_LOSS = 0.2
 """With r ranks in a node, NCCL's channels leave this much, over r, of the links' rate unused."""
-SLICE_BYTES = 5e6
+SLICE_BYTES = 5.6e6
 """On NVLink a step of s bytes is cut into about √(s / this) further slices, each with a handshake."""
-MULTICAST_SLICE_BYTES = 32e6
+MULTICAST_SLICE_BYTES = 40e6
 """The same for the bytes that all the ranks send to a switch that adds."""
-SEND_SLICE_BYTES = 256e3
+SEND_SLICE_BYTES = 220e3
 """The same for the bytes that a rank sends in an all-to-all."""
-WINDOW_BYTES = 750e3
+WINDOW_BYTES = 1e6
 """A step of this size on one card hides half of the network's latency behind its other chunks."""
-CHUNK_BYTES = 280e3
+CHUNK_BYTES = 500e3
 """A pipeline of depth d, with s bytes on each card, has √(d·s / this) chunks."""
-HOST_SHARING = 0.4
+HOST_SHARING = 0.33
 """LL passes through host memory, so each of k cards gets k to the minus this power of its rate alone."""
 PEER_US = 2.0
 """What each further peer in another node adds to an all-to-all."""
-MULTICAST_FALL = 0.075
+MULTICAST_FALL = 0.07
 """Beyond 8 ranks, the rate through a switch that adds falls with this power of their number."""
 
 
