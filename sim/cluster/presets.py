@@ -39,7 +39,7 @@ def _hopper(gpu: str) -> dict[str, Any]:
 
 
 def _nvl72(gpu: str, nic: str) -> dict[str, Any]:
-    tray = _nvswitch("tray", 4, "900 GB/s", 0.85, switch_reduce=True)
+    tray = _nvswitch("tray", 4, "900 GB/s", 0.83, switch_reduce=True)
     return _nccl(
         gpu, "10 us", nic, tray, tray | {"name": "rack", "size": 1, "capacity": 18, "shares_port": True}
     )
@@ -107,7 +107,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "dgx-h100": _hopper("H100"),
     "dgx-h200": _hopper("H200"),
     "dgx-b200": _nccl(
-        "B200", "10 us", "400 Gb/s", _nvswitch("server", 8, "900 GB/s", 0.85, switch_reduce=True)
+        "B200", "10 us", "400 Gb/s", _nvswitch("server", 8, "900 GB/s", 0.83, switch_reduce=True)
     ),
     "gb200-nvl72": _nvl72("GB200", "400 Gb/s"),
     "gb300-nvl72": _nvl72("GB300", "800 Gb/s"),

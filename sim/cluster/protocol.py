@@ -113,3 +113,20 @@ def link_efficiency(protocol: Protocol | None, level: Level, op: str, members: i
     return LinkEfficiency(
         curve, factor, payload_share, level.alignment_bytes, level.unaligned_efficiency, time_factor(protocol)
     )
+
+
+_FACTORS = ("payload_share", "latency_factor", "time_factor")
+
+
+def combined(own: Protocol, rule: Protocol) -> Protocol:
+    """An algorithm's own protocol under a rule's. Factors multiply, and any other figure of the rule wins."""
+
+    def changes(below: Spec, above: Spec) -> dict[str, Any]:
+        given = {name: getattr(above, name) for name in above.model_fields_set}
+        return {name: new * getattr(below, name) if name in _FACTORS else new for name, new in given.items()}
+
+    levels = {entry.name: entry for entry in own.levels}
+    for entry in rule.levels:
+        below = levels.get(entry.name)
+        levels[entry.name] = below.model_copy(update=changes(below, entry)) if below else entry
+    return own.model_copy(update=changes(own, rule) | {"levels": tuple(levels.values())})

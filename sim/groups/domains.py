@@ -22,6 +22,7 @@ def domains_of(cluster: Cluster) -> Domains:
         min((level.bandwidth_bytes_per_s * _links(level) for level in inside), default=0.0),
         between[0].bandwidth_bytes_per_s if between else 0.0,
         cluster.gpu,
+        [level.topology for level in inside] == ["mesh"],
     )
 
 

@@ -53,6 +53,8 @@ class Domains(NamedTuple):
     """The nominal rate of all a rank's links on the slowest level inside."""
     card_bytes_per_s: float = 0.0
     gpu: str | None = None
+    has_mesh: bool = False
+    """Whether all that lies inside is one mesh."""
 
 
 @dataclass(frozen=True, slots=True)

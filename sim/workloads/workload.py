@@ -13,7 +13,7 @@ from sim.base.errors import OverBudgetError, within
 from sim.base.types import Row
 from sim.cluster.cluster import Cluster
 from sim.cluster.defaults import Rule
-from sim.cluster.protocol import Protocol, scaled
+from sim.cluster.protocol import Protocol, combined, scaled
 from sim.cluster.residual import Scale, residual_factor
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import build_schedule, why_not
@@ -60,6 +60,8 @@ class Setting:
         except OverBudgetError as error:
             error.work = request, shape
             raise
+        if protocol and schedule.protocol:
+            protocol = combined(schedule.protocol, protocol)
         if (factor := self._residual(request, placement, shape, chosen)) != 1:
             protocol = scaled(protocol or schedule.protocol, factor)
         return replace(schedule, protocol=protocol) if protocol else schedule

@@ -22,6 +22,8 @@ class Nodes(NamedTuple):
     """Of each node."""
     entries: tuple[int, ...]
     """The positions within a node at which channels enter, one on each card."""
+    zigzag: bool = False
+    """Whether a channel goes 0, 1, −1, 2, −2 and so on from its entry, which spreads channels over a mesh."""
 
 
 class Channels(NamedTuple):
@@ -67,9 +69,11 @@ class Channels(NamedTuple):
     def orders(self) -> Ints:
         """A row for each channel, with the positions in the order that it visits them."""
         parts, start, width = [], 0, self.width
-        for nodes, ranks, entries in self.runs:
+        for nodes, ranks, entries, zigzag in self.runs:
             visit = np.arange(nodes * ranks)
-            parts.append(start + visit // ranks * ranks + (np.resize(entries, (width, 1)) + visit) % ranks)
+            turn = visit % ranks
+            ahead = np.where(turn % 2, (turn + 1) // 2, -turn // 2) if zigzag else turn
+            parts.append(start + visit - turn + (np.resize(entries, (width, 1)) + ahead) % ranks)
             start += nodes * ranks
         return np.concatenate(parts, axis=1)
 

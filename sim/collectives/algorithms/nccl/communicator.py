@@ -56,6 +56,8 @@ def group_of(shape: Shape) -> Group:
         rings = Channels.of_nodes(nodes, local, axes[split].cards)
     spanned = [axis for axis in axes[:split] if axis.size > 1]
     is_mesh = len(spanned) == 1 and spanned[0].topology == "mesh" and not shape.uneven
+    if nodes > 1 and machine.has_mesh:
+        rings = Channels(tuple(run._replace(zigzag=True) for run in rings.runs))
 
     def adds(line: range) -> bool:
         is_line = prod(shape.sizes[line.start : line.stop]) > 1

@@ -67,24 +67,12 @@ def ring(job: Job) -> Plan:
     streamed = sliced(drive, step_bytes, protocols.SLICE_BYTES, local, group.rings.width)
     if job.protocol != "Simple":  # The flags travel with the data, so a slice needs no handshake.
         streamed = streamed._replace(node_us=drive.node_us)
-    if group.is_mesh:
-        return _ring_on_mesh(job, streamed)
+    if group.is_mesh and local == ranks:  # Its rings together load every link as a direct exchange does.
+        rounds = rounds_of(TEMPLATES["mesh"], op, ranks)
+        return _flat(job, rounds, streamed._replace(node_us=streamed.node_us * (ranks - 1)))
     if group.rings.width == 1:
         return _flat(job, rounds_of(TEMPLATES["ring"], op, ranks), streamed)
     return _flat(job, [ring_round(group.rings, adds) for adds in _HALVES[op]], streamed)
-
-
-def _ring_on_mesh(job: Job, drive: Drive) -> Plan:
-    """Rings in different orders load every link of a mesh alike, as a direct exchange does."""
-    comm = job.group.comm
-    local, nodes = comm.ranks_per_node, comm.nodes
-    chunks = _chunks(job, 1) if nodes > 1 else 1
-    stages = _around(job, "mesh", _stages(job, "ring", job.request.op, job.group.between, nodes))
-    turns = chunks + len(stages) - 1 if chunks > 1 else 1
-    drive = drive._replace(
-        node_us=drive.node_us * (local - 1) / turns, network_us=drive.network_us * local / turns
-    )
-    return _staged(job, stages, chunks, drive)
 
 
 def _chain(job: Job) -> Plan:

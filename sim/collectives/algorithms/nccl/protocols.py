@@ -51,7 +51,7 @@ HOST_SHARING = 0.33
 """LL passes through host memory, so each of k cards gets k to the minus this power of its rate alone."""
 PEER_US = 2.0
 """What each further peer in another node adds to an all-to-all."""
-MULTICAST_FALL = 0.07
+MULTICAST_FALL = 0.06
 """Beyond 8 ranks, the rate through a switch that adds falls with this power of their number."""
 
 

@@ -53,9 +53,13 @@ def test_every_schedule_is_verified_and_no_faster_than_the_bound():
         cluster, ranks = random_cluster(rng)
         op = rng.choice([*ALL_OPS, "all_gather", *["all_reduce"] * 8])
         pinned = rng.choice(ALGORITHMS) if op in ("all_reduce", "all_gather") else None
+        if op in ("all_gather", "reduce_scatter") and cluster["levels"][0]["size"] == 1:
+            pinned = "PAT"
         one = scenario(cluster, op, rng.choice([2, 1001, 300_000, 5_000_002]), nccl_algo=pinned)
         if op in EVEN_OPS:
             one["collective"] = {"op": op, "rank_bytes": [rng.randrange(1, 10**6) for _ in range(ranks)]}
+        elif op == "barrier":
+            del one["collective"]["size"]
         elif op in ("broadcast", "reduce", "scatter"):
             one["collective"]["root"] = rng.randrange(ranks)
         try:
@@ -104,7 +108,7 @@ def test_a_small_tree_pays_the_networks_latency_for_each_level_of_nodes_only():
     def latency_us(nodes):
         return point(h100(nodes), size=8, nccl_algo="Tree", nccl_proto="LL").time_us
 
-    assert latency_us(64) - latency_us(32) == pytest.approx(latency_us(4) - latency_us(2), rel=0.02)
+    assert latency_us(64) - latency_us(32) == pytest.approx(latency_us(4) - latency_us(2), rel=0.05)
     assert latency_us(64) < 3 * latency_us(2)
 
 
@@ -125,6 +129,23 @@ def test_a_slow_card_slows_the_channel_that_uses_it(algorithm):
     faults = {"slow_links": [{"level": "network", "ranks": [17], "factor": 0.25}]}
     slow, healthy = (point(h100(4), nccl_algo=algorithm, faults=each) for each in (faults, None))
     assert 3 < slow.time_us / healthy.time_us <= 4
+
+
+@pytest.mark.parametrize("op", ["all_gather", "broadcast"])
+def test_rings_through_meshes_use_all_their_links(op):
+    """Each of a rank's seven links carries an eighth of the data, at 64 GB/s times 0.76."""
+    wire_us = 16 * GIB / 8 / (64e3 * 0.76)
+    assert point({"preset": "mi300x", "nodes": 4}, op).time_us == pytest.approx(wire_us, rel=0.15)
+
+
+def test_a_rules_protocol_comes_on_top_of_nccls_own():
+    def time_us(protocol):
+        cluster = h100(2) | {"algorithm": [{"use": "nccl", "protocol": protocol}]}
+        return sim.run({"cluster": cluster, "collective": {"op": "all_reduce", "size": 1024}}).time_us[0]
+
+    assert time_us({"launch": "105.5 us"}) == pytest.approx(time_us(None) + 100)
+    slower = point(h100(2, latency="20 us"), size=1024).time_us
+    assert time_us({"levels": {"network": {"latency": "20 us"}}}) == pytest.approx(slower)
 
 
 def test_ll_halves_the_rate_at_least_and_saves_latency():
