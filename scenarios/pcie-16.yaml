@@ -1,7 +1,7 @@
-# Four 4-device meshes joined by PCIe, where HCCL picks OmniPipe from 4 MiB per rank: what it gains there.
+# Four 4-device meshes joined by PCIe, where HCCL picks OmniPipe from 4 MiB per rank: what it gains on `parallel`.
 cluster: {preset: pcie-16}
 collective: {op: all_gather, size: 1 GiB}
 sweep:
   collective.op: [all_gather, reduce_scatter, all_reduce]
   collective.size: [64 MiB, 1 GiB]
-  algorithm: [hierarchical, omnipipe]
+  algorithm: [hccl, parallel, hierarchical, omnipipe]

@@ -1,7 +1,7 @@
-# Two 4-device meshes joined by PCIe, where HCCL picks OmniPipe from 4 MiB per rank: what it gains there.
+# Two 4-device meshes joined by PCIe, where HCCL picks OmniPipe from 4 MiB per rank: what it gains on `parallel`.
 cluster: {preset: pcie-8}
 collective: {op: all_gather, size: 1 GiB}
 sweep:
   collective.op: [all_gather, reduce_scatter, all_reduce]
   collective.size: [32 MiB, 1 GiB]
-  algorithm: [hierarchical, {name: omnipipe, planning_bandwidth: pcie-8}]
+  algorithm: [hccl, parallel, hierarchical, {name: omnipipe, planning_bandwidth: pcie-8}]

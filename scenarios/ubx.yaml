@@ -4,6 +4,7 @@ collective: {op: all_reduce, size: 1 GiB}
 sweep:
   collective.size: [16 MiB, 256 MiB, 4 GiB]
   algorithm:
+    - hccl
     - hierarchical
     - {name: omnipipe, planning_bandwidth: ubx, max_steps: 2}
     - {name: omnipipe, planning_bandwidth: ubx}

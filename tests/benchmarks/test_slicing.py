@@ -85,7 +85,7 @@ def test_tuned_against_the_others(topology, device, capsys):
         for _ in range(100)
     ]
     lines = [
-        f"{topology} levels, device {device}: speed-up on hccl, on hierarchical; over the bound, at worst"
+        f"{topology} levels, device {device}: speed-up on slicing hccl, hierarchical, hccl; over the bound, worst"
     ]
     for op, block_bytes in product(
         ["all_gather", "reduce_scatter", "all_reduce"], [1 << 16, 1 << 22, 1 << 28]
@@ -98,12 +98,12 @@ def test_tuned_against_the_others(topology, device, capsys):
             ]
             tuned, *others = (
                 built(cluster(*levels, device=device), algorithm, op, prod(sizes) * block_bytes)
-                for algorithm in ({"name": "omnipipe", "slicing": "tuned"}, "omnipipe", "hierarchical")
+                for algorithm in ({"name": "omnipipe", "slicing": "tuned"}, "omnipipe", "hierarchical", "hccl")
             )
             tuned_us, others_us = tuned.time_us, [other.time_us for other in others]
-            assert tuned_us <= min(others_us) * (1 + 1e-11) < inf
+            assert tuned_us <= min(others_us[:2]) * (1 + 1e-11) < inf
             ratios.append([*(other_us / tuned_us for other_us in others_us), tuned_us / tuned.bound_us])
-        figures = [*map(geometric_mean, zip(*ratios, strict=True)), max(row[2] for row in ratios)]
+        figures = [*map(geometric_mean, zip(*ratios, strict=True)), max(row[3] for row in ratios)]
         lines.append(f"{op:15}{format_size(block_bytes):>8}" + "".join(f"{f:9.3f}" for f in figures))
     with capsys.disabled():
         print("", *lines, sep="\n")

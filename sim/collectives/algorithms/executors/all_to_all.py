@@ -40,7 +40,6 @@ def direct_all_to_all(
         steps = map_exchanges(direct(start_bytes, block_bytes), lambda one: replace(one, turns=turns))
         return detoured(steps, weights[0], sum(weights)) if weights else steps
 
-    if not ENGINES[algorithm.engine].stages:
-        device = Device()
+    stages = ENGINES[algorithm.engine].stages
     streams, peers = (count * (2 if weights else 1) for count in (streams, line.n - 1))
-    return looped(algorithm.name, request, shape, device, body, streams, 2 * (streams + peers))
+    return looped(algorithm.name, request, shape, device, body, streams, 2 * (streams + peers), stages)
