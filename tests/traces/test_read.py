@@ -46,6 +46,10 @@ def union_us(tasks, *kinds):
 def test_samples(row):
     trace = read(SAMPLES / row["path"])
     assert list(trace.ranks) == row["ranks"]
+    if "matched" in row:
+        assert [each.transfer_us for each in trace.collectives] == [
+            each["least_us"] for each in row["matched"]
+        ]
     for own, expected in zip(trace.ranks.values(), row.get("per_rank", ()), strict=False):
         tasks, counts, sizes = own.tasks, Counter(), Counter()
         for call in tasks.calls.values():

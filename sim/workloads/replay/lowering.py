@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from sim.base.errors import InputError, within
+from sim.base.integers import round_up
 from sim.base.operations import OPS
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import why_not
@@ -137,7 +139,10 @@ class ReplayGraph:
         figures = call.op, size_bytes * (ranks if call.is_share else 1), call.element_bytes, ranks
         if (key := (*figures, collective.pairs, rows)) not in self._requests:
             with within("replay.trace"):
-                self._requests[key] = make_request(*figures, pairs=collective.pairs, peer_bytes=rows)
+                request = make_request(*figures, pairs=collective.pairs, peer_bytes=rows)
+            if call.op == "all_to_all" and not rows:  # A job does not pad its blocks as a benchmark does.
+                request = replace(request, size_bytes=round_up(figures[1], call.element_bytes * ranks))
+            self._requests[key] = request
         return self._requests[key]
 
     def _lane(self, replica: Replica, program: RankProgram) -> Lane:

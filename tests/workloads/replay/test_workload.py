@@ -291,3 +291,9 @@ def test_an_algorithm_runs_the_collectives_that_it_can(tmp_path):
     assert "all_to_all, the default is used" in row.message
     with pytest.raises(sim.InputError, match="can run no collective"):
         replay(write_chakra(tmp_path / "b", [[exchange]] * 2), cluster=switch(2), algorithm="omnipipe")
+
+
+def test_an_all_to_all_keeps_its_size(tmp_path):
+    trace = write_chakra(tmp_path, [[node(1, 7, comm_type=6, comm_size=4000)]] * 4)
+    row = replay(trace, cluster=switch(4), algorithm={"name": "flat", "levels": "pairwise"})
+    assert row.time_us == pytest.approx(3 * (2 + 1000 / 1e4))
