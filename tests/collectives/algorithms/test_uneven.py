@@ -99,3 +99,9 @@ def test_the_vector_cores_run_up_to_their_limit(nodes, op, limit):
 def test_hccl_takes_ahc_broke_if_the_cut_groups_are_equal():
     section = cluster(level(2, "mesh"), level(4), level(2), device="a3", absent=[12, 13, 14, 15])
     assert row(section, "hccl", "all_reduce", MIB).algorithm_used == "ahc_broke"
+
+
+@pytest.mark.parametrize("op", SHARDED)
+def test_omnipipe_takes_chip_and_server_as_one_level(op):
+    sim.verify(scenario(a3(3, ranks_per_node=6), "omnipipe", op, 3 * MIB))
+    assert row(a3(8), "omnipipe", op, GIB).time_us < row(a3(8), "hierarchical", op, GIB).time_us

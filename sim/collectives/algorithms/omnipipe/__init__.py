@@ -16,7 +16,7 @@ from sim.collectives.algorithms.omnipipe.builder import ScheduleBuilder
 from sim.collectives.algorithms.omnipipe.levels import HALVES, Levels, levels_of
 from sim.collectives.build import build_schedule
 from sim.collectives.schedule import Cost, Request, Schedule
-from sim.collectives.templates import level_templates
+from sim.collectives.templates import default_template, level_templates
 from sim.groups.shape import Shape
 from sim.slicing import nested, tuned
 from sim.slicing.plan import Job, Policy
@@ -40,7 +40,7 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     if levels > tuned.MAX_LEVELS:
         return f"the group spans {levels} levels, past the limit of {tuned.MAX_LEVELS}; use hierarchical"
     if (
-        levels > nested.MAX_LEVELS
+        levels - _joins_dies(algorithm, request, shape) > nested.MAX_LEVELS
         and find_policy(algorithm.slicing) in _NESTED
         and not _needs_tuning(algorithm, shape)
     ):
@@ -56,6 +56,19 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     return None
 
 
+def _joins_dies(algorithm: Algorithm, request: Request, shape: Shape) -> bool:
+    """Whether HCCL's slicing sees an A3's chips and server as one level. Keys by level keep them apart."""
+    return (
+        shape.axes[0].name == "chip"
+        and len(shape.axes) > 2
+        and min(shape.sizes[:2]) > 1
+        and request.op in SHARDED_OPS
+        and algorithm.slicing == "hccl"
+        and algorithm.levels is None
+        and isinstance(algorithm.planning_bandwidth, str)
+    )
+
+
 def _needs_tuning(algorithm: Algorithm, shape: Shape) -> bool:
     """Whether no slicing is named, and only tiers take the group past the levels that HCCL's serves."""
     is_too_deep = len(shape.networks) <= nested.MAX_LEVELS < len(shape.spanned_axes)
@@ -69,6 +82,11 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
             replace(schedule, algorithm="omnipipe (tuned)") if schedule.algorithm == "omnipipe" else schedule
         )
     slicing = find_policy(algorithm.slicing)
+    if _joins_dies(algorithm, request, shape):
+        spans = [range(2), *(range(index, index + 1) for index in range(2, len(shape.axes)))]
+        names = ("double_ring", *(default_template(axis) for axis in shape.axes[2:]))
+        joined = algorithm.model_copy(update={"levels": names})
+        return build_on_levels(joined, request, shape, spans, device, cost)
     levels = levels_of(algorithm, shape, request.element_bytes)
     if not levels.sizes or not request.size_bytes:
         return Schedule(request, shape, "omnipipe", (), 1, 0)

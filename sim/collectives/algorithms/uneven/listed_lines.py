@@ -9,7 +9,7 @@ import numpy as np
 
 from sim.base.errors import refuse_past_limit
 from sim.base.types import Floats, Ints
-from sim.collectives.patterns import Pairs
+from sim.collectives.patterns import Pairs, Pattern
 from sim.collectives.payload import stretched
 from sim.collectives.schedule import Exchange, Local, Moves, Node, Repeat, Replay, Serial
 from sim.collectives.templates.rounds import Mode, Round
@@ -20,6 +20,8 @@ _MAX_SUMMED_SETS = 1 << 21
 """With more block sets than this in all the transfers, each is timed as the largest of its line."""
 _ALIKE = 0.999
 """Sizes within this share of the largest differ only by rounding. One size is much quicker to time."""
+_ALIKE_TOGETHER = 0.95
+"""The same for the mean size in a step that ends for all when its slowest transfer does."""
 
 
 class Pieces(NamedTuple):
@@ -46,6 +48,9 @@ class Lines(NamedTuple):
 class _Step(NamedTuple):
     """`repeats` of a round's steps from `first` on, with the transfers of one line."""
 
+    template: Template
+    op: str
+    round_index: int
     lines: Lines
     round: Round
     first: int
@@ -77,17 +82,19 @@ def listed_steps(
 
 def _steps_of(template: Template, op: str, lines: Lines) -> Iterator[_Step]:
     n, listed = lines.ranks.shape[1], 0
-    for one in rounds_of(template, op, n):
+    for index, one in enumerate(rounds_of(template, op, n)):
         listed += lines.ranks.size * one.pattern.streams(n)
         what, remedy = f"transfers of {template.name} in an uneven group", "choose nhr for that level"
         refuse_past_limit(listed, MAX_LISTED_TRANSFERS, what, remedy, key="algorithm")
-        sources, targets = one.pattern.transfers(n, n)
+        sources, targets = _transfers(one.pattern, n)
         if not one.in_turn:
-            yield _Step(lines, one, 0, one.repeats, sources, targets, one.block_sets)
+            yield _Step(template, op, index, lines, one, 0, one.repeats, sources, targets, one.block_sets)
             continue
         for turn in range(one.repeats):
             taken = slice(turn, None, one.repeats)
-            yield _Step(lines, one, turn, 1, sources[taken], targets[taken], one.block_sets)
+            yield _Step(
+                template, op, index, lines, one, turn, 1, sources[taken], targets[taken], one.block_sets
+            )
 
 
 def _exchange(steps: Sequence[_Step], is_repeated: bool, label: str, together: bool) -> Exchange:
@@ -95,7 +102,8 @@ def _exchange(steps: Sequence[_Step], is_repeated: bool, label: str, together: b
     targets = np.concatenate([step.lines.ranks[:, step.targets].ravel() for step in steps])
     by_run = [_transfer_bytes(step) for step in steps]
     size_bytes: float | Floats = max(float(sizes.max()) for sizes in by_run)
-    if min(float(sizes.min()) for sizes in by_run) < _ALIKE * size_bytes:
+    mean_bytes = min(float(sizes.sum()) / sizes.size for sizes in by_run)
+    if mean_bytes < (_ALIKE_TOGETHER if together else _ALIKE) * size_bytes:
         runs = zip(steps, by_run, strict=True)
         size_bytes = np.concatenate(
             [sizes.repeat(len(step.lines.ranks) // len(sizes), axis=0).ravel() for step, sizes in runs]
@@ -111,8 +119,12 @@ def _exchange(steps: Sequence[_Step], is_repeated: bool, label: str, together: b
         label,
         hands_over=mode is Mode.HAND_OVER,
         fractional=any(step.round.fractional for step in steps),
-        pieces=max(ceil(np.max(step.block_sets)) * step.lines.set_pieces for step in steps),
+        pieces=max(ceil(_most(step.block_sets)) * step.lines.set_pieces for step in steps),
     )
+
+
+def _most(values: float | Floats) -> float:
+    return float(values.max()) if isinstance(values, np.ndarray) else values
 
 
 @lru_cache(maxsize=64)
@@ -128,13 +140,26 @@ def _transfer_bytes(step: _Step) -> Floats:
     # In a repeated round every block set passes every link, so the largest sets the pace.
     is_paced = one.repeats > 1 or one.fractional or set_bytes.size * n > _MAX_SUMMED_SETS
     if is_paced or (set_bytes >= _ALIKE * largest).all():
-        return np.asarray(largest * np.broadcast_to(step.block_sets, step.sources.shape), dtype=np.float64)
-    routes, pairs = one.routes(0), step.sources * n + step.targets
-    order = np.argsort(pairs)
-    transfer = order[np.searchsorted(pairs[order], routes.source * n + routes.target)]
-    cells = (np.arange(len(set_bytes))[:, None] * len(pairs) + transfer).ravel()
-    totals = np.bincount(cells, set_bytes[:, routes.block_sets].ravel(), len(set_bytes) * len(pairs))
-    return totals.reshape(len(set_bytes), -1).astype(np.float64)
+        return np.asarray(largest * np.full(len(step.sources), step.block_sets), dtype=np.float64)
+    transfer, block_set = _carried(step.template, step.op, n, step.round_index)
+    transfers = len(step.sources)
+    cells = (np.arange(len(set_bytes))[:, None] * transfers + transfer).ravel()
+    totals = np.bincount(cells, set_bytes[:, block_set].ravel(), len(set_bytes) * transfers)
+    return totals.reshape(len(set_bytes), -1).astype(np.float64, copy=False)
+
+
+@lru_cache(maxsize=128)
+def _carried(template: Template, op: str, n: int, round_index: int) -> tuple[Ints, Ints]:
+    """For each block set that travels in a round: its transfer, and the set."""
+    one = rounds_of(template, op, n)[round_index]
+    (sources, targets), routes = _transfers(one.pattern, n), one.routes(0)
+    order = np.argsort(pairs := sources * n + targets)
+    return order[np.searchsorted(pairs[order], routes.source * n + routes.target)], routes.block_sets
+
+
+@lru_cache(maxsize=128)
+def _transfers(pattern: Pattern, n: int) -> tuple[Ints, Ints]:
+    return pattern.transfers(n, n)
 
 
 def _sums(exchange: Exchange, tasks: int) -> Local:
