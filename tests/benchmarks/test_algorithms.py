@@ -89,3 +89,9 @@ def test_a_size_for_each_of_256_ranks(benchmark, algorithm):
     sizes = [4096 * (rank % 61) for rank in range(256)]
     study = scenario(three_levels(8, 8, 4), algorithm, "reduce_scatter_v", None, rank_bytes=sizes)
     assert benchmark(sim.run, study, jobs=1).status[0] == "ok"
+
+
+@pytest.mark.benchmark(group="hccl on uneven super-pods")
+@pytest.mark.parametrize("nodes", [49, 143])
+def test_hccl_on_uneven_super_pods(benchmark, nodes):
+    one_point(benchmark, {"preset": "atlas-a3", "nodes": nodes}, "hccl")

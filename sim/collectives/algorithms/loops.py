@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from sim.base.errors import OverBudgetError
-from sim.base.operations import REDUCING_OPS, VECTOR_OPS
+from sim.base.operations import REDUCING_OPS, SHARDED_OPS, VECTOR_OPS
 from sim.base.types import Ints
 from sim.base.units import format_size
 from sim.cluster.device import Device
@@ -93,7 +93,7 @@ def _fitting_bytes(request: Request, blocks: int, device: Device) -> int | None:
 
 
 def _staged(steps: Node, request: Request, ranks: int, block_bytes: int, left_bytes: Ints | None) -> Node:
-    """The steps between a copy in and a copy out. Each block is a copy, but a vector's stretch is one."""
+    """The steps between a copy in and a copy out: one for a vector or its shards, else one for each block."""
     blocks_in, blocks_out = {
         "all_gather": (1, ranks),
         "reduce_scatter": (ranks, 1),
@@ -104,7 +104,7 @@ def _staged(steps: Node, request: Request, ranks: int, block_bytes: int, left_by
     if left_bytes is not None:
         table = np.clip(left_bytes, 0, block_bytes).reshape(ranks, ranks)
         in_bytes, out_bytes = int(table.sum(axis=1).max()), int(table.sum(axis=0).max())
-    if request.op in VECTOR_OPS:
+    if request.op in (*VECTOR_OPS, *SHARDED_OPS):
         blocks_in = blocks_out = 1
     return Serial(
         [Local(in_bytes, blocks_in, False, "copy in"), steps, Local(out_bytes, blocks_out, False, "copy out")]

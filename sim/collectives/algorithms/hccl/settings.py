@@ -15,8 +15,9 @@ _FOR_ALL_TO_ALL = ("pairwise", "fullmesh", "pipeline")
 def followed(algorithm: Algorithm, request: Request, shape: Shape, device: Device) -> tuple[Algorithm, str]:
     """`hccl` with only the settings that take effect on this request, and a message about the others."""
     text, op = algorithm.hccl_algo or "", EVEN_OPS.get(request.op, request.op)
+    engines = ("aicpu", "aiv") if device.base == "a3" else ("aicpu",)
     for what, is_given in (
-        ("`engine`", algorithm.engine != "aicpu"),
+        (f"`engine: {algorithm.engine}`", algorithm.engine not in engines),
         ("`symmetric_memory`", algorithm.symmetric_memory),
         ("the HCCL_ALGO grammar executor{templates}", "{" in text),
     ):
@@ -35,7 +36,7 @@ def followed(algorithm: Algorithm, request: Request, shape: Shape, device: Devic
         if reason
     )
     kept = ";".join(f"level{level}:{name}" for level, name in asked.items() if not reasons[level])
-    return named("hccl", hccl_algo=kept or None), message
+    return named("hccl", hccl_algo=kept or None, engine=algorithm.engine), message
 
 
 def _why_not(level: int, name: str, op: str, request: Request, shape: Shape, device: Device) -> str | None:
