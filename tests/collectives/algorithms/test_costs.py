@@ -148,7 +148,7 @@ def test_a_real_device_adds_loops_copies_and_tasks():
     device = {"buffer": "8 MiB", "copy_bandwidth": "100 GB/s", "task": "2 us", "launch": "20 us"}
     case = built(cluster(level(4), device=device), flat("ring"), "all_gather", 20 * 2**20)
     assert [(loop.count, loop.block_bytes) for loop in case.schedule.loops] == [(2, 2**21), (1, 2**20)]
-    tasks = 3 * (1 + 3 + 4)
+    tasks = 3 * (1 + 3 + 1)
     assert case.time_us == pytest.approx(20 + 2 * tasks + 9 * ALPHA + 5 * 2**20 * (3 * BETA + 5 / 1e5))
 
 
