@@ -102,7 +102,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "algorithm": [_OMNIPIPE],
     },
     "dgx-a100": _nccl(
-        "A100-80GB", "20 us", "200 Gb/s", _nvswitch("server", 8, "300 GB/s", 0.8), floor="30 us"
+        "A100-80GB", "12 us", "200 Gb/s", _nvswitch("server", 8, "300 GB/s", 0.8), floor="30 us"
     ),
     "dgx-h100": _hopper("H100"),
     "dgx-h200": _hopper("H200"),

@@ -98,7 +98,12 @@ def test_tuned_against_the_others(topology, device, capsys):
             ]
             tuned, *others = (
                 built(cluster(*levels, device=device), algorithm, op, prod(sizes) * block_bytes)
-                for algorithm in ({"name": "omnipipe", "slicing": "tuned"}, "omnipipe", "hierarchical", "hccl")
+                for algorithm in (
+                    {"name": "omnipipe", "slicing": "tuned"},
+                    "omnipipe",
+                    "hierarchical",
+                    "hccl",
+                )
             )
             tuned_us, others_us = tuned.time_us, [other.time_us for other in others]
             assert tuned_us <= min(others_us[:2]) * (1 + 1e-11) < inf

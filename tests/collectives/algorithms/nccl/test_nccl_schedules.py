@@ -1,9 +1,11 @@
 import random
 
+import pandas as pd
 import pytest
 
 import sim
 from sim.base.operations import ALL_OPS, EVEN_OPS
+from tests.reference import DATA
 
 GIB = 2**30
 ALGORITHMS = ("Ring", "Tree", "NVLS", "NVLSTree", "CollNetChain", "CollNetDirect", "PAT")
@@ -102,6 +104,19 @@ def test_large_all_reduces_are_near_the_published_figures():
     assert point({"preset": "gb200-nvl72", "nodes": 18}, size=8 * GIB).time_us == pytest.approx(
         20_300, rel=0.07
     )
+
+
+def test_the_presets_stay_near_the_machines_that_they_were_fitted_to():
+    machines = {"sophia_a100": "dgx-a100", "superbench_a100": "dgx-a100", "orcd_b200": "dgx-b200"}
+    machines |= dict.fromkeys(["aic_h100", "mghpcc_h100", "aws_p5_h100"], "dgx-h100")
+    table = pd.read_csv(DATA / "measured" / "measured.csv")
+    rows = pd.concat(
+        sim.validate_collectives({"preset": preset}, table[table.family == family])
+        for family, preset in machines.items()
+    )
+    errors = (rows.predicted_us / rows.time_us - 1).abs().groupby([rows.bytes >= 2**24, rows.family]).median()
+    assert errors[True].median() < 0.1
+    assert errors[False].median() < 0.3
 
 
 def test_a_small_tree_pays_the_networks_latency_for_each_level_of_nodes_only():
