@@ -16,6 +16,12 @@ def can_detour(shape: Shape, axes: range) -> bool:
     return bool(shape.detour_bytes_per_s) and axes.start == 0 and set(shape.sizes[1 : axes.stop]) <= {1}
 
 
+def prefers_switch(shape: Shape, axes: range) -> bool:
+    """Whether the line joins meshes by their switch alone, and a port there is faster than a mesh's link."""
+    is_faster = shape.detour_bytes_per_s > shape.axes[0].link_bytes_per_s
+    return is_faster and [axis for axis in axes if shape.sizes[axis] > 1] == [0, SWITCH_LEVEL]
+
+
 def through_switch(node: Node) -> Node:
     """The same steps, with every transfer on the switch's ports."""
     return map_exchanges(node, lambda exchange: replace(exchange, via=SWITCH_LEVEL))

@@ -79,8 +79,9 @@ def check_switch(exchange: Exchange, shape: Shape, where: str) -> None:
 
 
 def check_detour(via: int, moves: Moves, shape: Shape, where: str) -> None:
-    """Check that transfers which leave their own level stay in a mesh that has a switch above it."""
-    leaves = (moves.source // shape.sizes[0] != moves.target // shape.sizes[0]).any()
+    """Check that transfers which leave their own level join ranks that the switch above their mesh reaches."""
+    reach = prod(shape.sizes[: SWITCH_LEVEL + 1])
+    leaves = (moves.source // reach != moves.target // reach).any()
     if leaves or via != SWITCH_LEVEL or not shape.detour_bytes_per_s:
         raise VerificationError(f"{where}: the transfers have no detour through level {via}")
 

@@ -151,3 +151,8 @@ def test_the_verifier_refuses_kept_terms_that_leave_a_sum_unfinished():
     next(step for step in steps if isinstance(step, Exchange)).keeps = True
     with pytest.raises(sim.VerificationError, match="do not finish"):
         verify_schedule(schedule, None)
+
+
+def test_one_nhr_over_several_meshes_takes_their_switch():
+    time_us = built(meshes(4, 2, bare_950()), flat("nhr"), "all_gather", 8 * MIB).time_us
+    assert time_us == pytest.approx(7 * MIB / 400e3)

@@ -29,7 +29,7 @@ from sim.collectives.schedule import (
     map_exchanges,
 )
 from sim.collectives.templates.ascend950 import MeshChunk, MeshOneShot
-from sim.collectives.templates.detour import can_detour, detoured
+from sim.collectives.templates.detour import can_detour, detoured, prefers_switch, through_switch
 from sim.collectives.templates.direct import Mesh
 from sim.collectives.templates.logarithmic import Nhr
 from sim.collectives.templates.template import Line, rooted_rounds, rounds_of
@@ -77,10 +77,17 @@ class Stages:
             rounds = rounds_of(template, op, n)
         node = template.steps(rounds, axes, payload, label, in_link=isinstance(template, Nhr))
         steps = list(node.parts) if type(node) is Serial else [node]
+        if op == "reduce_scatter" and pieces > 1:  # A peer's pieces lie end to end in the buffer.
+            steps = [
+                replace(one, tasks=ceil_div(one.tasks, pieces)) if isinstance(one, Local) else one
+                for one in steps
+            ]
         if self.engine.adds_on_arrival:
             steps = [step for step in steps if not isinstance(step, Local)]
         if template.detours and can_detour(self.shape, axes):
             steps = [detoured(step, 1, 4 if n == 2 and op != "scatter" else 2) for step in steps]
+        elif isinstance(template, Nhr) and prefers_switch(self.shape, axes):
+            steps = [through_switch(step) for step in steps]
         if op in _ROOTED and not (stage.from_input and stage.to_output):
             steps = [map_exchanges(step, partial(self._beside_root, others)) for step in steps]
         return self._with_copies(stage, steps, set_bytes, batch) if self.makes_copies else steps
@@ -111,9 +118,9 @@ class Stages:
             return [*copy_in(1), *steps, *copy_out(n)]
         if op == "reduce_scatter":
             if is_mesh and not isinstance(template, MeshChunk):
-                return [steps[0], *copy(1, from_input or to_output, "copy out"), *steps[1:]]
+                return [steps[0], *copy(1, from_input or to_output, "copy out", 1), *steps[1:]]
             sets = 1 if is_mesh else ceil_div(n, 2) if is_nhr and not over_pcie else n
-            return [*copy_in(sets), *steps, *copy_out(1)]
+            return [*copy_in(sets, 1), *steps, *copy_out(1)]
         if op == "scatter":
             return [*copy_in(1 if is_mesh else n), *steps, *copy_out(1)]
         if op == "gather" or (op == "broadcast" and is_mesh):
