@@ -84,9 +84,7 @@ def test_tuned_against_the_others(topology, device, capsys):
         (draw.choices([2, 3, 4, 5, 6, 8, 16], k=3), draw.choices([12.5, 20, 25, 50, 100, 200], k=3))
         for _ in range(100)
     ]
-    lines = [
-        f"{topology} levels, device {device}: speed-up on slicing hccl, hierarchical, hccl; over the bound, worst"
-    ]
+    lines = [f"{topology}, {device}: speed-up on slicing hccl, hierarchical, hccl; over the bound, at worst"]
     for op, block_bytes in product(
         ["all_gather", "reduce_scatter", "all_reduce"], [1 << 16, 1 << 22, 1 << 28]
     ):

@@ -79,7 +79,7 @@ def check_switch(exchange: Exchange, shape: Shape, where: str) -> None:
 
 
 def check_detour(via: int, moves: Moves, shape: Shape, where: str) -> None:
-    """Check that transfers which leave their own level join ranks that the switch above their mesh reaches."""
+    """Check that the switch above the meshes joins the ends of transfers that leave their own level."""
     reach = prod(shape.sizes[: SWITCH_LEVEL + 1])
     leaves = (moves.source // reach != moves.target // reach).any()
     if leaves or via != SWITCH_LEVEL or not shape.detour_bytes_per_s:
