@@ -13,6 +13,7 @@ _HOMES: dict[str, str] = {
     "Overlap": "sim.slicing.plan",
     "Parallel": "sim.groups.parallel",
     "Piece": "sim.slicing.plan",
+    "Program": "sim.collectives.algorithms.programs.program",
     "SplitStrategies": "sim.workloads.gradients.hccl",
     "assert_no_regression": "sim.testing",
     "calibrate": "sim.calibration.fit",
@@ -21,13 +22,14 @@ _HOMES: dict[str, str] = {
     "estimate_sub_streams": "sim.budgets.streams",
     "estimate_tasks": "sim.budgets.tasks",
     "estimate_workspace": "sim.budgets.workspace",
-    "load_plugin": "sim.slicing.plugins",
+    "load_plugin": "sim.base.plugins",
     "orthogonal_groups": "sim.groups.orthogonal",
     "plan_ahc": "sim.slicing.ahc",
     "plan_loops": "sim.slicing.api",
     "plan_omnipipe": "sim.slicing.api",
     "plan_scatter": "sim.slicing.api",
     "read_measurements": "sim.calibration.measurements.readings",
+    "register_algorithm": "sim.collectives.algorithms.programs.plugin",
     "register_policy": "sim.slicing.plugins",
     "report": "sim.studies.report.compose",
     "run": "sim.studies.run",
@@ -40,6 +42,7 @@ _HOMES: dict[str, str] = {
 }
 
 if TYPE_CHECKING:
+    from sim.base.plugins import load_plugin
     from sim.budgets.streams import estimate_sub_streams
     from sim.budgets.tasks import estimate_tasks
     from sim.budgets.workspace import estimate_workspace
@@ -48,6 +51,8 @@ if TYPE_CHECKING:
     from sim.calibration.predict import validate_collectives
     from sim.collectives.algorithms.hccl.selection import select_hccl
     from sim.collectives.algorithms.nccl.selector import select_nccl
+    from sim.collectives.algorithms.programs.plugin import register_algorithm
+    from sim.collectives.algorithms.programs.program import Program
     from sim.groups.named import NamedGroups
     from sim.groups.orthogonal import orthogonal_groups
     from sim.groups.parallel import Parallel
@@ -55,7 +60,7 @@ if TYPE_CHECKING:
     from sim.slicing.ahc import plan_ahc
     from sim.slicing.api import plan_loops, plan_omnipipe, plan_scatter
     from sim.slicing.plan import Job, Overlap, Piece
-    from sim.slicing.plugins import load_plugin, register_policy
+    from sim.slicing.plugins import register_policy
     from sim.studies.check import check
     from sim.studies.report.compose import report
     from sim.studies.run import run
@@ -71,6 +76,7 @@ __all__ = [
     "Overlap",
     "Parallel",
     "Piece",
+    "Program",
     "SplitStrategies",
     "VerificationError",
     "__version__",
@@ -88,6 +94,7 @@ __all__ = [
     "plan_omnipipe",
     "plan_scatter",
     "read_measurements",
+    "register_algorithm",
     "register_policy",
     "report",
     "run",

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import pytest
 
+from sim.base import plugins
 from sim.base.outputs import guard
 from sim.cli.main import main
 from sim.results.store import RESULT, batch_of, schema_of, write_batches
-from sim.slicing import plugins
 
 MIB = 2**20
 OMNIPIPE = [sys.executable, "-c", "from sim.cli.main import main; main()"]

@@ -29,7 +29,7 @@ Jobs = Annotated[
 ]
 Plugins = Annotated[
     list[Path] | None,
-    typer.Option("--plugin", metavar="FILE", help="A Python file of slicing policies. Repeatable."),
+    typer.Option("--plugin", metavar="FILE", help="A Python file of policies or algorithms. Repeatable."),
 ]
 
 
@@ -46,8 +46,8 @@ def naming_options(*parameters: str) -> Iterator[None]:
 
 def open_study(file: Path, settings: list[str] | None, plugins: list[Path] | None = None) -> "Study":
     from sim.base.documents import Document
+    from sim.base.plugins import load_plugin
     from sim.scenario.study import Study
-    from sim.slicing.plugins import load_plugin
 
     for plugin in plugins or ():
         load_plugin(plugin)

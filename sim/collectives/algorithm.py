@@ -9,10 +9,12 @@ from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, mod
 from sim.base.documents import as_text
 from sim.base.errors import InputError, quoted, refuse_past_limit
 from sim.base.operations import ROOTED_OPS, SHARDED_OPS
+from sim.base.plugins import ALGORITHM, is_plugin, pick_name
 from sim.base.spec import Count, Number, Size, Spec, one_of, pick
 from sim.cluster.engines import ENGINES
 from sim.collectives.hccl_algo import bare_setting, parse_hccl_algo
 from sim.collectives.nccl_settings import checked
+from sim.collectives.schedule_file import ScheduleFile, read_schedule_file
 from sim.collectives.templates import TEMPLATES, LevelNames
 from sim.collectives.templates.chunked import MAX_CHUNKS
 
@@ -49,11 +51,19 @@ ALGORITHMS = {
     "concurrent": Kind(f"{_HOME}.executors", _EXECUTOR_KEYS, needs_grid=True),
     "hccl": Kind(f"{_HOME}.hccl", ("hccl_algo", "engine", "symmetric_memory"), sees_rank_bytes=True),
     "nccl": Kind(f"{_HOME}.nccl", ("nccl_algo", "nccl_proto")),
+    "msccl": Kind(f"{_HOME}.programs.msccl", ("file",), sees_rank_bytes=True),
     "best": Kind(f"{_HOME}.best", sees_rank_bytes=True),
 }
 
 _ALIASES = {"sole": "flat"}
+BUILT_IN_NAMES = (*ALGORITHMS, *_ALIASES)
+_PLUGIN = Kind(f"{_HOME}.programs.plugin", sees_rank_bytes=True)
+
 _TEMPLATE_ALIASES = {"H-D_R": "rhd", "halving_doubling": "rhd", "fullmesh": "mesh"}
+
+
+def _pick_name(name: object) -> str:
+    return _ALIASES.get(str(name).lower()) or pick_name(ALGORITHM, name, ALGORITHMS)
 
 
 def _parse_levels(value: object) -> LevelNames:
@@ -96,7 +106,10 @@ def _check_hccl_algo(text: str) -> str:
 class Algorithm(Spec):
     """An algorithm and its settings. A bare name, or an HCCL_ALGO string, will do for the whole section."""
 
-    name: Annotated[str, one_of("algorithm", ALGORITHMS, _ALIASES)]
+    name: Annotated[
+        str,
+        PlainValidator(_pick_name, json_schema_input_type=Annotated[str, Field(examples=list(ALGORITHMS))]),
+    ]
     levels: Annotated[
         LevelNames,
         PlainValidator(_parse_levels, json_schema_input_type=str | list[str] | dict[str, str] | None),
@@ -123,6 +136,14 @@ class Algorithm(Spec):
     hccl_algo: Annotated[str, AfterValidator(_check_hccl_algo)] | None = None
     nccl_algo: Annotated[str, AfterValidator(lambda text: checked("nccl_algo", text))] | None = None
     nccl_proto: Annotated[str, AfterValidator(lambda text: checked("nccl_proto", text))] | None = None
+    file: (
+        Annotated[
+            ScheduleFile,
+            PlainValidator(lambda name: read_schedule_file(name), json_schema_input_type=str),
+            PlainSerializer(ScheduleFile.written),
+        ]
+        | None
+    ) = None
 
     @model_validator(mode="before")
     @classmethod
@@ -131,22 +152,24 @@ class Algorithm(Spec):
             return data
         if ":" in data or "=" in data or "{" in data:
             return {"name": "hccl", "hccl_algo": _check_hccl_algo(data)}
-        if data.lower() in TEMPLATES:
+        if data.lower() in TEMPLATES and not is_plugin(ALGORITHM, data):
             raise InputError(
                 f"{data} is an algorithm for one level; write {{name: flat, levels: {data}}} "
                 f"or {{name: hierarchical, levels: {data}}}"
             )
-        return {"name": pick("algorithm", data, ALGORITHMS, _ALIASES)}
+        return {"name": _pick_name(data)}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        own_keys = ALGORITHMS[self.name].keys
+        own_keys = self.kind.keys
         for field, info in type(self).model_fields.items():
             key = info.alias or field
             is_default = getattr(self, field) == info.default or (key == "chunks" and self.chunks == 1)
             if key != "name" and key not in own_keys and not is_default:
                 users = " or ".join(name for name, kind in ALGORITHMS.items() if key in kind.keys)
                 raise InputError(f"{self.name} has no use for this key; remove it, or use {users}", key=key)
+        if self.name == "msccl" and self.file is None:
+            raise InputError("msccl needs a schedule; write {name: msccl, file: ring.xml}", key="file")
         refuse_past_limit(self.chunks or 1, MAX_CHUNKS, "chunks", key="chunks")
         if self.alignment_bytes < 1:
             raise InputError("an alignment is at least 1 B, got 0", key="alignment")
@@ -158,6 +181,10 @@ class Algorithm(Spec):
             message = f"flat has no use for this key, unless `levels` is one of {', '.join(chunked)}"
             raise InputError(f"{message}; remove it, or use hierarchical", key="chunks")
         return self
+
+    @property
+    def kind(self) -> Kind:
+        return ALGORITHMS.get(self.name, _PLUGIN)
 
     @property
     def templates(self) -> list[str]:

@@ -7,7 +7,7 @@ from importlib import import_module
 from sim.base.errors import InputError
 from sim.base.operations import ROOTED_OPS
 from sim.cluster.device import Device
-from sim.collectives.algorithm import ALGORITHMS, Algorithm
+from sim.collectives.algorithm import Algorithm
 from sim.collectives.schedule import Cost, Request, Schedule
 from sim.collectives.uneven_blocks import fitted, padded
 from sim.groups.shape import Shape
@@ -23,7 +23,7 @@ def build_schedule(
         algorithm = _default(request, shape)
     elif reason := why_not(algorithm, request, shape):
         raise InputError(f"{algorithm.name} cannot run this {request.op}: {reason}", key="algorithm")
-    kind = ALGORITHMS[algorithm.name]
+    kind = algorithm.kind
     build = _module(kind.module).build
     if request.rank_bytes and not kind.sees_rank_bytes:
         return on_equal_blocks(build, algorithm, request, shape, device, cost)
@@ -57,7 +57,7 @@ def _default(request: Request, shape: Shape) -> Algorithm:
 
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     """Why the algorithm cannot perform the request on the shape, with a remedy; None if it can."""
-    kind = ALGORITHMS[algorithm.name]
+    kind = algorithm.kind
     if request.rank_bytes and not kind.sees_rank_bytes:
         request = padded(request, shape.ranks)
     if kind.ops and request.op not in kind.ops:

@@ -8,6 +8,7 @@ from typing import Any
 from sim.base.documents import Document
 from sim.base.errors import InputError, quoted, within
 from sim.cluster.rank_table import read_rank_table
+from sim.collectives.schedule_file import read_schedule_file
 from sim.scenario import keys
 from sim.workloads.gradients.profile import find_profile
 from sim.workloads.replay.source import find_trace
@@ -33,6 +34,8 @@ class References:
     def resolve(self, value: Any, path: keys.Path, folder: Path) -> Any:
         """The value found at `path`, with the contents of files in place of their names."""
         read = self._cluster if path == ("cluster",) else READERS.get(path)
+        if path[-1:] == ("file",) and "algorithm" in path:
+            read, path = read_schedule_file, ("algorithm", "file")
         if read and isinstance(value, str | os.PathLike):
             if (key := (path, str(value), folder)) not in self._read:
                 self._read[key] = read(str(value), folder)
@@ -40,7 +43,10 @@ class References:
         if path == ("replay", "trace") and isinstance(value, list | tuple):
             with within(".".join(path)):
                 return find_trace(value, folder)
-        if not isinstance(value, Mapping) or len(path) > 1:
+        may_name_schedule = "algorithm" in path or (path[:1] == ("ops",) and len(path) <= 2)
+        if may_name_schedule and isinstance(value, list | tuple) and len(path) <= 2:
+            return [self.resolve(entry, (*path, str(index)), folder) for index, entry in enumerate(value)]
+        if not isinstance(value, Mapping) or len(path) > (4 if may_name_schedule else 1):
             return value
         value = dict(value)
         names = value.get("rank_table"), value.get("topology_file")

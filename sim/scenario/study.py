@@ -76,7 +76,7 @@ class Study:
         self._origins.swept = list(self.sweep.keys)
         self._values = {
             name: [self._references.resolve(value, swept.key.path, folder) for value in swept.values]
-            if isinstance(swept.values, list) and len(swept.key.path) <= 2
+            if isinstance(swept.values, list) and (len(swept.key.path) <= 2 or "algorithm" in swept.key.path)
             else swept.values
             for name, swept in self.sweep.keys.items()
         }

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from sim.base.outputs import Output, guard
+from sim.base.plugins import PluginFile, export_plugins
 from sim.results.details_files import ResultFile, remove_stale_details
 from sim.results.paths import RESULTS_FOLDER, file_stem, move_to_new_name, refuse_other_format
 from sim.results.store import RESULT, about, batch_of_cells, schema_of, write_batches
 from sim.scenario.study import Source, Study
-from sim.slicing.plugins import PluginFile, export_plugins
 from sim.studies.sweep.execute import Execution
 from sim.studies.sweep.rows import RowStore
 

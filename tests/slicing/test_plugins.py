@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 
 import sim
+from sim.base import plugins
 from sim.collectives.verifier import verify_schedule
-from sim.slicing import nested, plugins
+from sim.slicing import nested
+from sim.slicing.plugins import find_policy
 from tests.algorithm_cases import built, cluster, level, row
 
 HOW_TO = Path(__file__).parents[2] / "docs" / "slicing-policies.md"
@@ -95,7 +97,7 @@ def test_plug_ins_travel_without_their_files():
     parcel = pickle.dumps(plugins.export_plugins())
     plugins._registered.clear()
     plugins.import_plugins(pickle.loads(parcel))
-    assert [plugins.find_policy(name).name for name in ("rotate", "even")] == ["rotate", "even"]
+    assert [find_policy(name).name for name in ("rotate", "even")] == ["rotate", "even"]
 
 
 def test_entry_points_are_found(tmp_path, monkeypatch):
@@ -106,11 +108,11 @@ def test_entry_points_are_found(tmp_path, monkeypatch):
     (info / "entry_points.txt").write_text(f"[omnipipe.slicing]\n{entries}")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(plugins, "_entry_points", plugins._entry_points.__wrapped__)
-    assert plugins.find_policy("mine").policy is nested.equal
+    assert find_policy("mine").plugin.function is nested.equal
     with pytest.raises(sim.InputError, match=r"'lost' .* cannot be loaded"):
-        plugins.find_policy("lost")
+        find_policy("lost")
 
 
 def test_an_unknown_name_gets_a_hint():
     with pytest.raises(sim.InputError, match=r"did you mean 'tuned'.*--plugin"):
-        plugins.find_policy("tunde")
+        find_policy("tunde")

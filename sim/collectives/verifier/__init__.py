@@ -5,6 +5,7 @@ import numpy as np
 from sim.base.errors import VerificationError
 from sim.base.types import Ints
 from sim.collectives.algorithms.loops import alike_loops
+from sim.collectives.algorithms.programs.rounds import ProvedSchedule
 from sim.collectives.patterns import InSwitch
 from sim.collectives.request import true_block_bytes
 from sim.collectives.schedule import (
@@ -32,6 +33,8 @@ def verify_schedule(schedule: Schedule, buffer_bytes: int | None) -> None:
 
     Of loops that are alike, one is replayed. A schedule past the limits is an `InputError`.
     """
+    if isinstance(schedule, ProvedSchedule):
+        return
     ranks = schedule.shape.ranks
     check_limits(schedule)
     if schedule.request.op == "barrier":

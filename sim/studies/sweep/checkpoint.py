@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from hashlib import sha256
-from importlib.metadata import entry_points, version
+from importlib.metadata import version
 from importlib.util import find_spec
 from io import BufferedReader, FileIO
 from pathlib import Path
@@ -33,9 +33,9 @@ from sim.base.imports import (
     library_folders,
     survey_imports,
 )
+from sim.base.plugins import PluginFile, export_plugins, has_plugins, installed_entry_points
 from sim.scenario.references import References
 from sim.scenario.study import Study
-from sim.slicing.plugins import ENTRY_POINT_GROUP, PluginFile, export_plugins, has_plugins
 from sim.studies.sweep.pickling import package_build, pickle_plugin
 from sim.studies.sweep.rows import WORKER_DIED, Cells, RowStore
 
@@ -220,7 +220,7 @@ def _scenario(study: Study) -> Iterator[bytes]:
 def _plugins(_: Study) -> Iterator[bytes]:
     for plugin in export_plugins():
         yield plugin.source.encode() if isinstance(plugin, PluginFile) else pickle_plugin(plugin)
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
+    for _kind, entry in installed_entry_points():
         yield f"{entry.name} {entry.value} {entry.dist and entry.dist.version}".encode()
         if spec := find_spec(entry.module.partition(".")[0]):  # Its code may lie among the libraries.
             folders = spec.submodule_search_locations or ()

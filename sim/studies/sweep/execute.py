@@ -12,8 +12,8 @@ from pathlib import Path
 from time import monotonic
 
 from sim.base.errors import InputError, quoted
+from sim.base.plugins import export_plugins
 from sim.scenario.study import Study
-from sim.slicing.plugins import export_plugins
 from sim.studies.point import refuse_common_faults
 from sim.studies.sweep.rows import Cells, RowStore, each_row
 

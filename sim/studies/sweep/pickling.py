@@ -11,9 +11,9 @@ from typing import Any
 from sim.base.cache import Cache
 from sim.base.errors import InputError
 from sim.base.imports import PACKAGE, is_users_own, survey_imports
+from sim.base.plugins import Plugin, PluginFile, export_plugins, has_plugins, import_plugins
 from sim.base.version import __version__
 from sim.scenario.study import Study
-from sim.slicing.plugins import Plugin, PluginFile, export_plugins, has_plugins, import_plugins
 
 
 class _WithoutCaches(pickle.Pickler):
@@ -38,16 +38,16 @@ def unpickle_study(pickled_study: bytes) -> Study:
 
 
 def pickle_plugin(plugin: Plugin | PluginFile) -> bytes:
-    """A policy from a script, a notebook or a test goes as code, since a worker cannot import it."""
+    """A function from a script, a notebook or a test goes as code, since a worker cannot import it."""
     if isinstance(plugin, PluginFile):
         return pickle.dumps(plugin)
-    return bytes(_sendable(f"the slicing policy {plugin.name!r}", lambda: _as_code(plugin)))
+    return bytes(_sendable(f"the {plugin.kind.noun} {plugin.name!r}", lambda: _as_code(plugin)))
 
 
 def _as_code(plugin: Plugin) -> Any:
     import cloudpickle  # type: ignore[import-untyped]
 
-    module = sys.modules.get(getattr(plugin.policy, "__module__", ""))
+    module = sys.modules.get(getattr(plugin.function, "__module__", ""))
     if not module or not is_users_own(module):
         return cloudpickle.dumps(plugin)
     cloudpickle.register_pickle_by_value(module)
