@@ -97,7 +97,7 @@ def test_plug_ins_travel_without_their_files():
     parcel = pickle.dumps(plugins.export_plugins())
     plugins._registered.clear()
     plugins.import_plugins(pickle.loads(parcel))
-    assert [find_policy(name).name for name in ("rotate", "even")] == ["rotate", "even"]
+    assert [find_policy(name).plugin.name for name in ("rotate", "even")] == ["rotate", "even"]
 
 
 def test_entry_points_are_found(tmp_path, monkeypatch):

@@ -201,8 +201,8 @@ def test_the_file_is_an_input_beside_its_scenario(omnipipe):  # noqa: F811
     assert Path("in/b.xml").absolute() in Study(listed).files
     with pytest.raises(sim.InputError, match="one of the input files"):
         sim.run(listed, out="in/b.xml", force=True)
-    assert omnipipe("check", swept, "--update", "-j", 1).status == 0
+    assert omnipipe("check", swept, "--update", "--jobs", 1).status == 0
     before = fingerprint_of(Study(swept))
     Path("in/b.xml").write_text(ring(4).replace("Simple", "LL"))
     assert fingerprint_of(Study(swept)) != before
-    assert omnipipe("check", swept, "-j", 1).status == 1
+    assert omnipipe("check", swept, "--jobs", 1).status == 1

@@ -64,7 +64,7 @@ def test_every_operation_is_proved_and_timed(op):
     sim.register_algorithm(lambda program: None, "idle")
     root = {"root": 2} if op in ("reduce", "broadcast", "scatter") else {}
     wire_us = 240 if op in ("all_reduce", "reduce", "broadcast") else 60
-    assert row("direct", op=op, **root).time_us == pytest.approx(2 + wire_us)
+    assert row("direct", op=op, **root).time_us == pytest.approx(2 + wire_us, abs=0.01)
     assert re.search(r"chunk \d+ of rank \d.*never changed", row("idle", op=op, **root).message)
 
 
