@@ -27,10 +27,16 @@ _COARSER = 3
 Phase = tuple[LineJob, Line, Rounds]
 
 
+def _is_nested(algorithm: Algorithm, shape: Shape) -> bool:
+    """Whether an uneven group is cut into levels. A pair of ranks is one line, whatever it spans."""
+    is_plain_pair = shape.ranks == 2 and algorithm.name == "hierarchical" and not algorithm.levels
+    return shape.uneven and algorithm.name != "flat" and not is_plain_pair
+
+
 def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     if algorithm.merge > (levels := len(shape.levels or shape.axes)):
         return f"`merge` is {algorithm.merge}, and the cluster has {levels} levels; lower it"
-    if shape.uneven and algorithm.name != "flat":
+    if _is_nested(algorithm, shape):
         return uneven.why_not(algorithm, request, shape)
     lines = lines_of(algorithm, request, shape) if algorithm.levels and shape.ranks > 1 else []
     for line in lines:
@@ -70,7 +76,7 @@ def lines_of(algorithm: Algorithm, request: Request, shape: Shape) -> list[Line]
 
 
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
-    if shape.uneven and algorithm.name != "flat":
+    if _is_nested(algorithm, shape):
         return uneven.build(algorithm, request, shape, device, cost)
     name, lines = algorithm.name, lines_of(algorithm, request, shape)
     if request.op == "send_recv":
