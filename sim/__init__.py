@@ -17,6 +17,7 @@ _HOMES: dict[str, str] = {
     "SplitStrategies": "sim.workloads.gradients.hccl",
     "assert_no_regression": "sim.testing",
     "calibrate": "sim.calibration.fit",
+    "calibrate_iterations": "sim.studies.training_accuracy.calibrate",
     "check": "sim.studies.check",
     "compare": "sim.results.compare",
     "estimate_sub_streams": "sim.budgets.streams",
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from sim.studies.check import check
     from sim.studies.report.compose import report
     from sim.studies.run import run
+    from sim.studies.training_accuracy.calibrate import calibrate_iterations
     from sim.studies.training_accuracy.validate import validate_iterations
     from sim.studies.verify import verify
     from sim.testing import assert_no_regression
@@ -82,6 +84,7 @@ __all__ = [
     "__version__",
     "assert_no_regression",
     "calibrate",
+    "calibrate_iterations",
     "check",
     "compare",
     "estimate_sub_streams",

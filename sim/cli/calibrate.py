@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sim.base.errors import InputError
+from sim.cli.calibrate_iterations import calibrate_runs, is_table_of_runs
 from sim.cli.options import Force
 from sim.cli.output import print_err, print_out, print_table
 
@@ -29,9 +31,12 @@ Family = Annotated[
 
 def calibrate(
     logs: Annotated[
-        list[Path], typer.Argument(help="Output of hccl_test, nccl-tests or rccl-tests, or CSV tables.")
+        list[Path],
+        typer.Argument(
+            help="Output of hccl_test, nccl-tests or rccl-tests, CSV tables, or a .jsonl of training runs."
+        ),
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The cluster file to write.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
     preset: Annotated[
         str | None,
         typer.Option(
@@ -48,7 +53,12 @@ def calibrate(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Fit a cluster file to benchmark logs."""
+    """Fit a cluster file to benchmark logs, or a software stack to training runs."""
+    if any(map(is_table_of_runs, logs)):
+        if logs[1:] or any((preset, ops, ranks, nodes, family, topology)):
+            raise InputError("training runs come as one table, with no option but --out and --force")
+        calibrate_runs(logs[0], out, force)
+        return
     from sim.base.outputs import guard
     from sim.calibration.cluster_file import CLUSTER_FILE, write_cluster
     from sim.calibration.fit import fit_cluster

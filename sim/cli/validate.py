@@ -11,6 +11,7 @@ import typer
 
 from sim.base.errors import InputError
 from sim.cli.calibrate import Family, Nodes, Ops, Ranks, read_with_notes
+from sim.cli.calibrate_iterations import is_table_of_runs
 from sim.cli.options import AsJson, Force
 from sim.cli.output import print_err, print_json, print_out, print_table
 
@@ -58,15 +59,26 @@ def validate(
     refit: Annotated[
         bool, typer.Option("--refit", help="Training runs: fit the accelerators anew, and cross-validate.")
     ] = False,
+    calibration: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Training runs: a stack that `calibrate` fitted.")
+    ] = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare predictions with measurements."""
-    if any(table.suffix.lower() in (".jsonl", ".ndjson", ".json") for table in tables):
+    if any(map(is_table_of_runs, tables)):
         if tables[1:] or any((cluster, preset, chart, ops, ranks, nodes, family)):
-            raise InputError("training runs come as one table, with no option but --refit and --json")
-        _validate_iterations(tables[0], refit, as_json)
+            raise InputError(
+                "training runs come as one table, with no option but --refit, --calibration and --json"
+            )
+        if refit and calibration:
+            raise InputError("--refit fits the built-in numbers; remove it, or --calibration")
+        _validate_iterations(tables[0], refit, calibration, as_json)
         return
+    if calibration:
+        raise InputError(
+            "--calibration is for a .jsonl table of training runs; for collectives use --cluster"
+        )
     if refit:
         raise InputError("--refit is for a .jsonl table of training runs; for collectives use `calibrate`")
     if cluster and preset:
@@ -163,7 +175,7 @@ def _percentages(figures: Sequence[float]) -> list[object]:
     return [figures[0], *(f"{error:.1%}" for error in figures[1:])]
 
 
-def _validate_iterations(table: Path, refit: bool, as_json: bool) -> None:
+def _validate_iterations(table: Path, refit: bool, calibration: Path | None, as_json: bool) -> None:
     from sim.cli.progress import Progress
     from sim.studies.training_accuracy.memory_errors import measured_gib, ran_out_of_memory
     from sim.studies.training_accuracy.validate import measured_s, read_table, validate_iterations
@@ -177,10 +189,11 @@ def _validate_iterations(table: Path, refit: bool, as_json: bool) -> None:
 
             _print_refit(fit.refit(table, progress), as_json)
         else:
-            _print_runs(validate_iterations(table, watcher=progress), table, as_json)
+            title = f"With {calibration}" if calibration else "With the built-in numbers"
+            _print_runs(validate_iterations(table, calibration, watcher=progress), table, title, as_json)
 
 
-def _print_runs(frame: pd.DataFrame, table: Path, as_json: bool) -> None:
+def _print_runs(frame: pd.DataFrame, table: Path, title: str, as_json: bool) -> None:
     from sim.studies.training_accuracy import memory_errors
     from sim.studies.training_accuracy import validate as accuracy
 
@@ -208,7 +221,7 @@ def _print_runs(frame: pd.DataFrame, table: Path, as_json: bool) -> None:
             for name, row in zip(names, rows, strict=True)
         ],
     )
-    _print_errors(datasets, "With the built-in numbers")
+    _print_errors(datasets, title)
     _print_memory(verdicts, picks)
     for name, row in zip(names, rows, strict=True):
         if row["message"] and not (row["oom"] and row["predicted_s"]):
@@ -256,21 +269,25 @@ def _print_refit(found: Row, as_json: bool) -> None:
         print_json(found)
         return
     numbers = found["numbers"]
+    keys = dict.fromkeys(key for own in numbers.values() for key in own)
     print_table(
-        ["gpu", *next(iter(numbers.values()))], [[gpu, *own.values()] for gpu, own in numbers.items()]
+        ["key of gpu", *numbers], [[key, *(own.get(key) for own in numbers.values())] for key in keys]
     )
     for name, title in zip(accuracy.HELD_OUT, _REFIT_TITLES, strict=True):
         _print_errors(found[name], title)
 
 
 def _print_errors(datasets: Sequence[Row], title: str) -> None:
+    others = {"peer": "peer's mean"} | (
+        {"constant_mfu": "constant MFU"} if "constant_mfu" in datasets[0] else {}
+    )
     print_out()
     print_table(
-        ["data set", "timed rows", "mean error", "worst", "bias", "peer's mean"],
+        ["data set", "timed rows", "mean error", "worst", "bias", *others.values()],
         [
             [
                 *(row["dataset"], row["timed"], _percent(row["mean"]), _percent(row["worst"])),
-                *(_percent(row["bias"], "+"), _percent(row["peer"])),
+                *(_percent(row["bias"], "+"), *(_percent(row[key]) for key in others)),
             ]
             for row in datasets
         ],

@@ -12,6 +12,7 @@ from sim.collectives.schedule_file import read_schedule_file
 from sim.scenario import keys
 from sim.workloads.gradients.profile import find_profile
 from sim.workloads.replay.source import find_trace
+from sim.workloads.training.calibration import read_calibration
 from sim.workloads.training.model import read_model
 
 READERS: dict[keys.Path, Callable[[str, Path], Any]] = {
@@ -19,6 +20,7 @@ READERS: dict[keys.Path, Callable[[str, Path], Any]] = {
     ("gradients", "profile"): find_profile,
     ("replay", "trace"): find_trace,
     ("training", "model"): read_model,
+    ("training", "calibration"): read_calibration,
 }
 """For a key that may name a file: a function of the name and its folder, giving what stands in its place."""
 

@@ -73,4 +73,6 @@ def test_all_published_runs(benchmark):
     assert frame["predicted_s"].notna().all()
     assert sum(not pick["ran"] for pick in top_picks(frame)) <= 1  # Only the whole set has grids.
     means = {row["dataset"]: row["mean"] for row in errors_by_dataset(frame)}
-    assert means["korthikanti2022"] < 0.05 and means["vtrain"] < 0.10 and means["simumax"] < 0.08
+    limits = {"korthikanti2022": 0.035, "megatron2024": 0.053, "vtrain": 0.073, "simumax": 0.066}
+    limits |= {"dgxc": 0.06, "llm_foundry": 0.1, "mindspeed_llm": 0.11, "bridge_more": 0.35}
+    assert {name: means[name] for name in limits if means[name] > limits[name]} == {}

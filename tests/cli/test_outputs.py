@@ -22,6 +22,7 @@ from sim.cli.init import EXAMPLES
 from sim.cli.main import app
 from sim.studies.report import compose
 from sim.studies.sweep import rows as sweep_rows
+from sim.studies.training_accuracy import calibrate
 from tests.sweeps import fresh_folder, omnipipe, plugin, saved, scenario, with_plugin  # noqa: F401
 
 DATA = Path(__file__).parents[1] / "data"
@@ -67,6 +68,13 @@ WRITERS = {
         lambda force: sim.calibrate("times.csv", out="o.yaml", force=force),
         "times.csv",
     ),
+    "calibrate runs": Writer("o.yaml", {"stack"}, "calibrate runs.jsonl --out o.yaml", "runs.jsonl"),
+    "sim.calibrate_iterations": Writer(
+        "o.yaml",
+        {"stack"},
+        lambda force: sim.calibrate_iterations("runs.jsonl", "o.yaml", force=force),
+        "runs.jsonl",
+    ),
     "sim.report": Writer(
         "o.svg",
         {"report"},
@@ -93,6 +101,9 @@ def make_inputs():
     saved(scenario(sweep=None))
     rows = "".join(f"1,8,all_reduce,{16**power},{20 + 16**power / 50_000}\n" for power in range(2, 7))
     Path("times.csv").write_text(f"nodes,ranks_per_node,op,bytes,time_us\n{rows}")
+    model = {"model_type": "gpt2", "n_layer": 2}
+    run = {"model": model, "gpu": "A100", "global_batch": 1, "seq_len": 512, "recompute": "none"}
+    Path("runs.jsonl").write_text(json.dumps(run | {"iteration_time_s": 0.02}))
     shutil.copy(RELEASED / "cluster.yaml", "in.yaml")
     sim.run("study.yaml", out="in.parquet")
 
@@ -164,6 +175,7 @@ def no_work(writer, monkeypatch):
     for module, name in (
         (sweep_rows, "row_of"),
         (fit, "fit_cluster"),
+        (calibrate, "_ratios"),
         (compose, "_sources"),
         (validate, "_validate_collectives"),
     ):

@@ -1,11 +1,11 @@
-"""Fitting an accelerator's five numbers to published runs, and testing them on runs that were left out."""
+"""Fitting the accelerators' numbers to published runs, and testing them on runs that were left out."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
+import pandas as pd
 
 from sim.base.errors import InputError
 from sim.base.types import Floats
@@ -13,6 +13,7 @@ from sim.base.units import parse_time_us
 from sim.studies.progress import SILENT, watched
 from sim.studies.sweep.execute import Watcher
 from sim.studies.training_accuracy.runs import PublishedRun
+from sim.studies.training_accuracy.surrogate import Linear, Measured, shares_of
 from sim.studies.training_accuracy.validate import (
     HELD_OUT,
     Table,
@@ -21,105 +22,192 @@ from sim.studies.training_accuracy.validate import (
     measured_s,
     read_runs,
 )
-from sim.workloads.training.accelerator import UNFITTED, Accelerator
+from sim.workloads.training.accelerator import Accelerator
+from sim.workloads.training.efficiency import built_in, unfitted
 
-_START = np.array([parse_time_us(v) if key == "kernel" else 1 / float(v) for key, v in UNFITTED.items()])
-"""Times are nearly linear in these: the reciprocal of each efficiency, and the cost of a kernel."""
-_LEAST = np.array([1, 1, 1, 1, 3])
-"""No efficiency is above 1, and no kernel measured on an H200 took under 3 us."""
-_STEP = 0.2
-_SMALL_ERROR = 0.02
-"""Errors beyond this count by their size and not its square, so that a noisy run does not pull."""
-_PULL = np.array([0.01, 0.02, 0.07, 0.07, 0.004])
-"""The error that is worth as much as doubling each number. Runs tell least about the middle ones."""
+ALL = "all"
+"""In place of a family, for a number that all accelerators share."""
+
+_PULLS = {
+    "matmul_efficiency": 0.02,
+    "fp8_efficiency": 0.05,
+    "attention_efficiency": 0.1,
+    "memory_efficiency": 0.06,
+    "kernel": 0.015,
+    "routing_efficiency": 0.01,
+    "softmax_share": 0.02,
+    "flash2_efficiency": 0.04,
+    "triton_efficiency": 0.01,
+    "layer_launch": 0.01,
+    "experts_launch": 0.01,
+    "overlap_traffic": 0.01,
+    "scale_loss": 0.01,
+}
+"""For each fitted key of `gpu`: the error that is worth as much as a factor of e from its unfitted value."""
+_KEYS = tuple(_PULLS)
+_OWN_KEYS = _KEYS[:5]
+_TIMES = ("kernel", "layer_launch", "experts_launch")
+_LEAST_KERNEL_US = 2.5
+"""No kernel in the tables is launched faster."""
+_MAX_FACTOR = 20
 
 
-class Measured(NamedTuple):
-    """A run whose time is known."""
-
-    run: PublishedRun
-    time_s: float
-    dataset: str
+class Number(NamedTuple):
+    family: str
+    key: str
 
 
 class Fitter:
-    """Simulates each run once with the unfitted numbers, and takes its slopes from its lower bound."""
+    """Simulates each run once with the built-in numbers, and takes its slopes from its lower bound."""
 
     def __init__(self, rows: Sequence[Measured], watcher: Watcher = SILENT) -> None:
         self.rows, self._watcher = rows, watcher
-        self._ratios = np.array(
-            [row.run.time_s(_gpu(row, _START)) / row.time_s for row in watched(rows, watcher)]
-        )
-        self._slopes = np.array([_slopes(row) for row in rows]) * self._ratios[:, None]
+        self._numbers = sorted({number for row in rows for number in _numbers_of(row.run)})
+        self._places = [[self._numbers.index(number) for number in _numbers_of(row.run)] for row in rows]
+        at, ratios = np.ones(len(self._numbers)), np.ones(len(rows))
+        shares = np.zeros((len(rows), len(at)))
+        for index, (row, places) in enumerate(zip(watched(rows, watcher), self._places, strict=True)):
+            at[places] = own = _costs(built_in(row.run.gpu.family))
+            ratios[index] = row.run.time_s(_gpu(row.run, own)) / row.time_s
+            shares[index, places] = _shares(row.run, own)
+        self._linear = Linear(at, ratios, shares)
 
     def numbers(self) -> dict[str, dict[str, Any]]:
-        """Each accelerator's numbers, fitted to all its rows."""
-        families = sorted({row.run.gpu.family for row in self.rows})
-        return {family: _as_keys(self._fit(family, [True] * len(self.rows))) for family in families}
+        """The keys of `gpu` for each family and for `ALL`, fitted to every run."""
+        found: dict[str, dict[str, Any]] = {}
+        costs = dict(zip(self._numbers, self._fit([True] * len(self.rows)), strict=True))
+        for number in sorted(costs, key=lambda one: (one.family == ALL, one.family, _KEYS.index(one.key))):
+            found.setdefault(number.family, {})[number.key] = _written(number.key, costs[number])
+        return found
 
     def left_out_s(self, folds: Sequence[Hashable]) -> list[float]:
         """Each row's time in seconds, with numbers that were fitted without any row of its fold."""
-        fits = {
-            (family, fold): self._fit(family, [other != fold for other in folds])
-            for family, fold in {
-                (row.run.gpu.family, fold) for row, fold in zip(self.rows, folds, strict=True)
-            }
-        }
+        fits = {fold: self._fit([other != fold for other in folds]) for fold in set(folds)}
         return [
-            row.run.time_s(_gpu(row, fits[row.run.gpu.family, fold]))
-            for row, fold in zip(watched(self.rows, self._watcher), folds, strict=True)
+            row.run.time_s(_gpu(row.run, fits[fold][places]))
+            for row, fold, places in zip(watched(self.rows, self._watcher), folds, self._places, strict=True)
         ]
 
-    def _fit(self, family: str, kept: Sequence[bool]) -> Floats:
-        """One family's numbers. Every data set has the same weight, however many rows it has."""
-        used = [index for index, row in enumerate(self.rows) if kept[index] and row.run.gpu.family == family]
-        sizes = Counter(self.rows[index].dataset for index in used)
-        weights = np.array([1 / sizes[self.rows[index].dataset] for index in used])
+    def _fit(self, kept: Sequence[bool]) -> Floats:
+        """Every data set has the same weight, however many rows it has."""
+        sizes = Counter(row.dataset for row, is_kept in zip(self.rows, kept, strict=True) if is_kept)
+        weights = np.array([one and 1 / sizes[row.dataset] for row, one in zip(self.rows, kept, strict=True)])
+        usual = np.array([_cost(key, unfitted(family)[key]) for family, key in self._numbers])
+        pulls = np.array([_PULLS[key] for _, key in self._numbers])
+        least = np.array(
+            [_LEAST_KERNEL_US if key == "kernel" else float(_is_share(key)) for _, key in self._numbers]
+        )
+        return self._linear.fit(
+            weights,
+            lambda costs: pulls * np.log(costs / usual),
+            usual,
+            (np.maximum(least, usual / _MAX_FACTOR), usual * _MAX_FACTOR),
+        )
 
-        def residuals(numbers: Floats) -> Floats:
-            errors = self._ratios[used] - 1 + self._slopes[used] @ (numbers - _START)
-            softened = errors / (1 + (errors / _SMALL_ERROR) ** 2) ** 0.25
-            return np.concatenate([np.sqrt(weights) * softened, _PULL * (numbers / _START - 1)])
 
-        fitted: Floats = least_squares(residuals, _START, bounds=(_LEAST, 100)).x
-        return fitted
+def measured_runs(table: Table) -> tuple[pd.DataFrame, list[Measured], list[str]]:
+    """The rows that have a time and can be built, their runs, and why each other timed row cannot be."""
+    frame, runs = read_runs(table)
+    rows, places, notes = [], [], []
+    for place, (run, time_s, dataset) in enumerate(
+        zip(runs, measured_s(frame), datasets_of(frame), strict=True)
+    ):
+        if time_s > 0 and isinstance(run, PublishedRun):
+            rows.append(Measured(run, time_s, dataset, f"run {place + 1}"))
+            places.append(place)
+        elif time_s > 0:
+            notes.append(f"run {place + 1} cannot be built: {run}")
+    if notes and not rows:
+        raise InputError(f"no run can be fitted to; {notes[0]}")
+    if not rows:
+        raise InputError("no row has a time to fit to; add one", key="iteration_time_s")
+    return frame.iloc[places], rows, notes
 
 
 def refit(table: Table, watcher: Watcher = SILENT) -> dict[str, Any]:
     """The fitted `numbers`, and the errors with each row's model, or its data set, left out of the fit."""
-    frame, runs = read_runs(table)
-    times_s = measured_s(frame)
-    times_s = times_s.where(np.array([isinstance(run, PublishedRun) for run in runs]))
-    rows = [
-        Measured(run, time_s, dataset)
-        for run, time_s, dataset in zip(runs, times_s, datasets_of(frame), strict=True)
-        if isinstance(run, PublishedRun) and time_s > 0
-    ]
-    if not rows:
-        raise InputError("no row has a time to fit to; add one", key="iteration_time_s")
-    fitter, timed = Fitter(rows, watcher), frame[times_s.notna()]
-    folds: list[list[Any]] = [[row.run.job.model for row in rows], [row.dataset for row in rows]]
-    return {"numbers": fitter.numbers()} | {
-        name: errors_by_dataset(timed.assign(predicted_s=fitter.left_out_s(fold)))
-        for name, fold in zip(HELD_OUT, folds, strict=True)
-    }
+    frame, rows, _ = measured_runs(table)
+    fitter, found = Fitter(rows, watcher), {}
+    all_folds: list[list[Any]] = [[model_of(row.run) for row in rows], [row.dataset for row in rows]]
+    for name, folds in zip(HELD_OUT, all_folds, strict=True):
+        own, plain = (
+            errors_by_dataset(frame.assign(predicted_s=times_s))
+            for times_s in (fitter.left_out_s(folds), constant_mfu_s(rows, folds))
+        )
+        found[name] = [one | {"constant_mfu": other["mean"]} for one, other in zip(own, plain, strict=True)]
+    return {"numbers": fitter.numbers()} | found
 
 
-def _slopes(row: Measured) -> list[float]:
-    """The relative change of the row's time for a unit change of each number."""
-    start_s = row.run.bound_s(_gpu(row, _START))
+def model_of(run: PublishedRun) -> Hashable:
+    """What tells models apart. A model that is cut to fewer layers, or has other positions, is the same."""
+    model = run.job.model
+    return model.hidden_size, model.mlp_width, model.num_attention_heads, model.num_experts
+
+
+def constant_mfu_s(rows: Sequence[Measured], folds: Sequence[Hashable]) -> list[float]:
+    """The baseline: each row's time in seconds at the median MFU of the other folds' runs.
+
+    Those are the runs of its accelerator's family in 16 bits, or in fp8; failing that, all of them.
+    """
+    jobs = [row.run.job for row in rows]
+    ideal_s = np.array([job.model_flops / job.parallel.world_size / job.gpu.tflops / 1e12 for job in jobs])
+    mfus = ideal_s / [row.time_s for row in rows]
+    kinds = [(job.gpu.family, job.recipe.precision == "fp8") for job in jobs]
+    medians = {}
+    for kind, fold in set(zip(kinds, folds, strict=True)):
+        others = [at for at, other in enumerate(folds) if other != fold]
+        alike = [at for at in others if kinds[at] == kind] or others
+        medians[kind, fold] = np.median(mfus[alike]) if alike else np.nan
     return [
-        (row.run.bound_s(_gpu(row, _START + step)) / start_s - 1) / step.sum()
-        for step in np.diag(_STEP * _START)
+        float(own_s / medians[key])
+        for own_s, key in zip(ideal_s, zip(kinds, folds, strict=True), strict=True)
     ]
 
 
-def _as_keys(numbers: Floats) -> dict[str, Any]:
-    return {
-        key: f"{number:.1f} us" if key == "kernel" else round(1 / number, 3)
-        for key, number in zip(UNFITTED, numbers.tolist(), strict=True)
+def _numbers_of(run: PublishedRun) -> list[Number]:
+    family = run.gpu.family
+    own = (*_OWN_KEYS, "routing_efficiency") if run.gpu.is_ascend else _OWN_KEYS  # Its sorting is far slower.
+    return [Number(family if key in own else ALL, key) for key in _KEYS]
+
+
+def _shares(run: PublishedRun, costs: Floats) -> Floats:
+    job = run.job
+    kernel = job.recipe.attention_kernel or job.recipe.habits.attention_kernel
+    has_use = {
+        "fp8_efficiency": job.recipe.precision == "fp8",
+        "attention_efficiency": job.flash,
+        "flash2_efficiency": kernel != "native",
+        "triton_efficiency": kernel == "triton",
+        "routing_efficiency": job.model.has_experts,
+        "experts_launch": job.model.has_experts,
+        "overlap_traffic": job.tp > 1,
     }
+    used = [index for index, key in enumerate(_KEYS) if has_use.get(key, True)]
+    return shares_of(lambda moved: run.bound_s(_gpu(run, moved)), costs, used)
 
 
-def _gpu(row: Measured, numbers: Floats) -> Accelerator:
-    return Accelerator.parse(row.run.gpu.written() | _as_keys(numbers))
+def _is_share(key: str) -> bool:
+    return key.endswith("_efficiency")
+
+
+def _cost(key: str, value: Any) -> float:
+    """A key's value in the form that times are nearly linear in."""
+    return parse_time_us(value) if key in _TIMES else 1 / float(value) if _is_share(key) else float(value)
+
+
+def _costs(keys: dict[str, Any]) -> Floats:
+    return np.array([_cost(key, keys[key]) for key in _KEYS])
+
+
+def _written(key: str, cost: float) -> Any:
+    rounded = float(f"{1 / cost if _is_share(key) else cost:.3g}")
+    return f"{rounded:g} us" if key in _TIMES else rounded
+
+
+def _gpu(run: PublishedRun, costs: Floats) -> Accelerator:
+    pairs = zip(_KEYS, costs.tolist(), strict=True)
+    return run.gpu.model_copy(
+        update={
+            f"{key}_us" if key in _TIMES else key: 1 / cost if _is_share(key) else cost for key, cost in pairs
+        }
+    )

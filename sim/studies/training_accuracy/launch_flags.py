@@ -17,10 +17,15 @@ _SAME_VALUE = {
     "schedules-method": "pipeline_schedule",
 }
 _SWITCHES = {
+    "no-gradient-accumulation-fusion": ("fused_accumulation", False),
+    "no-rope-fusion": ("fused_rope", False),
+    "no-bias-swiglu-fusion": ("fused_activation", False),
     "o2-gradient": ("gradient_dtype", "bf16"),
     "o2-optimizer": ("moment_dtype", "bf16"),
     "moe-hierarchical-alltoallv": ("dispatcher", "hierarchical"),
 }
+_ASKED_FUSIONS = {"use-fused-swiglu": "fused_activation", "use-fused-rotary-pos-emb": "fused_rope"}
+"""MindSpeed fuses these only if asked."""
 _MODULES = {"recompute-norm": ("layernorm",), "recompute-activation-function": ("mlp_act", "moe_act")}
 _OFFLOADS = {"swap-attention": "attention", "swap-optimizer": "optimizer"}
 _PARALLEL = {"ulysses-degree-in-cp": "ulysses_degree", "cp-window-size": "window_size"}
@@ -45,6 +50,10 @@ class LaunchFlags(NamedTuple):
         """A row's keys of `training`, plus those that only its flags give."""
         flags = self.values
         found = {key: flags[flag] for flag, key in _SAME_VALUE.items() if flag in flags}
+        if any(flag.startswith("use-fused-") for flag in flags):  # So the row lists the fusions that it has.
+            found |= {key: flag in flags for flag, key in _ASKED_FUSIONS.items()} | {
+                "fused_accumulation": True
+            }
         found |= dict(setting for flag, setting in _SWITCHES.items() if flag in flags)
         if offloads := [part for flag, part in _OFFLOADS.items() if flag in flags]:
             found["offload"] = offloads
@@ -55,8 +64,12 @@ class LaunchFlags(NamedTuple):
         whole = [flag for flag in _MODULES if flag in flags and f"{flag}-num-layers" not in flags]
         if whole and found.get("recompute", "none") == "none":
             found["recompute"] = [module for flag in whole for module in _MODULES[flag]]
-        if "mtp-num-layers" in flags and isinstance(model := found.get("model"), Mapping):
-            found["model"] = {"num_nextn_predict_layers": flags["mtp-num-layers"], **model}
+        if isinstance(model := found.get("model"), Mapping):
+            if "mtp-num-layers" in flags:
+                found["model"] = model = {"num_nextn_predict_layers": flags["mtp-num-layers"], **model}
+            if "sliding-window" in flags:  # Mistral is Llama with a window.
+                kind = {"model_type": "mistral"} if model.get("model_type") == "llama" else {}
+                found["model"] = {"sliding_window": flags["sliding-window"], **model, **kind}
         return found
 
     def without_empty_layers(self, recipe: Recipe, pp: int) -> dict[str, Any]:

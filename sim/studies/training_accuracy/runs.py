@@ -3,9 +3,10 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from itertools import chain
 from math import gcd
-from typing import Any
+from typing import Any, Self
 
 from sim.base.columns import match_columns
 from sim.base.errors import InputError, quoted
@@ -17,13 +18,15 @@ from sim.scenario.scenario import Scenario
 from sim.studies.training_accuracy.launch_flags import LaunchFlags
 from sim.studies.training_accuracy.machines import Machine
 from sim.studies.tune.training import RECIPE_KEYS, recipe_choices
-from sim.workloads.training.accelerator import UNFITTED, Accelerator
+from sim.workloads.training.accelerator import ATTENTION_KERNELS, Accelerator
 from sim.workloads.training.bound import bound_us
+from sim.workloads.training.calibration import Calibration
+from sim.workloads.training.efficiency import unfitted
 from sim.workloads.training.frameworks import FRAMEWORK_ALIASES, FRAMEWORKS
 from sim.workloads.training.job import TrainingJob, predates_flash
 from sim.workloads.training.memory import NO_MARGIN, TOO_BIG, footprint
 from sim.workloads.training.placer import MessagePlacer
-from sim.workloads.training.recipe import OVERLAPS, Recipe
+from sim.workloads.training.recipe import KERNEL_ALIASES, OVERLAPS, Recipe
 from sim.workloads.training.steady import time_iteration
 from sim.workloads.training.workload import OFFLOAD_NOTE, Training
 
@@ -95,6 +98,8 @@ class PublishedRun:
         if parallel.tp > 1 and not Training.parse(keys).sequence_parallel:
             keys["overlap"] = [name for name in Training.parse(keys).overlap if name != "tp"]
             keys.setdefault("scatter_gather", is_early)
+        if _is_for_deepep(recipe, self.gpu, sizes.ep, given):
+            keys["dispatcher"] = "deepep"
         more = self._mindspeed_keys(flags, parallel, recipe)
         if "expert_grid" in keys or parallel.dp % sizes.ep:
             keys.setdefault("expert_grid", {"ep": sizes.ep})
@@ -110,14 +115,21 @@ class PublishedRun:
         """The keys, in the few places where a table of runs may say more than a scenario."""
         if isinstance(keys.get("overlap"), list | tuple):  # A ring of cp always overlaps.
             keys["overlap"] = [name for name in keys["overlap"] if name != "cp"]
-        if isinstance(name := keys.get("framework"), str):
-            try:
-                pick("framework", name, FRAMEWORKS, FRAMEWORK_ALIASES)
-            except InputError:
-                keys["framework"] = "other"
-                self.notes.append(
-                    f"framework {quoted(name)} is not known, so memory is counted as for megatron"
-                )
+        for key, choices, aliases, taken in (
+            ("framework", FRAMEWORKS, FRAMEWORK_ALIASES, "is taken to behave like megatron"),
+            (
+                "attention_kernel",
+                ATTENTION_KERNELS,
+                KERNEL_ALIASES,
+                "is taken to be the framework's usual one",
+            ),
+        ):
+            if isinstance(name := keys.get(key), str):
+                try:
+                    pick(key, name, choices, aliases)
+                except InputError:
+                    keys[key] = "other" if key == "framework" else None
+                    self.notes.append(f"{key} {quoted(name)} is not known, and {taken}")
         # Tables round a share of recomputed layers to `none` or `full`.
         if "recomputed_share" in keys and keys.get("recompute", "none") == "none":
             keys |= {"recompute": "full"} if keys["recomputed_share"] else {"recomputed_share": None}
@@ -133,6 +145,16 @@ class PublishedRun:
             self.notes.append(f"hybrid context parallelism is taken to have Ulysses over {degree} ranks")
         return keys and keys | {"layout": MINDSPEED, "cp_algo": _MINDSPEED_CP[recipe.cp_algo or "ring"]}
 
+    def calibrated(self, calibration: Calibration) -> Self:
+        """The same configuration on a calibrated stack."""
+        run, job, before = copy(self), self.job, self.job.recipe.calibration
+        run.job = TrainingJob(
+            job.recipe.model_copy(update={"calibration": calibration}), job.parallel, job.gpu
+        )
+        if calibration.messages != (before.messages if before else 1):
+            run._placer = MessagePlacer(run.job, self._setting)
+        return run
+
     def time_s(self, gpu: Accelerator | None = None) -> float:
         """The iteration's time whether or not it fits in memory, by default on the row's accelerator."""
         job = TrainingJob(self.job.recipe, self.job.parallel, gpu or self.gpu)
@@ -145,7 +167,7 @@ class PublishedRun:
 
     def _completed(self, recipe: Recipe, settled: Collection[str], parallel: Parallel) -> TrainingJob:
         # Chosen with the unfitted numbers, so that no fit changes which configuration it is fitted to.
-        gpu = Accelerator.parse(self.gpu.written() | UNFITTED)
+        gpu = Accelerator.parse(self.gpu.written() | unfitted(self.gpu.family))
         recipes, jobs = list(_choices(recipe, settled, parallel)), []
         for choice in recipes:
             with suppress(InputError):
@@ -163,6 +185,13 @@ def _is_early(recipe: Recipe, gpu: Accelerator) -> bool:
     if recipe.flash_attention:
         return False
     return predates_flash(recipe) or (recipe.model.is_gpt2 and is_ampere and recipe.dp_mode != "fsdp")
+
+
+def _is_for_deepep(recipe: Recipe, gpu: Accelerator, ep: int, given: Collection[str]) -> bool:
+    """Whether a run that says nothing of its messages sends each token to many experts on several nodes."""
+    if {"dispatcher", "overlap"} & {*given} or not gpu.is_hopper_or_later:
+        return False
+    return ep > _USUAL_NODE_RANKS and recipe.model.num_experts_per_tok > 2
 
 
 def _period_defaults(recipe: Recipe, is_early: bool) -> dict[str, Any]:

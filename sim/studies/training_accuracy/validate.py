@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from sim.base.columns import match_columns, places_of
-from sim.base.errors import InputError, OverBudgetError, quoted
+from sim.base.errors import InputError, OverBudgetError, quoted, within
 from sim.base.files import read_text
 from sim.base.types import Row
 from sim.base.units import GIB
 from sim.studies.progress import SILENT, watched
 from sim.studies.sweep.execute import Watcher
 from sim.studies.training_accuracy.runs import CONFIGURATION_KEYS, PublishedRun, configuration_of
+from sim.workloads.training.calibration import Calibration, read_calibration
 from sim.workloads.training.memory import TOO_BIG, footprint
 from sim.workloads.training.model import read_model
 
@@ -37,12 +38,24 @@ class Prediction(NamedTuple):
     message: str = ""
 
 
-def validate_iterations(table: Table, *, watcher: Watcher = SILENT) -> pd.DataFrame:
+def validate_iterations(
+    table: Table,
+    calibration: Mapping[str, Any] | str | PathLike[str] | None = None,
+    *,
+    watcher: Watcher = SILENT,
+) -> pd.DataFrame:
     """The table, or the JSON file's, plus `predicted_s`, `predicted_memory_gib`, `predicted_fit`, `message`.
 
     Only each row's configuration is read. A row that cannot be built has no time, and `message` says why.
+    `calibration` is the result or the file of `calibrate_iterations`. It replaces any that a row has.
     """
+    if isinstance(calibration, str | PathLike):
+        calibration = read_calibration(str(calibration), Path())
+    with within("calibration"):
+        stack = None if calibration is None else Calibration.parse(calibration)
     frame, runs = read_runs(table)
+    if stack:
+        runs = [run if isinstance(run, str) else run.calibrated(stack) for run in runs]
     predictions = [predict(run) for run in watched(runs, watcher)]
     added = pd.DataFrame(predictions, columns=list(Prediction._fields))
     added = added.astype({"predicted_s": float, "predicted_memory_gib": float})
@@ -58,6 +71,8 @@ def predict(run: PublishedRun | str) -> Prediction:
         time_s = run.time_s()
     except _ROW_FAULTS as error:
         notes.insert(0, _reason(error))
+    if run.job.calibration_note:
+        notes.append(run.job.calibration_note)
     if memory.verdict == TOO_BIG:
         notes.append(memory.shortage(run.gpu))
     return Prediction(time_s, memory.peak_bytes() / GIB, memory.verdict, "; ".join(notes))
@@ -93,8 +108,9 @@ def read_runs(table: Table) -> tuple[pd.DataFrame, list[PublishedRun | str]]:
 
 def _run_or_reason(configuration: dict[str, Any], folder: Path) -> PublishedRun | str:
     try:
-        if isinstance(name := configuration.get("model"), str):
-            configuration["model"] = read_model(name, folder)
+        for key, read in (("model", read_model), ("calibration", read_calibration)):
+            if isinstance(name := configuration.get(key), str):
+                configuration[key] = read(name, folder)
         return PublishedRun(configuration)
     except _ROW_FAULTS as error:
         reason = _reason(error)

@@ -2,41 +2,23 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from math import log2
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from sim.base.errors import InputError, within
 from sim.base.spec import Number, Rate, Share, Size, Spec, Time
 from sim.cluster.cluster import Cluster
-from sim.workloads.training.sheets import SHEETS, find_sheet
+from sim.workloads.training.efficiency import built_in, curve_of
+from sim.workloads.training.sheets import RATED_WATTS, SHEETS, find_sheet
 
-UNFITTED: dict[str, Any] = {
-    "matmul_efficiency": 0.8,
-    "fp8_efficiency": 0.65,
-    "attention_efficiency": 0.55,
-    "memory_efficiency": 0.8,
-    "kernel": "5 us",
-}
-"""Assumed. Every fit starts here, and stays here in whatever its rows cannot tell."""
+ATTENTION_KERNELS = ("native", "flash2", "triton")
 
-FITTED: dict[str, dict[str, Any]] = {
-    "A100": {"matmul_efficiency": 0.864, "memory_efficiency": 0.736, "kernel": "11.8 us"},
-    "H100": {
-        "matmul_efficiency": 0.569,
-        "fp8_efficiency": 0.71,
-        "attention_efficiency": 0.59,
-        "memory_efficiency": 0.894,
-        "kernel": "3 us",
-    },
-    "B200": {
-        "matmul_efficiency": 0.471,
-        "attention_efficiency": 0.514,
-        "memory_efficiency": 0.801,
-        "kernel": "8 us",
-    },
-}
-"""As `omnipipe validate TABLE --refit` prints them; see docs/training-accuracy.md."""
+_POWER_EXPONENT = 0.5
+"""Assumed. Power grows with about the square of the clock, since the voltage rises with it."""
+_FREE_RANKS = 8
+_MEASURED_HEAD_SIZE = 128
 
 DEFAULT_GPU = "A100-80GB"
 
@@ -54,6 +36,22 @@ class Accelerator(Spec):
     attention_efficiency: Share = Field(ge=1e-3, le=1)
     memory_efficiency: Share = Field(ge=1e-3, le=1)
     kernel_us: Time = Field(alias="kernel")
+    routing_efficiency: Share = Field(ge=1e-3, le=1)
+    """Of the kernels that sort tokens by expert, as a share of those that stream through memory."""
+    softmax_share: Share = Field(ge=0, le=1)
+    """The part of attention's time, with heads of 128, that does not shrink with a smaller head."""
+    flash2_efficiency: Share = Field(ge=1e-3, le=1)
+    """Of FlashAttention-2 on a newer part, as a share of the part's own attention kernel."""
+    triton_efficiency: Share = Field(ge=1e-3, le=1)
+    """Of the first Triton kernel for flash attention, as a share of FlashAttention-2."""
+    layer_launch_us: Time = Field(alias="layer_launch")
+    """The host's time to launch one dense layer, forward and backward."""
+    experts_launch_us: Time = Field(alias="experts_launch")
+    """The same for a layer with experts."""
+    overlap_traffic: Number = Field(ge=0)
+    """How many times a message's bytes, at the full memory bandwidth, delay the product beside it."""
+    scale_loss: Share = Field(ge=0, le=1)
+    """What each doubling of the ranks adds to compute, since all wait for the slowest."""
 
     @model_validator(mode="before")
     @classmethod
@@ -73,6 +71,15 @@ class Accelerator(Spec):
         """The accelerator whose fitted numbers it takes."""
         return SHEETS[self.base].like or self.base
 
+    @property
+    def is_hopper_or_later(self) -> bool:
+        """FlashAttention-2 does not use these parts' matrix instructions."""
+        return self.family in ("H100", "H20", "B200", "GB200")
+
+    @property
+    def is_ascend(self) -> bool:
+        return self.family in ("310p", "910", "a2", "950")
+
     def peak_tflops(self, precision: str) -> float:
         return self.fp8_tflops if precision == "fp8" and self.fp8_tflops else self.tflops
 
@@ -81,14 +88,39 @@ class Accelerator(Spec):
         bytes_per_us = self.memory_bytes_per_s * self.memory_efficiency / 1e6
         return kernels * self.kernel_us + size_bytes / bytes_per_us
 
+    def traffic_us(self, size_bytes: float) -> float:
+        """The time in µs of that many bytes at the full memory bandwidth."""
+        return size_bytes / self.memory_bytes_per_s * 1e6
+
     def matmul_us(self, flops: float, size_bytes: float, kernels: float = 1, fp8: bool = False) -> float:
         """A matrix product's time in µs. A small or thin one has few FLOPs per byte, and is slower."""
         rate = self.peak_tflops("fp8") * self.fp8_efficiency if fp8 else self.tflops * self.matmul_efficiency
-        return flops / (rate * 1e6) + self.memory_us(size_bytes, kernels)
+        traffic = curve_of(self.family, "matmul").traffic
+        return kernels * self.kernel_us + flops / (rate * 1e6) + self.traffic_us(traffic * size_bytes)
 
-    def attention_us(self, flops: float, size_bytes: float) -> float:
-        """The time in µs of one kernel of flash attention."""
-        return flops / (self.tflops * self.attention_efficiency * 1e6) + self.memory_us(size_bytes)
+    def attention_us(self, flops: float, size_bytes: float, head_size: int, kernel: str = "native") -> float:
+        """The time in µs of one call of flash attention. A short sequence has few FLOPs per byte."""
+        own, product = curve_of(self.family, "attention"), curve_of(self.family, "matmul")
+        efficiency = self.attention_efficiency * (self.triton_efficiency if kernel == "triton" else 1)
+        if kernel != "native" and self.is_hopper_or_later:
+            efficiency *= self.flash2_efficiency
+        efficiency /= 1 + self.softmax_share * max(_MEASURED_HEAD_SIZE / head_size - 1, 0)
+        launch_us = self.kernel_us * own.launch_us / product.launch_us
+        return (
+            launch_us + flops / (self.tflops * efficiency * 1e6) + self.traffic_us(own.traffic * size_bytes)
+        )
+
+    def scale_slowdown(self, ranks: int) -> float:
+        """How many times longer compute takes in a job of that many ranks than in one server."""
+        return 1 + self.scale_loss * max(log2(ranks / _FREE_RANKS), 0)
+
+    def limited_to(self, watts: float) -> Self:
+        """The accelerator under a power limit, which lowers its clock but not its memory's."""
+        if self.base not in RATED_WATTS:
+            raise InputError(f"the rated power of {self.base} is not known; lower `gpu.tflops` instead")
+        clock = min(watts / RATED_WATTS[self.base], 1) ** _POWER_EXPONENT
+        names = ("matmul_efficiency", "fp8_efficiency", "attention_efficiency")
+        return self.model_copy(update={name: getattr(self, name) * clock for name in names})
 
 
 def _figures(name: str) -> dict[str, Any]:
@@ -99,8 +131,7 @@ def _figures(name: str) -> dict[str, Any]:
         "fp8_tflops": sheet.fp8_tflops,
         "memory": f"{sheet.memory_gib} GiB",
         "memory_bandwidth": f"{sheet.memory_gb_per_s} GB/s",
-        **UNFITTED,
-        **FITTED.get(sheet.like or "", {}),
+        **built_in(SHEETS[base].like or base),
     }
 
 

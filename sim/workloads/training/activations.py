@@ -57,7 +57,7 @@ def _product_input_bytes(job: TrainingJob) -> int:
 def _norms_bytes(job: TrainingJob, recomputed: Collection[str]) -> float:
     """Both norms' inputs and outputs, and both masks of dropout. An unfused norm keeps one more tensor."""
     elements = 2 * job.own_tokens * job.model.hidden_size
-    size_bytes = elements * (ELEMENT_BYTES + _has_dropout(job))
+    size_bytes = elements * (ELEMENT_BYTES + job.has_dropout)
     if "layernorm" in recomputed:
         return size_bytes
     outputs = 2 * job.tokens * job.model.hidden_size if job.recipe.habits.gathers_norm_outputs else elements
@@ -76,7 +76,7 @@ def _attention_bytes(job: TrainingJob, recomputed: Collection[str]) -> float:
 def _scores_bytes(job: TrainingJob) -> float:
     """The softmax's output, with dropout's mask and output. Flash attention keeps only its sums."""
     rows = job.tokens * job.model.num_attention_heads / job.tp
-    return rows * (4 if job.flash else job.recipe.seq_len * (5 if _has_dropout(job) else 2))
+    return rows * (4 if job.flash else job.recipe.seq_len * (5 if job.has_dropout else 2))
 
 
 def _mlps_bytes(job: TrainingJob, unit: Unit, recomputed: Collection[str]) -> float:
@@ -96,7 +96,3 @@ def _mlps_bytes(job: TrainingJob, unit: Unit, recomputed: Collection[str]) -> fl
     row_bytes = model.hidden_size * narrow_bytes + model.expert_width / job.expert_tp * inner_bytes
     shared_bytes = unrouted * (inputs_bytes + output_bytes) * ("shared_experts" not in recomputed)
     return job.expert_tokens * row_bytes + shared_bytes
-
-
-def _has_dropout(job: TrainingJob) -> bool:
-    return job.model.is_gpt2 and job.recipe.habits.has_dropout

@@ -30,7 +30,7 @@ def mixture(job: TrainingJob, kind: type[Kernels] = Kernels) -> ForwardBackward:
         )  # The cast, which fp8 products have anyway.
     # DeepEP reads each token from where it lies, and adds up what comes back.
     is_fused = dispatcher == "deepep" and job.group_ranks["tp_exp"] > 1
-    permutation = [] if is_fused else [kernels.elementwise(routed * width, 2, 2)]
+    permutation = [] if is_fused else [kernels.permutation(routed * width)]
     chances: list[Work] = []
     if dispatcher == "all_to_all":
         counts_bytes = 8 * model.num_experts * job.group_ranks["tp_exp"]
@@ -79,7 +79,7 @@ def _experts(job: TrainingJob, kernels: Kernels, rows: float) -> ForwardBackward
     model = job.model
     local, width, inner = model.num_experts // job.ep, model.hidden_size, model.expert_width / job.expert_tp
     # Tokens arrive by sender, and the experts want them by expert.
-    sorting = [kernels.elementwise(rows * width, 2, 2)] if local > 1 and job.ep * job.expert_tp > 1 else []
+    sorting = [kernels.permutation(rows * width)] if local > 1 and job.ep * job.expert_tp > 1 else []
     return chain(
         *sorting,
         kernels.linear(rows, width, model.mlp_inputs * inner, local),

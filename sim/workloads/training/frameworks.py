@@ -1,4 +1,4 @@
-"""What each training framework keeps in memory, as read from its code. docs/training.md gives the sources."""
+"""What each training framework keeps in memory and which kernels it runs. docs/training.md has the sources."""
 
 from typing import NamedTuple
 
@@ -31,6 +31,13 @@ class Framework(NamedTuple):
     """Whether `selective` keeps the attention core and every second product, and recomputes the rest."""
     cuts_by_cost: bool = False
     """Whether stages are balanced by the parameters of their layers and the head, not by layers."""
+    fuses_rope: bool = True
+    fuses_accumulation: bool = True
+    """Whether a product adds its result to the weight's gradient itself."""
+    fuses_loss: bool = False
+    has_norm_kernel: bool = True
+    """If not, its norms are fused only by compilation."""
+    attention_kernel: str = "native"
 
 
 FRAMEWORKS = {
@@ -46,6 +53,8 @@ FRAMEWORKS = {
         copies_attention_output=True,
         keeps_fp8=False,
         cuts_by_cost=True,
+        fuses_accumulation=False,
+        attention_kernel="flash2",
     ),
     "aa-scaling": Framework(
         gradient_bytes=2,
@@ -53,12 +62,24 @@ FRAMEWORKS = {
         gathers_logits=True,
         fuses_gate=False,
         gathers_norm_outputs=True,
+        fuses_rope=False,
+        fuses_accumulation=False,
+        attention_kernel="flash2",
         keeps_fp8=False,
     ),
     "torchtitan": Framework(
-        is_torch_fsdp=True, logit_bytes=12, fuses_gate=False, keeps_fp8=False, selects_operators=True
+        is_torch_fsdp=True,
+        logit_bytes=12,
+        fuses_gate=False,
+        keeps_fp8=False,
+        selects_operators=True,
+        fuses_rope=False,
+        has_norm_kernel=False,
+        attention_kernel="flash2",
     ),
-    "llm-foundry": Framework(is_torch_fsdp=True, has_dropout=False, keeps_fp8=False),
+    "llm-foundry": Framework(
+        is_torch_fsdp=True, has_dropout=False, keeps_fp8=False, fuses_loss=True, attention_kernel="flash2"
+    ),
     "other": Framework(),
 }
 

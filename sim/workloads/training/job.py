@@ -42,6 +42,8 @@ class TrainingJob:
 
     def __init__(self, recipe: Recipe, parallel: Parallel, gpu: Accelerator) -> None:
         self.recipe, self.parallel, self.gpu, self.model = recipe, parallel, gpu, recipe.model
+        self.has_dropout = recipe.model.is_gpt2 and recipe.habits.has_dropout
+        self.unfused = recipe.unfused_on(gpu)
         self.tp, self.cp, self.dp, self.pp = parallel.tp, parallel.cp, parallel.dp, parallel.pp
         grid = recipe.expert_grid
         self.expert_tp, self.ep = (grid.tp, grid.ep) if grid else (self.tp, parallel.ep)
@@ -70,6 +72,20 @@ class TrainingJob:
         self._check_attention()
         self._check_experts()
         self._check_pipeline()
+
+    @cached_property
+    def running_gpu(self) -> Accelerator:
+        """The accelerator that times the kernels: `gpu`, with the recipe's power limit and calibration."""
+        gpu, recipe = self.gpu, self.recipe
+        if recipe.power_limit_w:
+            with within("training.power_limit_w"):
+                gpu = gpu.limited_to(recipe.power_limit_w)
+        return recipe.calibration.applied_to(gpu) if recipe.calibration else gpu
+
+    @property
+    def calibration_note(self) -> str:
+        calibration = self.recipe.calibration
+        return calibration.note_for(self.gpu, self.recipe.framework) if calibration else ""
 
     @cached_property
     def group_ranks(self) -> dict[str, int]:

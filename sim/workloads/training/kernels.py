@@ -10,6 +10,10 @@ _FP8_CAST_BYTES = 4
 """An element is read once, and written in 8 bits both as it is and transposed."""
 
 
+_NORM = {False: (2, 5, 1), True: (18, 36, 8)}
+"""The arguments of `elementwise`, by whether the norm is unfused. Then each step has 32-bit operands."""
+
+
 class Product(NamedTuple):
     """The three multiplications by a weight matrix, in microseconds."""
 
@@ -31,21 +35,31 @@ class Kernels:
         self, elements: float, forward: float, backward: float, kernels: int = 1
     ) -> ForwardBackward:
         """`forward` and `backward` count how often an element's worth of memory is read or written."""
-        memory_us, size_bytes = self.job.gpu.memory_us, elements * ELEMENT_BYTES
+        memory_us, size_bytes = self.job.running_gpu.memory_us, elements * ELEMENT_BYTES
         return self.compute(
             memory_us(forward * size_bytes, kernels), memory_us(backward * size_bytes, kernels)
         )
 
     def activation(self, elements: float) -> ForwardBackward:
         inputs = self.job.model.mlp_inputs
+        if inputs > 1 and "activation" in self.job.unfused:  # SiLU, the product, and joining two gradients.
+            return self.elementwise(elements, 5, 13, 3)
         return self.elementwise(elements, inputs + 1, 2 * inputs + 1)
+
+    def permutation(self, elements: float) -> ForwardBackward:
+        """Tokens are gathered, or scattered, by index."""
+        passes = 2 / self.job.running_gpu.routing_efficiency
+        return self.elementwise(elements, passes, passes)
+
+    def norm(self, elements: float) -> ForwardBackward:
+        return self.elementwise(elements, *_NORM["norm" in self.job.unfused])
 
     def residual(self, inner: ForwardBackward) -> ForwardBackward:
         """A norm, `inner`, and the sum with the input, after dropout if the model has it."""
         job = self.job
-        elements, dropout = job.own_tokens * job.model.hidden_size, job.model.is_gpt2
+        elements, dropout = job.own_tokens * job.model.hidden_size, job.has_dropout
         sums = message(job, "nd1_dim2", "all_reduce", 4 * job.tokens / job.tp_x, "norm", 4)
-        norm = chain(self.elementwise(elements, 2, 5), ForwardBackward(sums, sums))
+        norm = chain(self.norm(elements), ForwardBackward(sums, sums))
         return chain(
             norm, inner, self.elementwise(elements, 3 + 0.5 * dropout, 3 + 3.5 * dropout, 1 + dropout)
         )
@@ -56,14 +70,21 @@ class Kernels:
         fp8 = job.recipe.precision == "fp8" and self.label != "head"
         flops, weights = 2 * rows * inputs * outputs, matrices * inputs * outputs
         rows_bytes = rows * (inputs + outputs) * ELEMENT_BYTES
-        plain_us = job.gpu.matmul_us(
+        plain_us = job.running_gpu.matmul_us(
             flops, rows_bytes + weights * (1 if fp8 else ELEMENT_BYTES), matrices, fp8
         )
         # Each micro-batch adds to the gradient, so it is read as well as written.
-        gradient_us = job.gpu.matmul_us(
-            flops, rows_bytes + 2 * weights * job.recipe.gradient_bytes, matrices, fp8
-        )
-        casts_us = [fp8 * job.gpu.memory_us(rows * width * _FP8_CAST_BYTES) for width in (inputs, outputs)]
+        sum_bytes = 2 * weights * job.recipe.gradient_bytes
+        if "accumulation" in job.unfused:
+            gradient_us = job.running_gpu.matmul_us(
+                flops, rows_bytes + weights * ELEMENT_BYTES, matrices, fp8
+            )
+            gradient_us += job.running_gpu.memory_us(weights * ELEMENT_BYTES + sum_bytes, matrices)
+        else:
+            gradient_us = job.running_gpu.matmul_us(flops, rows_bytes + sum_bytes, matrices, fp8)
+        casts_us = [
+            fp8 * job.running_gpu.memory_us(rows * width * _FP8_CAST_BYTES) for width in (inputs, outputs)
+        ]
         return Product(plain_us + casts_us[0], plain_us + casts_us[1], gradient_us)
 
     def linear(self, rows: float, inputs: float, outputs: float, matrices: int = 1) -> ForwardBackward:
@@ -92,15 +113,15 @@ class Kernels:
         return self.block(widening, self.activation(job.tokens * width / job.tp), width)
 
     def by_column(self, product: Product) -> ForwardBackward:
-        inputs, weights = self._compute(product.input_gradient_us), self._compute(product.weight_gradient_us)
+        forward_us, inputs_us, weights_us = product
         if not self.job.sequence_parallel:
-            return ForwardBackward(
-                self._compute(product.forward_us), inputs + beside(weights, self._tp("all_reduce"))
-            )
+            backward = self._compute(inputs_us) + self._beside(weights_us, self._tp("all_reduce"))
+            return ForwardBackward(self._compute(forward_us), backward)
         gather = self._tp("all_gather")
-        head, rest = self._pipelined(product.forward_us, gather)
+        head, rest = self._pipelined(forward_us, gather)
         return ForwardBackward(
-            rest + head, beside(inputs, gather) + beside(weights, self._tp("reduce_scatter"))
+            rest + head,
+            self._beside(inputs_us, gather) + self._beside(weights_us, self._tp("reduce_scatter")),
         )
 
     def by_row(self, product: Product) -> ForwardBackward:
@@ -117,7 +138,17 @@ class Kernels:
         if "tp" not in self.job.recipe.overlap or self.label in ("embedding", "head"):
             return self._compute(product_us), messages
         piece_us = product_us / self.job.tp
-        return self._compute(piece_us), beside(self._compute(product_us - piece_us), messages)
+        return self._compute(piece_us), self._beside(product_us - piece_us, messages)
+
+    def _beside(self, product_us: float, messages: list[Work]) -> list[Work]:
+        """A product beside a message of tp, whose kernel takes processors and bandwidth from it."""
+        job = self.job
+        if product_us and messages:
+            sent_bytes = job.activation_bytes * (1 - 1 / job.tp)
+            product_us += min(
+                job.running_gpu.traffic_us(job.running_gpu.overlap_traffic * sent_bytes), product_us
+            )
+        return beside(self._compute(product_us), messages)
 
     def _in_2d(self, inputs: int, outputs: int, gathers: str, scatters: str) -> ForwardBackward:
         """A matrix whose rows are cut over the `scatters` groups, and its columns over the `gathers`."""

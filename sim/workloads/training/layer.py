@@ -18,6 +18,8 @@ def attention(job: TrainingJob, unit: Unit, kind: type[Kernels] = Kernels) -> Fo
     # Rotary positions, or in GPT-2 the change of layout; latent attention also joins its keys' two parts.
     copies = 2 + model.has_latent_attention
     arranged = kernels.elementwise(job.tokens / job.tp_y * (queries + keys + values), copies, copies, copies)
+    if "rope" in job.unfused and not model.is_gpt2:  # A negation, a join, two products and a sum.
+        arranged = chain(arranged, kernels.elementwise(job.tokens / job.tp_y * (queries + keys), 8, 10, 8))
     inner = kernels.block(
         model.head_projections,
         chain(arranged, _between_all_to_alls(job, core)),
@@ -51,19 +53,20 @@ def _between_all_to_alls(job: TrainingJob, core: ForwardBackward) -> ForwardBack
 
 
 def _core(job: TrainingJob, unit: Unit, kernels: Kernels) -> ForwardBackward:
-    widths, gpu, tokens = widths_of(job), job.gpu, job.tokens / job.tp_y
+    widths, gpu, tokens = widths_of(job), job.running_gpu, job.tokens / job.tp_y
     flops = 2 * tokens * job.recipe.seq_len * (widths[0] + widths[3])
     size_bytes = tokens * sum(widths) * ELEMENT_BYTES
     if not job.flash:
         scores = tokens * job.recipe.seq_len * job.model.num_attention_heads / job.tp_x
         products_us = gpu.matmul_us(flops, size_bytes + 2 * scores * ELEMENT_BYTES, 2)
-        dropout = job.model.is_gpt2
+        dropout = job.has_dropout
         softmax = kernels.elementwise(scores, 2 + 2.5 * dropout, 3 + 2.5 * dropout, 1 + dropout)
         return chain(kernels.compute(products_us, 2 * products_us), softmax)
     block_flops = flops * job.model.causal_share(unit, job.recipe.seq_len) / job.ring
+    kernel = job.recipe.attention_kernel or job.recipe.habits.attention_kernel
     block = kernels.compute(
-        gpu.attention_us(block_flops, size_bytes),
-        gpu.attention_us(_FLASH_BACKWARD * block_flops, 2 * size_bytes),
+        gpu.attention_us(block_flops, size_bytes, job.model.head_size, kernel),
+        gpu.attention_us(_FLASH_BACKWARD * block_flops, 2 * size_bytes, job.model.head_size, kernel),
     )
     kv_bytes = tokens * (widths[1] + widths[2]) * ELEMENT_BYTES
     return ForwardBackward(

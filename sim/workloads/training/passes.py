@@ -31,6 +31,10 @@ from sim.workloads.training.work import (
 _UPDATE_BYTES = 46
 """For each parameter: the gradient's norm 4 and clipping 8, Adam 28, and the copy to 16 bits 6."""
 _UPDATE_KERNELS = 50
+_HOST_SHARPNESS = 3
+"""The host runs ahead of the device, so a layer takes a smooth maximum of their times: this norm of them."""
+_FSDP_COPIES = (2, 5)
+"""Passes over a layer's weights: out of the gathered buffer, and going backward also into the reduced one."""
 
 
 class _InputGradientKernels(Kernels):
@@ -47,6 +51,7 @@ class Passes:
         """`timer` tells how long DeepEP's messages take from the compute beside them."""
         self.job, self._timer = job, timer or WorkTimer()
         self._known: dict[tuple[object, ...], Work] = {}
+        self._slowdowns: dict[Unit, float] = {}
         whole = self._units(Kernels)
         self._parts = {
             "F": {unit: both.forward for unit, both in whole.items()},
@@ -128,6 +133,8 @@ class Passes:
         if times:
             backward_us = times.whole_backward_us if kind is Kernels else times.input_gradient_us
             layers, ends = _as_measured(job, times, backward_us, layers, ends)
+        else:
+            layers = {unit: self._as_launched(unit, both) for unit, both in layers.items()}
         if job.model.prediction_units:
             ends["mtp"] = chain(ends["embedding"], _prediction_input(job, kind))
             ends["head"] = ForwardBackward(
@@ -142,6 +149,15 @@ class Passes:
         layers = {unit: both._replace(backward=again[unit] + both.backward) for unit, both in layers.items()}
         return {unit: self._with_weights(unit, both) for unit, both in (layers | ends).items()}
 
+    def _as_launched(self, unit: Unit, both: ForwardBackward) -> ForwardBackward:
+        """A layer's kernels, slowed by the host that launches them and by the slowest of many ranks."""
+        job, gpu = self.job, self.job.running_gpu
+        if unit not in self._slowdowns:  # The whole backward pass is built first, and sets it for its parts.
+            host_us = gpu.experts_launch_us if unit in MOE_LAYERS else gpu.layer_launch_us
+            waits = (1 + (host_us / _compute_us(*both)) ** _HOST_SHARPNESS) ** (1 / _HOST_SHARPNESS)
+            self._slowdowns[unit] = waits * gpu.scale_slowdown(job.parallel.world_size)
+        return ForwardBackward(*([scaled(work, self._slowdowns[unit]) for work in way] for way in both))
+
     def update(self, stage: int) -> Compute:
         job, measured = self.job, self.job.recipe.layer_times
         if measured and measured.optimizer_us is not None:
@@ -149,10 +165,15 @@ class Passes:
         units = job.stage_units(stage)
         zeroed = job.shard(units) if job.reshards else sum(job.parameters(units))
         size_bytes = job.shard(units) * _UPDATE_BYTES + zeroed * job.recipe.gradient_bytes
-        return Compute(job.gpu.memory_us(size_bytes, _UPDATE_KERNELS), "optimizer")
+        return Compute(job.running_gpu.memory_us(size_bytes, _UPDATE_KERNELS), "optimizer")
 
     def _with_weights(self, unit: Unit, both: ForwardBackward) -> ForwardBackward:
-        """Weights that are gathered for every pass, with no overlap, are simply part of it."""
+        """FSDP's copies. Weights that are gathered for every pass, with no overlap, are part of it too."""
+        job = self.job
+        if job.reshards and job.recipe.habits.is_torch_fsdp and not job.recipe.layer_times:
+            both = chain(
+                Kernels(job, "weights").elementwise(sum(job.parameters((unit,))), *_FSDP_COPIES), both
+            )
         if self.job.reshards and "dp" not in self.job.recipe.overlap:
             gathers, reductions = unit_messages(self.job, unit)
             both = ForwardBackward(gathers + both.forward, gathers + both.backward + reductions)
@@ -192,11 +213,16 @@ def _prediction_input(job: TrainingJob, kind: type[Kernels]) -> ForwardBackward:
 def _head(job: TrainingJob, kind: type[Kernels]) -> ForwardBackward:
     kernels, width, words = kind(job, "head"), job.model.hidden_size, job.model.vocab_size / job.tp
     sums = repeated(message(job, "tp", "all_reduce", 4 * job.tokens, "loss", 4), 3)
-    return chain(
-        kernels.elementwise(job.own_tokens * width, 2, 5),
-        kernels.by_column(kernels.product(job.tokens, width, words)),
+    if "loss" in job.unfused:
         # In 32 bits: the cast, maximum, shift, exponential, sum and division; then scaling and the cast back.
-        kernels.elementwise(job.tokens * words, 38 / ELEMENT_BYTES, 14 / ELEMENT_BYTES, 8),
+        logits = job.tokens * words * (job.tp if job.recipe.habits.gathers_logits else 1)
+        loss = kernels.elementwise(logits, 38 / ELEMENT_BYTES, 14 / ELEMENT_BYTES, 8)
+    else:
+        loss = kernels.elementwise(job.tokens * words, 2, 2)
+    return chain(
+        kernels.norm(job.own_tokens * width),
+        kernels.by_column(kernels.product(job.tokens, width, words)),
+        loss,
         ForwardBackward(sums, []),
     )
 

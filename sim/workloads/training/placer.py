@@ -73,7 +73,7 @@ class MessagePlacer:
     def collective(self, stages: Stages, message: Message) -> Collective:
         placement, shape = self._placement(stages, message.kind)
         request = make_request(
-            message.op, message.size_bytes, message.element_bytes, shape.ranks, pairs=message.pairs
+            message.op, self._timed_bytes(message), message.element_bytes, shape.ranks, pairs=message.pairs
         )
         algorithm = self._algorithm(message, request, shape)
         if (key := (request, shape, algorithm)) not in self._schedules:
@@ -88,6 +88,11 @@ class MessagePlacer:
         if self._setting.algorithm and not (algorithm or message.is_incidental or message.op == "send_recv"):
             self.passed_over[f"{message.kind} {message.op}"] = self._schedules[key].algorithm
         return Collective(self._schedules[key], placement, message.label)
+
+    def _timed_bytes(self, message: Message) -> int:
+        """The size that takes the links as long as the message takes the calibrated stack."""
+        calibration = self._job.recipe.calibration
+        return round(message.size_bytes * calibration.messages) if calibration else message.size_bytes
 
     def alone_us(self, message: Message, stages: Stages = (0,)) -> float:
         """The message's time in µs with the links to itself, by default on the first stage."""

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field, model_validator
 from sim.base.errors import InputError
 from sim.base.spec import UNKNOWN_KEY, Count, Index, Number, Share, Size, Spec, Time, one_of, pick
 from sim.collectives.algorithm import Algorithm
-from sim.workloads.training.accelerator import Accelerator
+from sim.workloads.training.accelerator import ATTENTION_KERNELS, Accelerator
+from sim.workloads.training.calibration import Calibration
 from sim.workloads.training.chunks import Layout
 from sim.workloads.training.frameworks import FRAMEWORK_ALIASES, FRAMEWORKS, Framework
 from sim.workloads.training.model import Model
@@ -45,6 +46,11 @@ _DISPATCHER_ALIASES = {
     **dict.fromkeys(["flex", "hybridep"], "deepep"),
     **dict.fromkeys(["hierarchical_alltoallv", "hierarchical_all_to_all"], "hierarchical"),
     "alltoall_seq": "all_to_all",
+}
+
+KERNEL_ALIASES = {
+    **dict.fromkeys(["flash3", "fa3", "flash_attention_3", "cudnn", "fused", "te", "cann"], "native"),
+    **dict.fromkeys(["flash", "fa2", "flash_attention_2", "sdpa"], "flash2"),
 }
 
 _DP_MODES = ("all_reduce", "distributed_optimizer", "fsdp")
@@ -128,6 +134,13 @@ class Recipe(Spec):
     moment_dtype: _Dtype = "fp32"
     framework: Annotated[str, one_of("framework", FRAMEWORKS, FRAMEWORK_ALIASES)] = "megatron"
     fused_norm: bool = True
+    fused_activation: bool | None = None
+    fused_rope: bool | None = None
+    fused_accumulation: bool | None = None
+    compiled: bool = False
+    attention_kernel: Annotated[str, one_of("attention_kernel", ATTENTION_KERNELS, KERNEL_ALIASES)] | None = (
+        None
+    )
     recompute: Annotated[
         str | tuple[str, ...], BeforeValidator(_parse_recompute, json_schema_input_type=str | list[str])
     ] = "none"
@@ -149,6 +162,8 @@ class Recipe(Spec):
     routing_imbalance: Number = Field(1.0, ge=1)
     expert_grid: ExpertGrid | None = None
     gpu: Accelerator | None = None
+    power_limit_w: Number | None = Field(None, ge=10)
+    calibration: Calibration | None = None
     layer_times: LayerTimes | None = None
     algorithms: dict[
         Annotated[str, one_of("dimension or kind of group", dict.fromkeys([*DIMENSIONS, *KINDS]))], Algorithm
@@ -192,6 +207,22 @@ class Recipe(Spec):
     @property
     def habits(self) -> Framework:
         return FRAMEWORKS[self.framework]
+
+    def unfused_on(self, gpu: Accelerator) -> frozenset[str]:
+        """Which of norm, activation, rope, loss and accumulation run as several simple kernels."""
+        habits, compiled = self.habits, self.compiled
+        given_and_usual = {
+            "norm": (self.fused_norm and None, habits.has_norm_kernel or compiled),
+            "activation": (self.fused_activation, habits.fuses_gate or compiled),
+            "rope": (self.fused_rope, habits.fuses_rope or compiled),
+            "loss": (None, habits.fuses_loss or compiled),
+            "accumulation": (self.fused_accumulation, habits.fuses_accumulation and not gpu.is_ascend),
+        }
+        return frozenset(
+            name
+            for name, (given, usual) in given_and_usual.items()
+            if not (usual if given is None else given)
+        )
 
     @property
     def recomputes_operators(self) -> bool:

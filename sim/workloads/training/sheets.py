@@ -16,7 +16,7 @@ class Sheet(NamedTuple):
     link_gb_per_s: float | None = None
     """The one-way rate to the rest of its server. Ascend servers are presets of their own."""
     like: str | None = None
-    """The accelerator whose fitted numbers it takes; with none, they are `UNFITTED`."""
+    """The accelerator whose fitted numbers it takes; with none, it takes its own or the assumed ones."""
     grade_of: str | None = None
     """The Ascend generation that it is reported as."""
     sold_as_gb: tuple[int, ...] = ()
@@ -41,22 +41,22 @@ SHEETS = {
     "H20": Sheet(148, 296, 96, 4000, 450),
     "B200": Sheet(2250, 4500, 180, 7700, 900, "B200", sold_as_gb=(192,)),
     "B300": Sheet(2250, 4500, 268.6, 7750, 900, "B200", sold_as_gb=(270, 288)),
-    "GB200": Sheet(2500, 5000, 186, 8000, 900, "B200", sold_as_gb=(192,)),
-    "GB300": Sheet(2500, 5000, 277.5, 8000, 900, "B200", sold_as_gb=(279, 288)),
+    "GB200": Sheet(2500, 5000, 186, 8000, 900, "GB200", sold_as_gb=(192,)),
+    "GB300": Sheet(2500, 5000, 277.5, 8000, 900, "GB200", sold_as_gb=(279, 288)),
     "MI300X": Sheet(1307, 2610, 192, 5300, 7 * 64),
     "MI355X": Sheet(2500, 5000, 288, 8000, 7 * 76.5),
     "TPU-v5p": Sheet(459, 459, 95, 2765, 600),
     "310p": Sheet(70, None, 48, 205),
     "310p-24GB": Sheet(70, None, 24, 205, grade_of="310p"),
     "910": Sheet(256, None, 32, 1200),
-    "a2": Sheet(294.9, None, 64, 1600),
+    "a2": Sheet(353.9, None, 64, 1600),
     "a2-32GB": Sheet(245.8, None, 32, 800, grade_of="a2"),
     "910B2": Sheet(353.9, None, 64, 1600, grade_of="a2"),
     "910B3": Sheet(294.9, None, 64, 1600, grade_of="a2"),
     "910B4": Sheet(245.8, None, 32, 800, grade_of="a2"),
     "910B4-64GB": Sheet(245.8, None, 64, 1600, grade_of="a2"),
     "910B4-1": Sheet(245.8, None, 64, 1600, grade_of="a2"),
-    "a3": Sheet(353.9, None, 64, 1600),
+    "a3": Sheet(353.9, None, 64, 1600, like="a2"),
     "910_9372": Sheet(294.9, None, 64, 1600, grade_of="a3"),
     "910_9362": Sheet(245.8, None, 64, 1600, grade_of="a3"),
     "950": Sheet(486, 919, 96, 4000),
@@ -65,6 +65,21 @@ SHEETS = {
     "950PR-84GB": Sheet(378, 756, 84, 1400, grade_of="950"),
 }
 """Of the sheets whose names differ only in memory, the first is the default."""
+
+RATED_WATTS = {
+    **dict.fromkeys(["V100-32GB", "V100-16GB", "A100-PCIe-80GB"], 300),
+    **dict.fromkeys(["V100-PCIe-32GB", "V100-PCIe-16GB", "A100-PCIe-40GB"], 250),
+    **dict.fromkeys(["A100-80GB", "A100-40GB", "A800", "H100-NVL"], 400),
+    **dict.fromkeys(["H100", "H800", "H200"], 700),
+    "H100-PCIe": 350,
+    "B200": 1000,
+    "B300": 1100,
+    "GB200": 1200,
+    "GB300": 1400,
+    "MI300X": 750,
+    "MI355X": 1400,
+}
+"""The usual default power limits, as commonly quoted."""
 
 _PART_BY_PATTERN = {
     "310p[1357]|300iduo": "310p",

@@ -45,6 +45,8 @@ class Training(Recipe):
             "dispatch_dtype",
         ),
         *("framework", "fused_norm", "moment_dtype", "recomputed_share", "offload"),
+        *("fused_activation", "fused_rope", "fused_accumulation", "compiled", "attention_kernel"),
+        *("power_limit_w", "calibration"),
         *("dp_mode", "reshard", "bucket_size", "overlap"),
     )
 
@@ -144,6 +146,8 @@ def _notes(iteration: Iteration, setting: Setting) -> str:
         notes.append(f"no `parallel` is given, so tp {job.tp}, pp {job.pp}, dp {job.dp}{experts}")
     if job.recipe.offload:
         notes.append(OFFLOAD_NOTE)
+    if job.calibration_note:
+        notes.append(job.calibration_note)
     if setting.algorithm and iteration.placer.passed_over:
         others = ", ".join(f"{what} ({name})" for what, name in iteration.placer.passed_over.items())
         notes.append(f"{setting.algorithm.name} cannot run {others}")

@@ -10,9 +10,7 @@ from typer.testing import CliRunner
 import sim
 from sim.cli.main import app
 from sim.studies.training_accuracy import validate as accuracy
-from sim.studies.training_accuracy.fit import Fitter, Measured
 from sim.studies.training_accuracy.validate import read_runs
-from sim.workloads.training.accelerator import FITTED, UNFITTED, Accelerator
 from tests.reference import vectors
 from tests.training_cases import llama, on_preset, row_of
 
@@ -189,24 +187,6 @@ def test_launch_flags_give_the_keys_that_a_row_leaves_out():
     recipe = run.job.recipe
     assert (recipe.pipeline_layout, recipe.recompute) == ((1, 3), ("layernorm",))
     assert (recipe.moment_dtype, recipe.offload) == ("fp32", ())
-
-
-def test_the_fit_finds_the_numbers_that_made_the_times():
-    _, runs = read_runs(pd.DataFrame([row for row in QUICK if row["gpu"] == "B200"][:12]))
-    gpu = Accelerator.parse({"base": "B200", **UNFITTED, "matmul_efficiency": 0.6})
-    rows = [Measured(run, run.time_s(gpu), "made up") for run in runs]
-    assert Fitter(rows).numbers()["B200"]["matmul_efficiency"] == pytest.approx(0.6, abs=0.01)
-    # A row that is left out has no say in its own prediction.
-    spoilt = [rows[0]._replace(time_s=100.0), *rows[1:]]
-    assert Fitter(spoilt).left_out_s(range(12))[0] == Fitter(rows).left_out_s(range(12))[0]
-
-
-def test_the_built_in_b200_is_what_the_fit_gives(tmp_path):
-    table = written(tmp_path, [row for row in ROWS if row["gpu"] == "B200"])
-    found = json.loads(CliRunner().invoke(app, ["validate", str(table), "--refit", "--json"]).stdout)
-    for key in ("matmul_efficiency", "attention_efficiency", "memory_efficiency"):
-        assert found["numbers"]["B200"][key] == pytest.approx(FITTED["B200"][key], rel=0.03)
-    assert found["model_left_out"][0]["mean"] < 0.08
 
 
 def test_the_command_lists_runs_and_data_sets(tmp_path):

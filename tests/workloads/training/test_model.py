@@ -1,7 +1,5 @@
-import csv
 import json
 
-import numpy as np
 import pytest
 
 import sim
@@ -9,7 +7,6 @@ from sim.cluster.cluster import Cluster
 from sim.cluster.presets import PRESETS
 from sim.workloads.training.accelerator import Accelerator, accelerator_of
 from sim.workloads.training.model import Model, read_model
-from tests.reference import DATA
 from tests.training_cases import GPT_175B, LLAMA_70B, MIXTRAL, gpt, llama
 
 LLAMA_7B = llama(32, 4096, 32, None, 11008, 32000)
@@ -134,17 +131,3 @@ def test_a_cluster_may_name_its_accelerator():
     assert accelerator_of(Cluster.parse({"preset": "dgx-h100", "gpu": "h200"})).base == "H200"
     with pytest.raises(sim.InputError, match=r"cluster\.gpu: unknown gpu"):
         accelerator_of(Cluster.parse({"preset": "dgx-h100", "gpu": "TPU"}))
-
-
-def test_launch_plus_flops_plus_bytes_describes_measured_products():
-    """Three numbers fitted to every other product predict the rest, whose times span a factor of 2,000."""
-    with (DATA / "training/matmul_h200.csv").open() as file:
-        m, n, k, time_us = np.array([list(row.values()) for row in csv.DictReader(file)], dtype=float).T
-    terms = np.stack([np.ones_like(m), 2 * m * n * k, 2 * (m * n + m * k + n * k)], axis=1) / time_us[:, None]
-    scales = terms.max(axis=0)
-    kernel_us, flop_us, byte_us = np.linalg.lstsq(terms[::2] / scales, np.ones(len(m) // 2))[0] / scales
-    figures = {"tflops": 1e-6 / flop_us, "memory_bandwidth": f"{1e-3 / byte_us:f} GB/s"}
-    shares = {"matmul_efficiency": 1, "memory_efficiency": 1}
-    gpu = Accelerator.parse({"base": "H200", "kernel": f"{kernel_us:f} us", **figures, **shares})
-    errors = gpu.matmul_us(2 * m * n * k, 2 * (m * n + m * k + n * k)) / time_us - 1
-    assert np.abs(errors[1::2]).mean() < 0.2
