@@ -34,7 +34,7 @@ _PULLS = {
     "attention_efficiency": 0.1,
     "memory_efficiency": 0.06,
     "kernel": 0.015,
-    "routing_efficiency": 0.01,
+    "routing_efficiency": 0.005,
     "softmax_share": 0.02,
     "flash2_efficiency": 0.04,
     "triton_efficiency": 0.01,

@@ -58,7 +58,9 @@ class Linear(NamedTuple):
 
         least, most = np.log(bounds)
         fits = [  # A number that few runs depend on may have two minima.
-            least_squares(residuals, np.clip(logs, least + 0.01, most - 0.01), bounds=(least, most), ftol=1e-6)
+            least_squares(
+                residuals, np.clip(logs, least + 0.01, most - 0.01), bounds=(least, most), ftol=1e-6
+            )
             for logs in np.log([start, self.at])
         ]
         found: Floats = np.exp(min(fits, key=lambda fit: fit.cost).x)

@@ -49,10 +49,56 @@ UNFITTED: dict[str, Any] = {
 }
 """Assumed. Every fit starts here, and stays here in whatever its runs cannot tell."""
 
-SHARED: dict[str, Any] = {"routing_efficiency": 0.452, "softmax_share": 0.201, "flash2_efficiency": 0.461, "triton_efficiency": 0.699, "layer_launch": "3630 us", "experts_launch": "8280 us", "overlap_traffic": 3.06, "scale_loss": 0.00661}
+SHARED: dict[str, Any] = {
+    "routing_efficiency": 0.452,
+    "softmax_share": 0.201,
+    "flash2_efficiency": 0.461,
+    "triton_efficiency": 0.699,
+    "layer_launch": "3630 us",
+    "experts_launch": "8280 us",
+    "overlap_traffic": 3.06,
+    "scale_loss": 0.00661,
+}
 """Of the software more than the part, so they are fitted to the runs of all accelerators at once."""
 
-FITTED: dict[str, dict[str, Any]] = {"A100": {"matmul_efficiency": 0.87, "fp8_efficiency": 0.62, "attention_efficiency": 0.464, "memory_efficiency": 0.702, "kernel": "5.57 us"}, "B200": {"matmul_efficiency": 0.452, "fp8_efficiency": 0.62, "attention_efficiency": 0.436, "memory_efficiency": 0.848, "kernel": "4.1 us"}, "GB200": {"matmul_efficiency": 0.676, "fp8_efficiency": 0.585, "attention_efficiency": 0.451, "memory_efficiency": 0.777, "kernel": "5.39 us"}, "H100": {"matmul_efficiency": 0.645, "fp8_efficiency": 0.691, "attention_efficiency": 0.481, "memory_efficiency": 0.753, "kernel": "5.22 us"}, "a2": {"matmul_efficiency": 0.739, "fp8_efficiency": 0.62, "attention_efficiency": 0.41, "memory_efficiency": 0.738, "kernel": "4.87 us", "routing_efficiency": 0.0629}}
+FITTED: dict[str, dict[str, Any]] = {
+    "A100": {
+        "matmul_efficiency": 0.87,
+        "fp8_efficiency": 0.62,
+        "attention_efficiency": 0.464,
+        "memory_efficiency": 0.702,
+        "kernel": "5.57 us",
+    },
+    "B200": {
+        "matmul_efficiency": 0.452,
+        "fp8_efficiency": 0.62,
+        "attention_efficiency": 0.436,
+        "memory_efficiency": 0.848,
+        "kernel": "4.1 us",
+    },
+    "GB200": {
+        "matmul_efficiency": 0.676,
+        "fp8_efficiency": 0.585,
+        "attention_efficiency": 0.451,
+        "memory_efficiency": 0.777,
+        "kernel": "5.39 us",
+    },
+    "H100": {
+        "matmul_efficiency": 0.645,
+        "fp8_efficiency": 0.691,
+        "attention_efficiency": 0.481,
+        "memory_efficiency": 0.753,
+        "kernel": "5.22 us",
+    },
+    "a2": {
+        "matmul_efficiency": 0.739,
+        "fp8_efficiency": 0.62,
+        "attention_efficiency": 0.41,
+        "memory_efficiency": 0.738,
+        "kernel": "4.87 us",
+        "routing_efficiency": 0.0629,
+    },
+}
 """With `SHARED`, as `omnipipe validate TABLE --refit` prints them."""
 
 
