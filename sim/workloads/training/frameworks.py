@@ -1,4 +1,4 @@
-"""What each training framework keeps in memory and which kernels it runs. docs/training.md has the sources."""
+"""What each framework keeps in memory and which kernels it runs. docs/training.md has the sources."""
 
 from typing import NamedTuple
 
