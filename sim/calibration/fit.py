@@ -16,7 +16,7 @@ from sim.calibration.alignment import with_alignment
 from sim.calibration.cluster_file import CLUSTER_FILE, write_cluster
 from sim.calibration.figures import Figure
 from sim.calibration.limits import within_limits
-from sim.calibration.machines import Machine, best_machine, candidates, node_topology, preset_machine
+from sim.calibration.machines import Candidate, best_machine, candidates, node_topology, preset_machine
 from sim.calibration.measurements.readings import (
     File,
     Measurement,
@@ -143,7 +143,7 @@ def fit_cluster(
     return Calibrated(Cluster.parse(keys | {"calibration": record}), notes, int(fit.shares.any(axis=0).sum()))
 
 
-def _machines(series: Sequence[Series], preset: str | None, topology: str | None) -> list[Machine]:
+def _machines(series: Sequence[Series], preset: str | None, topology: str | None) -> list[Candidate]:
     with within("topology"):
         topology = None if topology is None else pick("topology", topology, ("mesh", "switch"))
     if preset is None:
@@ -196,7 +196,7 @@ def _assumed_keys(fit: Fit, preset: str | None, topology: str | None) -> list[st
     return keys
 
 
-def _too_fast(machine: Machine, cluster: Cluster, figure: Figure) -> str:
+def _too_fast(machine: Candidate, cluster: Cluster, figure: Figure) -> str:
     rated, fitted = (one.levels[figure.levels[0]] for one in (machine.cluster, cluster))
     return (
         f"the rows are faster than the hardware of {machine.name} allows: level {rated.name} has "

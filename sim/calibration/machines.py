@@ -20,10 +20,10 @@ RARITY = {
     **dict.fromkeys(("atlas-a2", "atlas-a3", "mi300x", "gb200-nvl72"), 1.0),
     "atlas-950": 4.0,
 }
-"""The presets that are tried if none is named, each with the loss that it must make up for."""
-PLAIN_RARITY = 4.0
-VARIANT_MARGIN = 1.5
-"""The loss that a change to the machine's wiring or library must save."""
+"""The presets that are tried if none is named, each with its rarity."""
+PLAIN_RARITY = 5.0
+LOSS_SHARE = 0.15
+"""Each unit of rarity adds 1 to a candidate's loss, and this share of it, since rows err together."""
 
 _SEARCH_ROWS, _FINAL_ROWS = 36, 72
 _FINALISTS = 3
@@ -31,7 +31,7 @@ _PLAUSIBLE_SHARES = (0.2, 1.02)
 """Of a node's hardware rate, which the fastest large row on one node reaches."""
 
 
-class Machine(NamedTuple):
+class Candidate(NamedTuple):
     name: str
     cluster: Cluster
     is_preset: bool = True
@@ -39,15 +39,15 @@ class Machine(NamedTuple):
 
 
 class Found(NamedTuple):
-    machine: Machine
+    machine: Candidate
     fit: Fit
 
     @property
     def loss(self) -> float:
-        return self.fit.loss + self.machine.rarity
+        return self.fit.loss * (1 + LOSS_SHARE * self.machine.rarity) + self.machine.rarity
 
 
-def preset_machine(name: str) -> Machine:
+def preset_machine(name: str) -> Candidate:
     """The preset, running its maker's library."""
     cluster = Cluster.parse({"preset": name})
     if cluster.device.base != "ideal" and "hccl" not in str(cluster.written().get("algorithm")):
@@ -58,10 +58,10 @@ def preset_machine(name: str) -> Machine:
         level.model_copy(update={"capacity": level.capacity or level.size}) if index < split - 1 else level
         for index, level in enumerate(cluster.levels)
     ]
-    return Machine(name, cluster.model_copy(update={"levels": tuple(levels)}), rarity=RARITY.get(name, 0.0))
+    return Candidate(name, cluster.model_copy(update={"levels": tuple(levels)}), rarity=RARITY.get(name, 0.0))
 
 
-def _plain_machines() -> Iterator[Machine]:
+def _plain_machines() -> Iterator[Candidate]:
     for topology, bandwidth in (("mesh", "50 GB/s"), ("switch", "200 GB/s")):
         levels = [
             {"name": "server", "size": 8, "topology": topology, "bandwidth": bandwidth, "latency": "2 us"},
@@ -69,7 +69,7 @@ def _plain_machines() -> Iterator[Machine]:
         ]
         levels[1]["shares_port"] = False if topology == "switch" else None
         keys = {"levels": levels, "device": {"launch": "15 us"}, "algorithm": "hierarchical"}
-        yield Machine(f"plain {topology}", Cluster.parse(keys), False, PLAIN_RARITY)
+        yield Candidate(f"plain {topology}", Cluster.parse(keys), False, PLAIN_RARITY)
 
 
 def node_topology(cluster: Cluster) -> str:
@@ -77,7 +77,7 @@ def node_topology(cluster: Cluster) -> str:
     return max(cluster.levels[: cluster.levels_in_node], key=lambda level: level.size).topology
 
 
-def candidates(series: Sequence[Series], topology: str | None) -> list[Machine]:
+def candidates(series: Sequence[Series], topology: str | None) -> list[Candidate]:
     """The machines with such nodes, on whose links the rows are neither too fast nor far too slow."""
     presets = [machine for machine in map(preset_machine, RARITY) if _is_plausible(machine.cluster, series)]
     return [one for one in (*presets, *_plain_machines()) if topology in (None, node_topology(one.cluster))]
@@ -95,7 +95,7 @@ def _is_plausible(cluster: Cluster, series: Sequence[Series]) -> bool:
     return not shares or _PLAUSIBLE_SHARES[0] <= max(shares) <= _PLAUSIBLE_SHARES[1]
 
 
-def best_machine(machines: Sequence[Machine], series: Sequence[Series]) -> Found:
+def best_machine(machines: Sequence[Candidate], series: Sequence[Series]) -> Found:
     """Each machine gets one round. The best few are settled, and their variants are tried."""
     sample = sample_of(series, _SEARCH_ROWS)
     found, refusals = [], []
@@ -117,10 +117,10 @@ def best_machine(machines: Sequence[Machine], series: Sequence[Series]) -> Found
 
 def _with_best_variants(best: Found, series: Sequence[Series], sample: Sample) -> Found:
     best.fit.improve(2)
-    for variants in _VARIANTS:
+    for variants, rarity in _VARIANTS:
         start = best.machine
         for cluster in variants(start.cluster, series):
-            machine = start._replace(cluster=cluster, rarity=start.rarity + VARIANT_MARGIN)
+            machine = start._replace(cluster=cluster, rarity=start.rarity + rarity)
             if machine.rarity < best.loss:
                 try:
                     other = Found(machine, Fit(cluster, sample, machine.is_preset).improve(2))
@@ -151,13 +151,16 @@ def _cards(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:
                 yield with_level(cluster, index, nics=nics)
 
 
-def _switches(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:
-    """A node whose switch does not add, or a network whose switches do."""
-    if not any(one.op == "all_reduce" for one in series) or _library(cluster) != "nccl":
-        return
+def _without_nvls(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:
+    """A node whose switch does not add."""
     if cluster.levels[0].switch_reduce and not cluster.levels[1].shares_port:
         yield with_level(cluster, 0, switch_reduce=False)
-    if any(one.nodes > prod(level.capacity or 1 for level in cluster.levels[1:-1]) for one in series):
+
+
+def _sharp(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:
+    """A network whose switches add."""
+    domain = prod(level.capacity or 1 for level in cluster.levels[1:-1])
+    if _library(cluster) == "nccl" and any(one.op == "all_reduce" and one.nodes > domain for one in series):
         yield with_level(cluster, -1, switch_reduce=True)
 
 
@@ -175,9 +178,11 @@ def _library(cluster: Cluster) -> str:
     return str(use["name"] if isinstance(use, dict) else use)
 
 
-_VARIANTS: tuple[Callable[[Cluster, Sequence[Series]], Iterator[Cluster]], ...] = (
-    _domains,
-    _settings,
-    _cards,
-    _switches,
+_VARIANTS: tuple[tuple[Callable[[Cluster, Sequence[Series]], Iterator[Cluster]], float], ...] = (
+    (_domains, 0.5),
+    (_settings, 0.5),
+    (_without_nvls, 0.5),
+    (_cards, 1.0),
+    (_sharp, 3.0),
 )
+"""Each kind of change, with its rarity."""

@@ -23,7 +23,7 @@ from sim.collectives.bounds import bound_us
 # A spread is one of logarithms: 0.1 says "within about 10 %", and 1 says "within about a factor of e".
 ROW_SPREADS = {MIB: 0.3, 16 * MIB: 0.15, 256 * MIB: 0.05}
 """How closely the physics alone can follow a row, by its size."""
-NODE_RATE_SPREAD, NETWORK_RATE_SPREAD, OVERHEAD_SPREAD = 0.15, 0.7, 1.0
+NODE_RATE_SPREAD, NETWORK_RATE_SPREAD, OVERHEAD_SPREAD = 0.1, 0.7, 1.0
 """How far the machines of one kind lie from their preset."""
 
 _SAMPLED_SIZES = (1024 * GIB, 32 * MIB, 8 * KIB, 256 * MIB, MIB, 4 * MIB, GIB, 128 * KIB, 64 * MIB, 256)
@@ -133,7 +133,7 @@ class Fit:
     def _loss(self, errors: Floats, logs: Floats) -> float:
         """Cauchy's, so that a spike or a library's habit at one size counts for little."""
         rows = np.log1p((errors / self.sample.spreads) ** 2).sum()
-        return float(rows + 2 * np.log1p((logs / self._spreads) ** 2 / 3).sum())
+        return float(rows + 4 * np.log1p((logs / self._spreads) ** 2 / 7).sum())
 
     def _step(self) -> bool:
         """Move to better figures. The result says whether they are still moving."""
@@ -173,7 +173,7 @@ class Fit:
             errors, slopes = self.errors + np.log(totals), parts / totals[:, None]
             # Wide spreads at first let all rows pull, so that the fit does not settle on the nearest few.
             weights = 1 / (self.sample.spreads**2 + errors**2 * min(step / 10, 1))
-            prior = 2 / (3 * self._spreads**2 + logs**2)
+            prior = 4 / (7 * self._spreads**2 + logs**2)
             curvature = slopes.T @ (weights[:, None] * slopes) + np.diag(prior)
             change = np.linalg.solve(curvature, slopes.T @ (weights * errors) + prior * logs)
             logs = (logs - change / max(np.abs(change).max(), 1)).clip(-_MOST_LOG, _MOST_LOG)
