@@ -8,6 +8,8 @@ from sim.base.types import Floats
 from sim.cluster.cluster import Cluster
 
 _DEVICE_FIELDS = {"launch": "launch_us", "floor": "floor_us", "task": "task_us"}
+_LOCAL_RATES = {"copy_bandwidth": "copy_bytes_per_s", "reduce_bandwidth": "reduce_bytes_per_s"}
+"""They are one figure, since both are rates of the device's memory."""
 
 
 class Figure(NamedTuple):
@@ -22,7 +24,8 @@ class Figure(NamedTuple):
 
     def dotted_keys(self, cluster: Cluster) -> list[str]:
         names = [cluster.levels[index].name for index in self.levels]
-        return [f"levels.{name}.{self.key}" for name in names] or [f"device.{self.key}"]
+        device_keys = _LOCAL_RATES if self.key in _LOCAL_RATES else [self.key]
+        return [f"levels.{name}.{self.key}" for name in names] or [f"device.{key}" for key in device_keys]
 
 
 def figures_of(cluster: Cluster) -> list[Figure]:
@@ -30,8 +33,9 @@ def figures_of(cluster: Cluster) -> list[Figure]:
     ports: list[tuple[int, ...]] = []
     for index, level in enumerate(cluster.levels):
         ports.append((*ports.pop(), index) if level.shares_port else (index,))
+    fields = _DEVICE_FIELDS | {"copy_bandwidth": "copy_bytes_per_s"}
     return [Figure(key, levels) for key in ("bandwidth", "latency") for levels in ports] + [
-        Figure(key) for key, field in _DEVICE_FIELDS.items() if getattr(cluster.device, field)
+        Figure(key) for key, field in fields.items() if getattr(cluster.device, field)
     ]
 
 
@@ -48,6 +52,9 @@ def slowed(cluster: Cluster, figures: Sequence[Figure], logs: Floats | Sequence[
                 levels[index]["latency_us"] = level.latency_us * factor
         if field := _DEVICE_FIELDS.get(figure.key):
             device[field] = getattr(cluster.device, field) * factor
+        if figure.key in _LOCAL_RATES:
+            rates = {field: getattr(cluster.device, field) for field in _LOCAL_RATES.values()}
+            device |= {field: rate / factor for field, rate in rates.items() if rate}
     changed = [
         level.model_copy(update=own) if own else level
         for level, own in zip(cluster.levels, levels, strict=True)

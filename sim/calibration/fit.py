@@ -160,13 +160,17 @@ def _rounded(cluster: Cluster) -> Cluster:
 
     def short(spec: Any, digits: int, *fields: str) -> Any:
         return spec.model_copy(
-            update={field: float(f"{getattr(spec, field):.{digits}g}") for field in fields}
+            update={
+                field: float(f"{getattr(spec, field):.{digits}g}") for field in fields if getattr(spec, field)
+            }
         )
 
     levels = tuple(
         short(short(level, 4, "bandwidth_bytes_per_s"), 3, "latency_us") for level in cluster.levels
     )
-    device = short(cluster.device, 3, "launch_us", "floor_us", "task_us")
+    device = short(
+        cluster.device, 3, "launch_us", "floor_us", "task_us", "copy_bytes_per_s", "reduce_bytes_per_s"
+    )
     return cluster.model_copy(update={"levels": levels, "device": device})
 
 

@@ -167,7 +167,7 @@ def trials(rows: Rows, hold_out: HoldOut, presets: Mapping[str, str] | None = No
                 timing.errors([row for row in others if row.point.size_bytes < hold_out.least_bytes]),
                 len(fitted),
                 figures,
-                sum(len(one.factors) for one in record.residual),
+                sum(one.points for one in record.residual),
                 record.machine or "",
             )
     return found

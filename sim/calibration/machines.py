@@ -169,6 +169,8 @@ def _settings(cluster: Cluster, series: Sequence[Series]) -> Iterator[Cluster]:
     library, others = _library(cluster), list[Any]()
     if library == "hierarchical" and any(one.op in SHARDED_OPS and one.nodes > 1 for one in series):
         others = [[{"min_levels": 2, "use": name}, {"use": library}] for name in ("pipeline", "omnipipe")]
+    if library == "hccl" and cluster.device.base in ("a3", "950"):
+        others = [{"name": "hccl", "engine": "aiv"}]
     for algorithm in others:
         yield Cluster.parse(cluster.written() | {"algorithm": algorithm})
 

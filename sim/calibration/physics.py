@@ -25,6 +25,7 @@ ROW_SPREADS = {MIB: 0.3, 16 * MIB: 0.15, 256 * MIB: 0.05}
 """How closely the physics alone can follow a row, by its size."""
 NODE_RATE_SPREAD, NETWORK_RATE_SPREAD, OVERHEAD_SPREAD = 0.1, 0.7, 1.0
 """How far the machines of one kind lie from their preset."""
+PAIR_DOUBT = 3.0
 
 _SAMPLED_SIZES = (1024 * GIB, 32 * MIB, 8 * KIB, 256 * MIB, MIB, 4 * MIB, GIB, 128 * KIB, 64 * MIB, 256)
 """In the order in which they are taken from each series."""
@@ -60,6 +61,15 @@ def sample_of(series: Sequence[Series], most_rows: int) -> Sample:
     return Sample(points, np.array(times_us), spreads)
 
 
+def _doubts(machine: Cluster, points: Sequence[Point]) -> Floats:
+    """Factors on the rows' spreads. The two dies of a chip are a case apart, and count for less."""
+    first = machine.levels[0]
+    has_pairs = machine.levels_in_node > 1 and (first.topology, first.size) == ("mesh", 2)
+    return np.array(
+        [PAIR_DOUBT if has_pairs and point.ranks_per_node == point.ranks == 2 else 1.0 for point in points]
+    )
+
+
 class Fit:
     """A machine's figures, as logarithms of their cost relative to the machine's own."""
 
@@ -67,7 +77,8 @@ class Fit:
         self, machine: Cluster, sample: Sample, known_rates: bool, start: Floats | None = None
     ) -> None:
         """With `known_rates`, the links within a node are believed to be near the machine's own."""
-        self.machine, self.sample, self.figures = machine, sample, figures_of(machine)
+        self.machine, self.figures = machine, figures_of(machine)
+        self.sample = sample._replace(spreads=sample.spreads * _doubts(machine, sample.points))
         self._spreads = np.array([self._spread(figure, known_rates) for figure in self.figures])
         self.logs = self._start(known_rates) if start is None else start
         self._timing = Timing(self.cluster)

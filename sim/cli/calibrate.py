@@ -109,6 +109,6 @@ def _print_summary(cluster: "Cluster", figures: int) -> None:
         ["level", *keys[1:]], [[marked(level, key) for key in keys] for level in cluster.written()["levels"]]
     )
     errors = f"median {record.median_error:.1%}, 90th percentile {record.p90_error:.1%}"
-    factors = sum(len(one.factors) for one in record.residual)
+    factors = sum(one.points for one in record.residual)
     print_out(f"\nFitted {figures} physical numbers, and a residual of {factors:,} points")
     print_out(f"Error on the {record.rows:,} fitted rows: {errors}")

@@ -62,7 +62,7 @@ class Setting:
             raise
         if protocol and schedule.protocol:
             protocol = combined(schedule.protocol, protocol)
-        if (factor := self._residual(request, placement, shape, chosen)) != 1:
+        if (factor := self._residual(schedule, placement, chosen)) != 1:
             protocol = scaled(protocol or schedule.protocol, factor)
         return replace(schedule, protocol=protocol) if protocol else schedule
 
@@ -72,16 +72,15 @@ class Setting:
             return self.algorithm, None
         return self._first_fit(self.cluster.algorithm, request, placement)
 
-    def _residual(
-        self, request: Request, placement: Placement, shape: Shape, chosen: Algorithm | None
-    ) -> float:
+    def _residual(self, schedule: Schedule, placement: Placement, chosen: Algorithm | None) -> float:
         """The calibrated factor on the collective's time, if it runs as the measured library would run it."""
-        record = self.cluster.calibration
+        record, request, shape = self.cluster.calibration, schedule.request, schedule.shape
         if not (record and record.residual) or shape.ranks == 1:
             return 1.0
         if chosen != self._first_fit(record.algorithm, request, placement)[0]:
             return 1.0
-        return residual_factor(record.residual, request.op, request.size_bytes, scale_of(shape, self.cluster))
+        scale = scale_of(shape, self.cluster)
+        return residual_factor(record.residual, request.op, schedule.algorithm, request.size_bytes, scale)
 
     def _first_fit(
         self, rules: Sequence[Rule], request: Request, placement: Placement
