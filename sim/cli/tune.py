@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sim.base.errors import InputError
 from sim.base.units import format_size, format_time
-from sim.cli.options import AsJson, Jobs, Plugins, ScenarioFile, Settings, open_study
+from sim.cli.options import AsJson, Force, Jobs, Plugins, ScenarioFile, Settings, open_study
 from sim.cli.output import print_err, print_json, print_out, print_table
 
 if TYPE_CHECKING:
@@ -27,9 +28,22 @@ def tune(
     jobs: Jobs = None,
     plugins: Plugins = None,
     as_json: AsJson = False,
+    export: Annotated[
+        str | None,
+        typer.Option(
+            metavar="nccl-tuner|hccl-tuner", help="Search what this library can run, and write its rules."
+        ),
+    ] = None,
+    out: Annotated[Path | None, typer.Option("--out", metavar="FILE", help="The file for --export.")] = None,
+    force: Force = False,
 ) -> None:
     """Find the best algorithm for a collective or a replay, split for gradients, or layout for training."""
     study = open_study(scenario, settings, plugins)
+    if export is not None or out is not None:
+        from sim.cli import tune_export
+
+        tune_export.export(study, scenario, export, out, force, jobs, as_json)
+        return
     tuners = {
         "collective": _tune_collective,
         "gradients": _tune_gradients,

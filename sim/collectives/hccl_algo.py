@@ -31,7 +31,7 @@ _EXECUTORS = {name: name for name in ("sole", "sequence", "parallel", "concurren
     "concur": "concurrent",
     "pipeline": "omnipipe",
 }
-_TEMPLATES = {
+TEMPLATES_OF_950 = {
     **dict.fromkeys(("mesh", "mesh2die", "meshmultilink"), "mesh"),
     "meshoneshot": "mesh_one_shot",
     "meshtwoshot": "mesh_two_shot",
@@ -107,13 +107,15 @@ def _parse_executors(text: str) -> dict[str, ExecutorSetting]:
         for kind, names, known in (
             ("operation", [op] if op else [], _OPS),
             ("executor", [executor], _EXECUTORS),
-            ("template", templates, _TEMPLATES),
+            ("template", templates, TEMPLATES_OF_950),
         ):
             for name in (name for name in names if name not in known):
                 raise InputError(f"in the 950's HCCL_ALGO grammar: {unknown(kind, name, known)}")
         if (key := _OPS[op] if op else EVERY_OP) in settings:
             raise InputError(f"HCCL_ALGO sets {op or 'all operations'} twice; keep one")
-        settings[key] = ExecutorSetting(_EXECUTORS[executor], tuple(_TEMPLATES[name] for name in templates))
+        settings[key] = ExecutorSetting(
+            _EXECUTORS[executor], tuple(TEMPLATES_OF_950[name] for name in templates)
+        )
     return settings
 
 

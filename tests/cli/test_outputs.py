@@ -17,7 +17,7 @@ import vl_convert
 
 import sim
 from sim.calibration import fit
-from sim.cli import validate
+from sim.cli import tune_export, validate
 from sim.cli.init import EXAMPLES
 from sim.cli.main import app
 from sim.studies.report import compose
@@ -81,6 +81,10 @@ WRITERS = {
         lambda force: sim.report("in.parquet", "o.svg", charts=["links"], force=force),
         "in.parquet",
     ),
+    **{
+        form: Writer("o.conf", {form}, f"tune study.yaml --export {form} --out o.conf", "study.yaml")
+        for form in ("nccl-tuner", "hccl-tuner")
+    },
     "init": Writer("quickstart.yaml", {"example"}, "init", None),
     **{
         f"report {suffix}": Writer(
@@ -159,6 +163,8 @@ def samples(tmp_path_factory):
         "page with our picture": b"<!DOCTYPE html>" + found["report", "report svg"],
         "svg": vl_convert.vegalite_to_svg(chart).encode(),
         "png": vl_convert.vegalite_to_png(chart),
+        "nccl rules": b"# Ours\nallreduce,0,4096,tree,ll,0,-1,-1\n",
+        "hccl rules, one added": found["hccl-tuner", "hccl-tuner"].replace(b"[", b'[{"cost": 0},', 1),
         "binary": bytes(range(256)),
     }
     return found | {("foreign", label): content for label, content in foreign.items()}
@@ -176,6 +182,7 @@ def no_work(writer, monkeypatch):
         (sweep_rows, "row_of"),
         (fit, "fit_cluster"),
         (calibrate, "_ratios"),
+        (tune_export, "export_tuning"),
         (compose, "_sources"),
         (validate, "_validate_collectives"),
     ):

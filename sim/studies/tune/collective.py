@@ -20,7 +20,7 @@ from sim.studies.sweep.workers import answers_to
 from sim.workloads.collective import OneCollective
 
 _SIZE_KEY = "collective.size"
-_PRECISION = 0.01
+PRECISION = 0.01
 _POINT_S = 0.01  # Assumed. It only decides whether workers pay.
 
 
@@ -56,34 +56,50 @@ def tune_collective(study: Study, jobs: int | None = None) -> list[Tuning]:
 
     `jobs` processes share the combinations: by default all cores, if the study is large.
     """
-    series = _series_of(study)
+    series = series_of(study)
     jobs = jobs or workers_that_pay(len(study) * _POINT_S, len(series))
     return answers_to(_tune_series, study, series, jobs)
 
 
-def _series_of(study: Study) -> list[list[int]]:
+def series_of(study: Study) -> list[list[int]]:
     """The points that differ only in size and algorithm, in sweep order."""
     refuse_many_points(study, MAX_POINTS, "to tune")
     if study.is_sweep:
         refuse_common_faults(study)
     series: dict[tuple[Any, ...], list[int]] = {}
     for point in range(len(study)):
-        series.setdefault(tuple(_other_cells(study, point).values()), []).append(point)
+        series.setdefault(tuple(other_cells(study, point).values()), []).append(point)
     return list(series.values())
 
 
 def _tune_series(study: Study, points: Sequence[int]) -> Tuning:
     """Time `best` and the scenario's own algorithms at every size, and bisect between different winners."""
-    by_size: dict[int, list[Scenario]] = {}
     messages: list[str] = []
+    by_size = scenarios_by_size(study, points, messages)
+    winners = winners_of(study, by_size, messages)
+    crossovers = [
+        _crossover(by_size[high.size_bytes][0], low, high)
+        for low, high in pairwise(winners)
+        if low.algorithm != high.algorithm
+    ]
+    return Tuning(other_cells(study, points[0]), winners, crossovers, list(dict.fromkeys(messages)))
+
+
+def scenarios_by_size(study: Study, points: Sequence[int], messages: list[str]) -> dict[int, list[Scenario]]:
+    """The valid points. `messages` gains the faults of the others."""
+    by_size: dict[int, list[Scenario]] = {}
     for point in points:
         try:
             scenario = study.scenario(point)
-            by_size.setdefault(_call(scenario).size_bytes or 0, []).append(scenario)
+            by_size.setdefault(call_of(scenario).size_bytes or 0, []).append(scenario)
         except InputError as error:
             if not study.is_sweep:
                 raise study.located(error) from None
             messages.append(str(error))
+    return by_size
+
+
+def winners_of(study: Study, by_size: dict[int, list[Scenario]], messages: list[str]) -> list[Winner]:
     winners = []
     for size_bytes in sorted(by_size):
         try:
@@ -92,22 +108,17 @@ def _tune_series(study: Study, points: Sequence[int]) -> Tuning:
             if isinstance(error, InputError) and not study.is_sweep:
                 raise study.located(error) from None
             messages.append(str(error))
-    crossovers = [
-        _crossover(by_size[high.size_bytes][0], low, high)
-        for low, high in pairwise(winners)
-        if low.algorithm != high.algorithm
-    ]
-    return Tuning(_other_cells(study, points[0]), winners, crossovers, list(dict.fromkeys(messages)))
+    return winners
 
 
-def _other_cells(study: Study, point: int) -> dict[str, Any]:
+def other_cells(study: Study, point: int) -> dict[str, Any]:
     cells = study.cells(point)
     return {key: cells[key] for key in cells if key != _SIZE_KEY and key.split(".")[0] != "algorithm"}
 
 
 def _winner(scenarios: Sequence[Scenario], messages: list[str]) -> Winner:
     """The fastest algorithm at one size, for scenarios that differ only in their algorithms."""
-    call, setting = _call(scenarios[0]), scenarios[0].setting()
+    call, setting = call_of(scenarios[0]), scenarios[0].setting()
     any_way = call.collective(setting, "collective", named("flat", levels="mesh"))
     request, shape, placement = any_way.schedule.request, any_way.schedule.shape, any_way.placement
     algorithm, _, time_us = best.choose(
@@ -116,7 +127,7 @@ def _winner(scenarios: Sequence[Scenario], messages: list[str]) -> Winner:
     own_time_us = inf
     for scenario in scenarios:
         try:
-            own_us = _time_us(scenario, call, None)
+            own_us = time_us_of(scenario, call, None)
         except VerificationError as error:
             messages.append(str(error))
             continue
@@ -134,17 +145,17 @@ def _winner(scenarios: Sequence[Scenario], messages: list[str]) -> Winner:
 
 def _crossover(scenario: Scenario, low: Winner, high: Winner) -> Crossover:
     below_bytes, above_bytes = low.size_bytes, high.size_bytes
-    while above_bytes - below_bytes > max(_PRECISION * below_bytes, 1):
+    while above_bytes - below_bytes > max(PRECISION * below_bytes, 1):
         middle_bytes = max(isqrt(below_bytes * above_bytes), below_bytes + 1)
-        call = _call(scenario).model_copy(update={"size_bytes": middle_bytes})
-        if _time_us(scenario, call, high.algorithm) < _time_us(scenario, call, low.algorithm):
+        call = call_of(scenario).model_copy(update={"size_bytes": middle_bytes})
+        if time_us_of(scenario, call, high.algorithm) < time_us_of(scenario, call, low.algorithm):
             above_bytes = middle_bytes
         else:
             below_bytes = middle_bytes
     return Crossover(above_bytes, low.algorithm, high.algorithm)
 
 
-def _time_us(scenario: Scenario, call: OneCollective, algorithm: Algorithm | None) -> float:
+def time_us_of(scenario: Scenario, call: OneCollective, algorithm: Algorithm | None) -> float:
     """The time in µs by the given algorithm, or else the scenario's. It is infinite if that cannot run."""
     setting = scenario.setting()
     try:
@@ -154,7 +165,7 @@ def _time_us(scenario: Scenario, call: OneCollective, algorithm: Algorithm | Non
         return inf
 
 
-def _call(scenario: Scenario) -> OneCollective:
+def call_of(scenario: Scenario) -> OneCollective:
     if scenario.collective is None:
         raise InputError("this key is required; add it", key="collective")
     return scenario.collective
