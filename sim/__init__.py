@@ -16,15 +16,18 @@ _HOMES: dict[str, str] = {
     "Program": "sim.collectives.algorithms.programs.program",
     "SplitStrategies": "sim.workloads.gradients.hccl",
     "assert_no_regression": "sim.testing",
+    "budget": "sim.studies.answers",
     "calibrate": "sim.calibration.fit",
     "calibrate_iterations": "sim.studies.training_accuracy.calibrate",
     "check": "sim.studies.check",
     "compare": "sim.results.compare",
+    "describe_groups": "sim.studies.answers",
     "estimate_sub_streams": "sim.budgets.streams",
     "estimate_tasks": "sim.budgets.tasks",
     "estimate_workspace": "sim.budgets.workspace",
     "load_plugin": "sim.base.plugins",
     "orthogonal_groups": "sim.groups.orthogonal",
+    "plan": "sim.studies.answers",
     "plan_ahc": "sim.slicing.ahc",
     "plan_loops": "sim.slicing.api",
     "plan_omnipipe": "sim.slicing.api",
@@ -37,6 +40,7 @@ _HOMES: dict[str, str] = {
     "select_hccl": "sim.collectives.algorithms.hccl.selection",
     "select_nccl": "sim.collectives.algorithms.nccl.selector",
     "split_gradients": "sim.workloads.gradients.hccl",
+    "tune": "sim.studies.tune.frame",
     "validate_collectives": "sim.calibration.predict",
     "validate_iterations": "sim.studies.training_accuracy.validate",
     "verify": "sim.studies.verify",
@@ -62,11 +66,13 @@ if TYPE_CHECKING:
     from sim.slicing.api import plan_loops, plan_omnipipe, plan_scatter
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import register_policy
+    from sim.studies.answers import budget, describe_groups, plan
     from sim.studies.check import check
     from sim.studies.report.compose import report
     from sim.studies.run import run
     from sim.studies.training_accuracy.calibrate import calibrate_iterations
     from sim.studies.training_accuracy.validate import validate_iterations
+    from sim.studies.tune.frame import tune
     from sim.studies.verify import verify
     from sim.testing import assert_no_regression
     from sim.workloads.gradients.hccl import SplitStrategies, split_gradients
@@ -83,15 +89,18 @@ __all__ = [
     "VerificationError",
     "__version__",
     "assert_no_regression",
+    "budget",
     "calibrate",
     "calibrate_iterations",
     "check",
     "compare",
+    "describe_groups",
     "estimate_sub_streams",
     "estimate_tasks",
     "estimate_workspace",
     "load_plugin",
     "orthogonal_groups",
+    "plan",
     "plan_ahc",
     "plan_loops",
     "plan_omnipipe",
@@ -104,6 +113,7 @@ __all__ = [
     "select_hccl",
     "select_nccl",
     "split_gradients",
+    "tune",
     "validate_collectives",
     "validate_iterations",
     "verify",

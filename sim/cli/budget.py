@@ -36,14 +36,14 @@ def budget(
     """Show what HCCL reserves, what the simulated schedules use, the device's limits, and how to fit them."""
     from sim.budgets.reservation import HcclOptions
     from sim.cli.rows import print_answers
-    from sim.studies import budget as budgets
+    from sim.studies.budget import budget_study
 
     written = {"deterministic": deterministic, "aiv": aiv, "pipeline": pipeline, "offline": offline}
     with naming_options(*written):
         options = HcclOptions.parse(written)
     study = open_study(scenario, settings, plugins)
     with naming_options("rank", *written):
-        answers = budgets.budget(study, options, rank)
+        answers = budget_study(study, options, rank)
     print_answers(study, answers, _show, as_json)
 
 

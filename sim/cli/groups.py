@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sim.cli.options import AsJson, ScenarioFile, Settings, naming_options, open_study
+from sim.cli.options import AsJson, ScenarioFile, Settings, naming_options, parse_settings
 from sim.cli.output import print_out, print_table
 
 _LISTED_RANKS = 8
@@ -22,18 +22,13 @@ def groups(
     as_json: AsJson = False,
 ) -> None:
     """Show the rank groups, the levels that each kind spans, and one rank's memberships."""
-    from sim.base.documents import Document
     from sim.cli.rows import print_answers
-    from sim.scenario.scenario import WORKLOADS
-    from sim.studies.groups import describe_groups
+    from sim.scenario.study import Study
+    from sim.studies.groups import groups_of_study, with_a_workload
 
-    written = Document.read(scenario).data
-    if isinstance(written, Mapping) and not written.keys() & WORKLOADS.keys():
-        # Groups do not depend on the workload, so here a scenario may do without one.
-        settings = ["collective={op: all_reduce, size: 0}", *(settings or ())]
-    study = open_study(scenario, settings)
+    study = Study(scenario, with_a_workload(scenario, parse_settings(settings)), settings_name="--set")
     with naming_options("rank", "kind"):
-        answers = describe_groups(study, rank, kind)
+        answers = groups_of_study(study, rank, kind)
     print_answers(study, answers, partial(_show, in_full=kind is not None), as_json)
 
 

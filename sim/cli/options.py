@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -41,16 +41,21 @@ def naming_options(*parameters: str) -> Iterator[None]:
     except InputError as error:
         if error.key not in parameters:
             raise
-        raise InputError(error.message, rule=error.rule, file=f"--{error.key}") from None
+        raise InputError(error.message, rule=error.rule, file=f"--{error.key}".replace("_", "-")) from None
 
 
 def open_study(file: Path, settings: list[str] | None, plugins: list[Path] | None = None) -> "Study":
-    from sim.base.documents import Document
     from sim.base.plugins import load_plugin
     from sim.scenario.study import Study
 
     for plugin in plugins or ():
         load_plugin(plugin)
+    return Study(file, parse_settings(settings), settings_name="--set")
+
+
+def parse_settings(settings: list[str] | None) -> dict[str, Any]:
+    from sim.base.documents import Document
+
     values = {}
     for setting in settings or ():
         key, equals, text = setting.partition("=")
@@ -60,4 +65,4 @@ def open_study(file: Path, settings: list[str] | None, plugins: list[Path] | Non
             values[key.strip()] = Document(text, "--set").data
         except InputError as error:
             raise InputError(error.message, file="--set", key=key) from None
-    return Study(file, values)
+    return values

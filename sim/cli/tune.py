@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sim.base.errors import InputError
 from sim.base.units import format_size, format_time
 from sim.cli.options import AsJson, Force, Jobs, Plugins, ScenarioFile, Settings, open_study
 from sim.cli.output import print_err, print_json, print_out, print_table
@@ -38,6 +37,8 @@ def tune(
     force: Force = False,
 ) -> None:
     """Find the best algorithm for a collective or a replay, split for gradients, or layout for training."""
+    from sim.studies.tune.frame import refuse_untunable
+
     study = open_study(scenario, settings, plugins)
     if export is not None or out is not None:
         from sim.cli import tune_export
@@ -50,9 +51,7 @@ def tune(
         "training": _tune_training,
         "replay": _tune_replay,
     }
-    if study.workload_key not in tuners:
-        message = f"only {', '.join(tuners)} can be tuned; here, try `algorithm: best`"
-        raise study.located(InputError(message, key=study.workload_key))
+    refuse_untunable(study)
     tuners[study.workload_key](study, jobs, as_json)
 
 

@@ -25,15 +25,25 @@ Source = str | PathLike[str] | Mapping[str, Any]
 class Study:
     """A sequence of points. It holds every input, files included, so it can be pickled and run anywhere."""
 
-    def __init__(self, source: Source, settings: Mapping[str, Any] | None = None) -> None:
-        """`settings` gives values by dotted key. They replace the scenario's, swept ones too."""
+    def __init__(
+        self, source: Source, settings: Mapping[str, Any] | None = None, settings_name: str = "settings"
+    ) -> None:
+        """`settings` gives values by dotted key. They replace the scenario's, swept ones too.
+
+        An error in one of them gives `settings_name` as its place.
+        """
+        if not isinstance(settings, Mapping | None) or not all(isinstance(k, str) for k in settings or ()):
+            message = (
+                f"expected values by dotted key, like {{'collective.size': '1 MiB'}}, got {quoted(settings)}"
+            )
+            raise InputError(message, key=settings_name)
         document = None
         self._references = References()
         self.settings = plain_copy(settings or {})
         if isinstance(source, Mapping):
             self.written: Any = plain_copy(source)
             folder, stem = Path(), "scenario"
-        elif isinstance(source, str | PathLike) and _is_trace(Path(source)):
+        elif isinstance(source, str | PathLike) and is_trace(Path(source)):
             self.written = {"replay": {"trace": str(source)}}
             folder, stem = Path(), Path(source).resolve().name.partition(".")[0] or "replay"
         elif isinstance(source, str | PathLike):
@@ -41,7 +51,7 @@ class Study:
             self.written, folder, stem = document.data, Path(source).parent, Path(source).stem
         else:
             raise InputError(f"a scenario is a path or a mapping, got {quoted(source)}")
-        self._origins = Origins(document, self.written, self.settings)
+        self._origins = Origins(document, self.written, self.settings, settings_name)
         self._sections: Cache[tuple[Any, ...], Any] = Cache()
         try:
             with collecting_inputs() as self._references.files:
@@ -169,12 +179,12 @@ class Study:
         return self._origins.locate(error)
 
 
-def _is_trace(path: Path) -> bool:
+def is_trace(path: Path) -> bool:
     if path.suffix.lower() in (".yaml", ".yml"):  # Most runs need not load the readers.
         return False
-    from sim.traces.formats import is_trace
+    from sim.traces import formats
 
-    return is_trace(path)
+    return formats.is_trace(path)
 
 
 @dataclass
@@ -184,6 +194,7 @@ class Origins:
     document: Document | None
     data: Any
     settings: Collection[str]
+    settings_name: str
     swept: Collection[str] = ()
     cluster_file: Document | None = None
 
@@ -196,7 +207,7 @@ class Origins:
         error.key = ".".join(named) or None
         settings = [key for key in self.settings if not (key == "cluster" and self.cluster_file)]
         if self._giving(named, settings):
-            error.file = "--set"
+            error.file = self.settings_name
         elif swept := self._giving(named, self.swept):
             _point(error, self.document, ("sweep", swept))
         elif path[:1] == ("sweep",):  # The keys in there have dots of their own.

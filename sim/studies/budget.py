@@ -28,7 +28,7 @@ from sim.studies.groups import check_rank, group_names
 _ROUNDING = 1e-12
 
 
-def budget(study: Study, options: HcclOptions, rank: int | None = None) -> list[Row]:
+def budget_study(study: Study, options: HcclOptions, rank: int | None = None) -> list[Row]:
     """For each point: its distinct operations, and each set of ranks that are in the same groups.
 
     With `rank`, only that rank's set is listed. A point that does not fit keeps its figures. A point has

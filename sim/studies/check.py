@@ -100,7 +100,7 @@ class Gate:
         return replace(verdict, passed=True, updated=True)
 
     def _run(self, case: "_Case") -> Results:
-        table = run_study(case.study, None, self.execution)
+        table = run_study(case.study, self.execution)
         own = {"source": case.source_from_baseline(), "work": work_record(case.study)}
         return Results(table, about(case.study) | own)
 

@@ -1,20 +1,38 @@
 """A scenario's groups: their members, and how they lie on the cluster."""
 
+from collections.abc import Mapping
 from functools import partial
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from sim.base.errors import InputError, unknown
+from sim.base.documents import Document
+from sim.base.errors import InputError, quoted, unknown
 from sim.base.types import Ints, Row
 from sim.groups.directory import Directory
-from sim.scenario.scenario import Scenario
-from sim.scenario.study import Study
+from sim.scenario.scenario import WORKLOADS, Scenario
+from sim.scenario.study import Source, Study, is_trace
 from sim.studies.distinct_points import map_distinct_points
 
 _RATE_KEYS = ("bandwidth", "latency", "oversubscription", "efficiency")
 
 
-def describe_groups(study: Study, rank: int = 0, kind: str | None = None) -> list[Row]:
+def with_a_workload(scenario: Source, settings: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """The settings, with an empty collective if there is no workload: groups do not depend on one."""
+    written: Any = scenario
+    if isinstance(scenario, str | PathLike) and not is_trace(Path(scenario)):
+        written = Document.read(Path(scenario)).data
+    if isinstance(written, Mapping) and isinstance(settings, Mapping | None):
+        sections = {*written, *(settings or ())}
+        if not sections & WORKLOADS.keys():
+            return {"collective": {"op": "all_reduce", "size": 0}, **(settings or {})}
+    return settings
+
+
+def groups_of_study(study: Study, rank: int = 0, kind: str | None = None) -> list[Row]:
     """For each point: the world, the kinds and the named groups, or `kind` alone, with the rank's places."""
 
     def matters(name: str) -> bool:
@@ -23,8 +41,10 @@ def describe_groups(study: Study, rank: int = 0, kind: str | None = None) -> lis
     return map_distinct_points(study, partial(_describe, rank=rank, kind=kind), matters)
 
 
-def check_rank(rank: int, ranks: int) -> None:
-    if not 0 <= rank < ranks:
+def check_rank(rank: object, ranks: int) -> None:
+    if isinstance(rank, bool) or not isinstance(rank, Integral):
+        raise InputError(f"expected a rank's number, got {quoted(rank)}", key="rank")
+    if not 0 <= int(rank) < ranks:
         raise InputError(f"there is no rank {rank}; the cluster's ranks are 0 to {ranks - 1}", key="rank")
 
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from os import PathLike
@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from sim.base.outputs import Output, guard
 from sim.base.plugins import PluginFile, export_plugins
-from sim.results.details_files import ResultFile, remove_stale_details
-from sim.results.paths import RESULTS_FOLDER, file_stem, move_to_new_name, refuse_other_format
+from sim.results.details_files import ResultFile
+from sim.results.paths import RESULTS_FOLDER, file_stem, move_to_new_name
 from sim.results.store import RESULT, about, batch_of_cells, schema_of, write_batches
 from sim.scenario.study import Source, Study
+from sim.studies.run_files import Place, RunFiles
 from sim.studies.sweep.execute import Execution
 from sim.studies.sweep.rows import RowStore
 
@@ -28,41 +29,58 @@ def run(
     scenario: Source,
     *,
     jobs: int | None = None,
-    out: str | PathLike[str] | None = None,
+    out: Place | None = None,
     settings: Mapping[str, Any] | None = None,
     scheduler: str | None = None,
+    details: bool = False,
+    trace: Place | None = None,
+    trace_ranks: str | int | Iterable[int] | None = None,
     force: bool = False,
 ) -> "pd.DataFrame":
     """Simulate a scenario file or mapping: a row per point, in sweep order.
 
-    `settings` replaces values by dotted key. `jobs=1` stays in this process, and the default takes all cores
-    once that pays; `scheduler` is the address of a Dask scheduler. Nothing is written unless `out` is given,
-    and then a sweep that was cut short carries on where it stopped. `out` replaces only an earlier result;
-    with `force` it replaces any file but an input.
+    `settings` replaces values by dotted key. `jobs=1` stays in this process, and by default a long sweep
+    takes all cores; `scheduler` is the address of a Dask scheduler.
+
+    The result is written only if `out` is given, and then a sweep that was cut short carries on where it
+    stopped. `details` writes the detail tables beside the result, which by default is a new file in
+    results/. `trace` names a file for Perfetto, of the `trace_ranks`. The frame's `attrs["files"]` lists
+    what was written. An output replaces only a file of its kind, or with `force` any file but an input.
     """
     execution, study = Execution(jobs, scheduler), Study(scenario, settings)
-    output = None if out is None else guard_result(out, inputs_of(study, scenario), force)
-    table = run_study(study, output, execution)
-    frame: pd.DataFrame = table.to_pandas(use_threads=False)
+    inputs = [] if out is None and trace is None and not details else inputs_of(study, scenario)
+    files = RunFiles(
+        study, inputs, out=out, details=details, trace=trace, trace_ranks=trace_ranks, force=force
+    )
+    with completed(study, files, execution) as (written, store):
+        frame: pd.DataFrame = _table(study, store).to_pandas(use_threads=False)
+    if written:
+        frame.attrs["files"] = list(map(str, written))
     return frame
 
 
-def guard_result(out: str | PathLike[str], inputs: list[Path], force: bool) -> Output:
-    refuse_other_format(out)
-    return guard(out, RESULT, inputs, force=force)
+@contextmanager
+def completed(study: Study, files: RunFiles, execution: Execution) -> Iterator[tuple[list[Path], RowStore]]:
+    """Run the study and write its files. Yields their paths, the result's first, and the rows."""
+    files.refuse_past_limits(execution)
+    if files.saves:
+        with recorded(study, files.result, execution) as (result, store):
+            yield files.write_rest(result, store, execution.jobs), store
+    else:
+        store = _filled(study, execution)
+        yield files.write_rest(None, store, execution.jobs), store
 
 
-def run_study(study: Study, out: Output | None = None, execution: Execution | None = None) -> Any:
-    """The rows as an Arrow table, also written to `out` if that is given."""
-    execution = execution or Execution()
-    if out:
-        with recorded(study, out, execution) as (_, store):
-            remove_stale_details(out.path)
-            return _table(study, store)
+def run_study(study: Study, execution: Execution) -> Any:
+    """The rows as an Arrow table."""
+    return _table(study, _filled(study, execution))
+
+
+def _filled(study: Study, execution: Execution) -> RowStore:
     execution.refuse_faults(study)
     store = RowStore(len(study))
     execution.fill(study, store)
-    return _table(study, store)
+    return store
 
 
 @contextmanager
@@ -109,12 +127,6 @@ def recorded(study: Study, out: Output | None, execution: Execution) -> Iterator
             raise
         checkpoint.discard()
         yield result, checkpoint
-
-
-def ok_points(study: Study, store: RowStore) -> list[int]:
-    """The `ok` points. Only they are run again for details: any other may have killed its worker."""
-    status = list(study.columns).index("status")
-    return [point for point, row in enumerate(store.rows()) if row[status] == "ok"]
 
 
 def inputs_of(study: Study, scenario: Source) -> list[Path]:

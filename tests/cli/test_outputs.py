@@ -52,6 +52,15 @@ WRITERS = {
         "d.ranks.parquet", {"details"}, "run study.yaml --out d.parquet --details", "study.yaml"
     ),
     "trace": Writer("o.json", {"trace"}, "run study.yaml --out t.parquet --trace o.json", "study.yaml"),
+    "sim.run details": Writer(
+        "d.ranks.parquet",
+        {"details"},
+        lambda force: sim.run("study.yaml", out="d.parquet", details=True, force=force),
+        "study.yaml",
+    ),
+    "sim.run trace": Writer(
+        "o.json", {"trace"}, lambda force: sim.run("study.yaml", trace="o.json", force=force), "study.yaml"
+    ),
     "check": Writer(
         "o.parquet", {"baseline", "result"}, "check study.yaml --update --baseline o.parquet", "study.yaml"
     ),

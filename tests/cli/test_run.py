@@ -95,7 +95,7 @@ def test_no_ok_point_or_a_failed_one_exits_1(omnipipe):
         (["--out", "x" * 250], "too long"),
         (["--trace", "study.yaml"], "input"),
         (["--trace", "a", "--out", "a"], "same file"),
-        (["--trace-ranks", "0"], "add --trace"),
+        (["--trace-ranks", "0"], "--trace-ranks: there is no trace"),
         (["--trace", "a", "--trace-ranks", "3-1"], "expected ranks"),
         (["--trace", "a", "--trace-ranks", "8"], "8"),
         (["--set", "sweep.collective.sise=[1]"], "did you mean 'size'"),

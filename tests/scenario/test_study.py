@@ -89,7 +89,7 @@ def test_a_cluster_file_is_relative_to_its_scenario_and_takes_its_own_blame(writ
 
 def test_a_cluster_file_named_by_a_setting_takes_its_own_blame_too(write):
     settings = {"cluster": write(CLUSTER.replace("switch", "swich"), "m.yaml")}
-    for more, place in [({}, r"m\.yaml:3: "), ({"cluster.levels.0.size": 0}, "--set: cluster.levels.")]:
+    for more, place in [({}, r"m\.yaml:3: "), ({"cluster.levels.0.size": 0}, "settings: cluster.levels.")]:
         study = Study(write(TEXT), settings | more)
         with pytest.raises(InputError, match=place):
             row_of(study, 0)

@@ -11,7 +11,7 @@ from sim.budgets.reservation import HcclOptions
 from sim.cli.main import app
 from sim.scenario.study import Study
 from sim.studies.advice.trials import least
-from sim.studies.budget import budget
+from sim.studies.budget import budget_study
 from sim.studies.point import row_of
 
 RUNS_OUT = Path(__file__).parents[2] / "scenarios" / "budget-runs-out.yaml"
@@ -38,7 +38,7 @@ def scenario(workload, **limits):
 
 def checked_advice(keys):
     """The advice's limits by resource and its changes by target, once each change has run as promised."""
-    (answer,) = budget(Study(keys), HcclOptions())
+    (answer,) = budget_study(Study(keys), HcclOptions())
     advice = answer["advice"]
     for change in advice["changes"]:
         row = row_of(Study(keys, change["settings"]), 0)
@@ -68,7 +68,7 @@ def test_only_the_entry_that_is_over_is_changed():
 
 
 def test_operations_that_take_turns_are_told_what_lets_them_overlap():
-    roomy, tight, _ = budget(Study(RUNS_OUT), HcclOptions())
+    roomy, tight, _ = budget_study(Study(RUNS_OUT), HcclOptions())
     assert "advice" not in roomy
     (limit,) = tight["advice"]["limits"]
     assert (limit["need"], [one["amount"] for one in limit["holders"]]) == (8 + 2, [8, 2])

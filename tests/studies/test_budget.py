@@ -5,7 +5,7 @@ import pytest
 import sim
 from sim.budgets.reservation import HcclOptions
 from sim.scenario.study import Study
-from sim.studies.budget import budget
+from sim.studies.budget import budget_study
 
 RUNS_OUT = Path(__file__).parents[2] / "scenarios" / "budget-runs-out.yaml"
 KIB, MIB = 2**10, 2**20
@@ -16,7 +16,7 @@ def scenario(device="a2", width=8, **keys):
 
 
 def answer(keys, **options):
-    (only,) = budget(Study(keys), HcclOptions.parse(options))
+    (only,) = budget_study(Study(keys), HcclOptions.parse(options))
     return only
 
 
@@ -86,7 +86,7 @@ def test_ranks_are_totalled_over_their_own_groups():
 
 
 def test_the_scenario_overlaps_then_takes_turns_then_does_not_fit():
-    rows, answers = sim.run(RUNS_OUT, jobs=1), budget(Study(RUNS_OUT), HcclOptions())
+    rows, answers = sim.run(RUNS_OUT, jobs=1), budget_study(Study(RUNS_OUT), HcclOptions())
     assert list(rows.status) == [each["status"] for each in answers] == ["ok", "ok", "over_budget"]
     assert rows.time_us[1] > 1.3 * rows.time_us[0]
     for name in ("streams", "notifies", "tasks"):

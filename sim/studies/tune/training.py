@@ -321,7 +321,7 @@ class _Search:
         sections = {key: value for key, value in self._scenario if value and key != "parallel"}
         study = Study(sections | {"sweep": {"together": together}})
         self.simulated += len(batch)
-        for job, row in zip(batch, run_study(study, None, self._execution).to_pylist(), strict=True):
+        for job, row in zip(batch, run_study(study, self._execution).to_pylist(), strict=True):
             if row["status"] != "ok":
                 self.fault = row["message"]
             elif row["time_us"] < self.time_us(_sizes(job)):

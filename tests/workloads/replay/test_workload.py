@@ -8,7 +8,7 @@ import pytest
 
 import sim
 from sim.scenario.study import Study
-from sim.studies.groups import describe_groups
+from sim.studies.groups import groups_of_study
 from sim.studies.point import row_of
 from sim.studies.sweep.checkpoint import fingerprint_of
 from sim.studies.tune.replay import tune_replay
@@ -205,7 +205,7 @@ def test_tune_groups_and_measurements(tmp_path):
     (row,) = answer["collectives"]
     assert row["time_us"] < row["own_time_us"] == pytest.approx(ring_us(64))
     assert answer["gain"] == pytest.approx(1 - step_us(1000, row["time_us"]) / step_us(1000, ring_us(64)))
-    assert [(kind["kind"], kind["size"]) for kind in describe_groups(study)[0]["kinds"]] == [
+    assert [(kind["kind"], kind["size"]) for kind in groups_of_study(study)[0]["kinds"]] == [
         ("world", 64),
         ("0", 64),
     ]
