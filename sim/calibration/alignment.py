@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sim.base.types import Floats
 from sim.calibration.figures import with_level
 from sim.calibration.series import Series
 from sim.calibration.timing import Timing
@@ -12,8 +11,10 @@ from sim.cluster.calibration import LARGE_BYTES
 from sim.cluster.cluster import Cluster
 
 _ALIGNMENTS_BYTES = [1 << power for power in range(5, 17)]
-_LEAST_ROWS = 3
-_GREATEST_EFFICIENCY = 0.95
+_LEAST_ROWS = 2
+_NEAR = 0.1
+"""Rows are compared if the logarithms of their sizes differ by less."""
+_GREATEST_EFFICIENCY = 0.92
 
 
 def with_alignment(cluster: Cluster, series: Sequence[Series]) -> Cluster:
@@ -26,18 +27,15 @@ def with_alignment(cluster: Cluster, series: Sequence[Series]) -> Cluster:
 
 
 def _alignment(series: Series) -> tuple[int, float] | None:
-    """The alignment of a rank's share that halves the scatter of the bandwidths, and the loss without it."""
-    logs = np.log(series.sizes_bytes / series.times_us)
-    splits = []
+    """The least alignment of a rank's share whose rows beat their neighbours, and what those reach."""
+    at, rates = np.log(series.sizes_bytes), series.sizes_bytes / series.times_us
     for alignment in _ALIGNMENTS_BYTES:
         is_aligned = series.sizes_bytes % (alignment * series.ranks) == 0
-        aligned, others = logs[is_aligned], logs[~is_aligned]
-        if min(len(aligned), len(others)) >= _LEAST_ROWS:
-            efficiency = round(float(np.exp(np.median(others) - np.median(aligned))), 3)
-            if 0 < efficiency < _GREATEST_EFFICIENCY:
-                splits.append((_scatter(aligned) + _scatter(others), alignment, efficiency))
-    return min(splits)[1:] if splits and min(splits)[0] < _scatter(logs) / 2 else None
-
-
-def _scatter(logs: Floats) -> float:
-    return float(np.square(logs - np.median(logs)).sum())
+        if np.count_nonzero(~is_aligned) < _LEAST_ROWS:
+            continue
+        others = at[~is_aligned]
+        is_compared = is_aligned & (others.searchsorted(at + _NEAR) > others.searchsorted(at - _NEAR))
+        shares = np.interp(at[is_compared], others, rates[~is_aligned]) / rates[is_compared]
+        if len(shares) >= _LEAST_ROWS and np.quantile(shares, 0.9) < _GREATEST_EFFICIENCY:
+            return alignment, max(round(float(np.median(shares)), 3), 0.001)
+    return None

@@ -26,7 +26,9 @@ LOSS_SHARE = 0.15
 """Each unit of rarity adds 1 to a candidate's loss, and this share of it, since rows err together."""
 
 _SEARCH_ROWS, _FINAL_ROWS = 36, 72
-_FINALISTS = 3
+_FINALISTS, _FINALIST_LOSS = 3, 1.3
+"""After one round, so many candidates go on, if their loss is within this factor of the best."""
+_MOST_UNEVEN_RANKS = 256
 _PLAUSIBLE_SHARES = (0.2, 1.02)
 """Of a node's hardware rate, which the fastest large row on one node reaches."""
 
@@ -86,6 +88,12 @@ def candidates(series: Sequence[Series], topology: str | None) -> list[Candidate
 def _is_plausible(cluster: Cluster, series: Sequence[Series]) -> bool:
     if max(one.ranks_per_node for one in series) > cluster.ranks_per_node:
         return False
+    # A large job on unevenly filled racks is unusual, and slow to time.
+    if any(
+        one.ranks > _MOST_UNEVEN_RANKS and cluster.resized(one.nodes, one.ranks_per_node).absent
+        for one in series
+    ):
+        return False
     timing = Timing(cluster)
     shares = [
         bound_us(request_of(point), timing.shape(point)) / one.times_us[one.fastest]
@@ -106,7 +114,8 @@ def best_machine(machines: Sequence[Candidate], series: Sequence[Series]) -> Fou
             refusals.append(error)
     if not found:
         raise refusals[0]
-    finalists = sorted(found, key=lambda one: one.loss)[:_FINALISTS]
+    found.sort(key=lambda one: one.loss)
+    finalists = [one for one in found[:_FINALISTS] if one.loss <= _FINALIST_LOSS * found[0].loss + 1]
     machine, fit = min(
         (_with_best_variants(one, series, sample) for one in finalists), key=lambda one: one.loss
     )
@@ -184,7 +193,7 @@ _VARIANTS: tuple[tuple[Callable[[Cluster, Sequence[Series]], Iterator[Cluster]],
     (_domains, 0.5),
     (_settings, 0.5),
     (_without_nvls, 0.5),
-    (_cards, 1.0),
+    (_cards, 0.2),
     (_sharp, 3.0),
 )
 """Each kind of change, with its rarity."""

@@ -80,7 +80,7 @@ class Fit:
         self.machine, self.figures = machine, figures_of(machine)
         self.sample = sample._replace(spreads=sample.spreads * _doubts(machine, sample.points))
         self._spreads = np.array([self._spread(figure, known_rates) for figure in self.figures])
-        self.logs = self._start(known_rates) if start is None else start
+        self.logs = self._start() if start is None else start
         self._timing = Timing(self.cluster)
         self.errors = self._errors(self._timing)
         """The logarithm of the simulated over the measured time, for each row."""
@@ -118,7 +118,7 @@ class Fit:
     def _is_in_node(self, figure: Figure) -> bool:
         return figure.levels[0] < self.machine.levels_in_node
 
-    def _start(self, known_rates: bool) -> Floats:
+    def _start(self) -> Floats:
         """The network starts as slow as the rows allow. A faster one could hide behind the node's links."""
         logs = np.zeros(len(self.figures))
         rates = [figure for figure in self.figures if figure.is_rate]
@@ -126,9 +126,9 @@ class Fit:
         for at, figure in enumerate(rates):
             alone = Timing(slowed(self.machine, rates, [-_MOST_LOG * (other != figure) for other in rates]))
             busy = [
-                bound_us(request_of(point), shape) / time_us
+                bound_us(request_of(point), alone.shape(point)) / time_us
                 for point, time_us in large
-                if any((shape := alone.shape(point)).sizes[level] > 1 for level in figure.levels)
+                if alone.spans(point, figure.levels)
             ]
             if busy:
                 slowest = log(_USUAL_SHARE / max(busy))
@@ -167,7 +167,7 @@ class Fit:
         for at, figure in enumerate(self.figures):
             faster = Timing(slowed(timing.cluster, [figure], [-_STEP]))
             for row, point in enumerate(points):
-                if not figure.levels or any(timing.shape(point).sizes[level] > 1 for level in figure.levels):
+                if not figure.levels or timing.spans(point, figure.levels):
                     shares[row, at] = (
                         log(times_us[row] / faster.time_us(point, timing.collective(point))) / _STEP
                     )

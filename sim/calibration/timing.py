@@ -48,6 +48,10 @@ class Timing:
     def shape(self, point: Point) -> Shape:
         return self._at(point).shape
 
+    def spans(self, point: Point, levels: Sequence[int]) -> bool:
+        """Whether the point's ranks differ on any of these levels."""
+        return any(level in self._at(point).placement.levels for level in levels)
+
     def time_us(self, point: Point, collective: Collective | None = None) -> float:
         """The time of the cluster's own schedule, or of one built for a cluster of the same shape."""
         return latest(self._at(point).timer.leaf(collective or self.collective(point), 0.0))
