@@ -21,6 +21,7 @@ from sim.studies.training_accuracy.validate import (
     errors_by_dataset,
     measured_s,
     read_runs,
+    with_messages_placed,
 )
 from sim.workloads.training.accelerator import Accelerator
 from sim.workloads.training.efficiency import built_in, unfitted
@@ -112,11 +113,13 @@ def measured_runs(table: Table) -> tuple[pd.DataFrame, list[Measured], list[str]
     for place, (run, time_s, dataset) in enumerate(
         zip(runs, measured_s(frame), datasets_of(frame), strict=True)
     ):
-        if time_s > 0 and isinstance(run, PublishedRun):
-            rows.append(Measured(run, time_s, dataset, f"run {place + 1}"))
+        if not time_s > 0:
+            continue
+        if isinstance(checked := with_messages_placed(run), PublishedRun):
+            rows.append(Measured(checked, time_s, dataset, f"run {place + 1}"))
             places.append(place)
-        elif time_s > 0:
-            notes.append(f"run {place + 1} cannot be built: {run}")
+        else:
+            notes.append(f"run {place + 1} cannot be built: {checked}")
     if notes and not rows:
         raise InputError(f"no run can be fitted to; {notes[0]}")
     if not rows:

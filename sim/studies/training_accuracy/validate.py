@@ -78,6 +78,16 @@ def predict(run: PublishedRun | str) -> Prediction:
     return Prediction(time_s, memory.peak_bytes() / GIB, memory.verdict, "; ".join(notes))
 
 
+def with_messages_placed(run: PublishedRun | str) -> PublishedRun | str:
+    """The entry of `read_runs`, or the reason if its kernels or messages cannot be timed."""
+    try:
+        if isinstance(run, PublishedRun):
+            run.bound_s(run.gpu)
+    except _ROW_FAULTS as error:
+        return _reason(error)
+    return run
+
+
 def read_table(table: Table) -> pd.DataFrame:
     if isinstance(table, str | PathLike):
         return pd.DataFrame(_read_rows(Path(table)))

@@ -13,7 +13,7 @@ from sim.workloads.training.accelerator import Accelerator
 
 FORMAT = 1
 
-FACTORS = ("products", "fp8_products", "attention", "elementwise", "launches", "messages")
+FACTORS = ("products", "fp8_products", "attention", "memory_traffic", "launches", "messages")
 MAX_FACTOR = 20
 
 _Factor = Annotated[Number, Field(ge=1 / MAX_FACTOR, le=MAX_FACTOR)]
@@ -39,7 +39,7 @@ class Calibration(Spec):
     products: _Factor = 1.0
     fp8_products: _Factor = 1.0
     attention: _Factor = 1.0
-    elementwise: _Factor = 1.0
+    memory_traffic: _Factor = 1.0
     launches: _Factor = 1.0
     messages: _Factor = Field(1.0, ge=1)
     """A message takes as long as one of this many times its size. No software makes a link faster."""
@@ -66,7 +66,7 @@ class Calibration(Spec):
                 "matmul_efficiency": gpu.matmul_efficiency / self.products,
                 "fp8_efficiency": gpu.fp8_efficiency / self.fp8_products,
                 "attention_efficiency": gpu.attention_efficiency / self.attention,
-                "memory_efficiency": gpu.memory_efficiency / self.elementwise,
+                "memory_bytes_per_s": gpu.memory_bytes_per_s / self.memory_traffic,
                 **{
                     name: getattr(gpu, name) * self.launches
                     for name in ("kernel_us", "layer_launch_us", "experts_launch_us")

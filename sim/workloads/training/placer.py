@@ -117,7 +117,7 @@ class MessagePlacer:
     def _kernel_us(self, stages: Stages, hop: Message) -> float:
         shape = self._placement(stages, hop.kind)[1]
         bytes_per_us = max(axis.inbound_bytes_per_s for axis in shape.spanned_axes) / 1e6
-        return hop.size_bytes * (1 - 1 / shape.ranks) / (deepep.RATE_SHARE * bytes_per_us)
+        return self._timed_bytes(hop) * (1 - 1 / shape.ranks) / (deepep.RATE_SHARE * bytes_per_us)
 
     @cached_property
     def _node_ranks(self) -> int:

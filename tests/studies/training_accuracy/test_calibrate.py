@@ -102,8 +102,9 @@ def test_times_in_another_unit_are_refused(factor, cause):
 
 
 def test_runs_without_a_time_or_a_job_are_left_out():
-    rows = [RUNS[1], RUNS[2], RUNS[1] | {"tp": 3}]
-    record = sim.calibrate_iterations(timed(rows, [times_s(RUNS[1:2])[0], None, 1]))["fitted_to"]
+    rows = [RUNS[1], RUNS[2], RUNS[1] | {"tp": 3}, RUNS[1] | {"gpu": "a2", "power_limit_w": 300}]
+    record = sim.calibrate_iterations(timed(rows, [times_s(RUNS[1:2])[0], None, 1, 1]))["fitted_to"]
     assert record["runs"] == 1 and "run 3 cannot be built" in record["notes"][0]
+    assert "power_limit_w" in record["notes"][1]
     with pytest.raises(sim.InputError, match="no row has a time"):
         sim.calibrate_iterations(pd.DataFrame(rows))
