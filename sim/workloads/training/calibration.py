@@ -42,7 +42,7 @@ class Calibration(Spec):
     memory_traffic: _Factor = 1.0
     launches: _Factor = 1.0
     messages: _Factor = Field(1.0, ge=1)
-    """A message takes as long as one of this many times its size. No software makes a link faster."""
+    """The added time is a delay that holds no link. No software makes a link faster."""
     fitted_to: FittedTo | None = None
 
     @model_validator(mode="before")

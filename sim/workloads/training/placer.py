@@ -28,10 +28,11 @@ _OWN_GRID_KINDS = ("exp", "expert_tp", "tp_exp", "dp_modulo_exp_cp")
 
 
 class MessagePlacer:
-    """Turns work into programs. One placer serves every job with the same groups and `algorithms`."""
+    """Turns work into programs. One placer serves every job of equal groups, `algorithms` and stack."""
 
     def __init__(self, job: TrainingJob, setting: Setting) -> None:
         self._job, self._setting = job, setting
+        self._slowdown = job.recipe.calibration.messages if job.recipe.calibration else 1.0
         self._plain = Setting(setting.network, setting.groups, None)
         self._ranks = np.ascontiguousarray(job.parallel.groups("pp").T)
         self._groups: dict[str, Ints] = {}
@@ -65,7 +66,11 @@ class MessagePlacer:
         def leaf(part: Leaf) -> Program:
             if isinstance(part, Compute):
                 return part
-            return self._fused(stages, part) if part.op == DEEPEP else self.collective(stages, part)
+            sent = self._fused(stages, part) if part.op == DEEPEP else self.collective(stages, part)
+            if self._slowdown == 1:
+                return sent
+            delay_us = (self._slowdown - 1) * self._uncalibrated_us(part, stages)
+            return Serial([sent, Compute(delay_us, "calibrated delay of a message")])
 
         known = self._programs.setdefault(stages, {})
         return fold(work, leaf, Serial, Fork, lambda body, count: Repeat(body, count), known)
@@ -73,7 +78,7 @@ class MessagePlacer:
     def collective(self, stages: Stages, message: Message) -> Collective:
         placement, shape = self._placement(stages, message.kind)
         request = make_request(
-            message.op, self._timed_bytes(message), message.element_bytes, shape.ranks, pairs=message.pairs
+            message.op, message.size_bytes, message.element_bytes, shape.ranks, pairs=message.pairs
         )
         algorithm = self._algorithm(message, request, shape)
         if (key := (request, shape, algorithm)) not in self._schedules:
@@ -89,16 +94,14 @@ class MessagePlacer:
             self.passed_over[f"{message.kind} {message.op}"] = self._schedules[key].algorithm
         return Collective(self._schedules[key], placement, message.label)
 
-    def _timed_bytes(self, message: Message) -> int:
-        """The size that takes the links as long as the message takes the calibrated stack."""
-        calibration = self._job.recipe.calibration
-        return round(message.size_bytes * calibration.messages) if calibration else message.size_bytes
-
     def alone_us(self, message: Message, stages: Stages = (0,)) -> float:
         """The message's time in µs with the links to itself, by default on the first stage."""
+        return self._slowdown * self._uncalibrated_us(message, stages)
+
+    def _uncalibrated_us(self, message: Message, stages: Stages) -> float:
         if message.op == DEEPEP:
             hops = self.hops(message)
-            return max(max(self.alone_us(hop, stages), self._kernel_us(stages, hop)) for hop in hops)
+            return max(max(self._uncalibrated_us(hop, stages), self._kernel_us(stages, hop)) for hop in hops)
         if (key := (stages, message)) not in self._times_us:
             collective = self.collective(stages, message)
             self._times_us[key] = cost_on(self._setting.network, collective.placement)(collective.schedule)
@@ -117,7 +120,7 @@ class MessagePlacer:
     def _kernel_us(self, stages: Stages, hop: Message) -> float:
         shape = self._placement(stages, hop.kind)[1]
         bytes_per_us = max(axis.inbound_bytes_per_s for axis in shape.spanned_axes) / 1e6
-        return self._timed_bytes(hop) * (1 - 1 / shape.ranks) / (deepep.RATE_SHARE * bytes_per_us)
+        return hop.size_bytes * (1 - 1 / shape.ranks) / (deepep.RATE_SHARE * bytes_per_us)
 
     @cached_property
     def _node_ranks(self) -> int:

@@ -6,6 +6,7 @@ import pytest
 import sim
 from sim.studies.training_accuracy.validate import read_runs
 from sim.workloads.training.accelerator import Accelerator
+from sim.workloads.training.calibration import FACTORS
 from tests.training_cases import FREE, llama, on_switches, row_of
 
 MODEL = llama(2, 4096, 32, 8, 14336, 1024)
@@ -74,3 +75,14 @@ def test_a_rows_flags_give_its_fusions_and_its_window():
     plain, listed = (run.job for run in read_runs(pd.DataFrame([row | {"options": one} for one in flags]))[1])
     assert plain.unfused == {"loss", "accumulation"} and listed.unfused == {"loss", "rope"}
     assert listed.model.window_tokens == 1024 and listed.model.parameters == plain.model.parameters
+
+
+@pytest.mark.parametrize("keys", [{}, {"virtual_stages": 2, "overlap": ["pp", "dp"]}])
+def test_a_stack_that_is_slower_in_everything_takes_that_much_longer(keys):
+    def row(**more):
+        model, sizes = MODEL | {"num_hidden_layers": 4}, {"tp": 2, "pp": 2, "dp": 2}
+        return row_of(on_switches(model, sizes, gpu="H100", global_batch=64, seq_len=1024, **keys, **more))
+
+    plain, slow = row(), row(calibration={"format": 1, **dict.fromkeys(FACTORS, 1.5)})
+    for column in ("time_us", "compute_us", "exposed_tp_us"):
+        assert slow[column] == pytest.approx(1.5 * plain[column], rel=0.01)
