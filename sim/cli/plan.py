@@ -42,7 +42,9 @@ def _show(collective: dict[str, Any]) -> None:
     levels = " x ".join(f"{size} {name}" for name, size in collective["levels"].items())
     what = f"{collective['op']} of {format_size(collective['size_bytes'])}"
     print_out(f"{what} by {collective['algorithm']} on {collective['ranks']:,} ranks ({levels})")
-    if choice := collective.get("choice"):
+    if "paths" in (choice := collective.get("choice", {})):
+        print_out(f"Chunks in a loop: {choice['chunks']}. Paths: {choice['paths']}")
+    elif choice:
         sizes = " x ".join(map(str, choice["sizes"]))
         print_out(f"Machine: {collective['machine']}. HCCL sees this group as {choice['machine']}, {sizes}")
     elif collective["machine"] not in ("mesh", "clos", "mesh_clos", "three_level"):

@@ -45,6 +45,7 @@ ALGORITHMS = {
         f"{_HOME}.omnipipe", (*_EXECUTOR_KEYS, *_SLICING_KEYS, "batched"), _OMNIPIPE_OPS, needs_grid=True
     ),
     "pipeline": Kind(f"{_HOME}.pipeline", ops=(*SHARDED_OPS, "all_to_all"), needs_grid=True),
+    "multipath": Kind(f"{_HOME}.multipath", ops=SHARDED_OPS, needs_grid=True),
     "flat": Kind(f"{_HOME}.executors", (*_EXECUTOR_KEYS, "chunks")),
     "sequence": Kind(f"{_HOME}.executors", _EXECUTOR_KEYS, needs_grid=True),
     "parallel": Kind(f"{_HOME}.executors", (*_EXECUTOR_KEYS, "split_ratio"), needs_grid=True),
