@@ -3,13 +3,15 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from math import isfinite
 from numbers import Integral, Real
 from typing import Any
 
+from sim.cli.window import columns_of, wrapped
+
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_FIGURE = re.compile(r"[-+<>]?[\d.,]+(e[-+]?\d+)?( ?([%x×]|[nµum]?s|[KMGTP]?i?B(/s)?))?")
+_TIME_HEADER = " (us)"
 
 # Whatever can open a tag, link, mention, formula, emphasis or cell. An underscore inside a word cannot.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#@{}]|:(?=\S)|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
@@ -22,12 +24,24 @@ def plain(text: str) -> str:
 
 
 def print_out(text: str = "") -> None:
+    """Print the text. On a terminal, its long lines are broken between words."""
+    print(wrapped(plain(text), columns_of(sys.stdout)))
+
+
+def print_unbroken(text: str = "") -> None:
+    """Print text whose line ends have a meaning, as in Markdown."""
     print(plain(text))
+
+
+def print_arguments(arguments: Sequence[str]) -> None:
+    """Print quoted arguments to paste into a shell, on continued lines if they are wider than the window."""
+    line, window = "  " + " ".join(arguments), columns_of(sys.stdout)
+    print_unbroken(line if window is None or len(line) <= window else "  " + " \\\n  ".join(arguments))
 
 
 def print_err(message: str) -> None:
     sys.stdout.flush()
-    print(plain(message), file=sys.stderr)
+    print(wrapped(plain(message), columns_of(sys.stderr)), file=sys.stderr)
 
 
 def print_json(data: object) -> None:
@@ -49,27 +63,40 @@ def format_value(cell: Any) -> str:
     return f"{cell:,.2f}" if abs(float(cell)) >= 1 or not cell else f"{cell:.3g}"
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> None:
-    """Print a table with figures aligned right. Nothing is cut short or wrapped, so it can be piped."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def print_table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    title: str | None = None,
+    *,
+    keys: int = 1,
+    context: Collection[str] = (),
+) -> None:
+    """Print a table. A pipe gets a line for each row. On a terminal it fits the window.
 
-    texts = [[plain(format_value(cell)) for cell in row] for row in rows]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, header in enumerate(headers):
-        cells = [row[index] for row in texts if row[index] not in ("", "-")]
-        figures = 2 * sum(bool(_FIGURE.fullmatch(cell)) for cell in cells) >= len(cells)
-        table.add_column(Text(plain(header)), justify="right" if figures else "left", no_wrap=True)
-    for row in texts:
-        table.add_row(*map(Text, row))
+    There a column whose header ends in ` (us)` gives each time its own unit, and a column named in `context`
+    moves above the table if it is constant. The first `keys` columns tell the rows apart.
+    """
+    from sim.cli.table import Column, fitted, whole
+
+    window, table, columns = columns_of(sys.stdout), list(rows), []
+    for at, header in enumerate(headers):
+        has_times = window is not None and header.endswith(_TIME_HEADER)
+        cells = [plain((_format_time if has_times else format_value)(row[at])) for row in table]
+        name = plain(header.removesuffix(_TIME_HEADER) if has_times else header)
+        columns.append(Column(name, cells, is_key=at < keys, is_context=header in context))
     if title:
         print_out(title)
-    console = Console(width=100_000)
-    with console.capture() as capture:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    print("\n".join(whole(columns) if window is None else fitted(columns, window)))
+
+
+def _format_time(cell: Any) -> str:
+    """A time in µs, to four digits. Unlike in a sentence, zeros stay, so that the digits line up."""
+    if not isinstance(cell, int | float) or not isfinite(cell):
+        return format_value(cell)
+    time_us = float(f"{cell:.4g}")
+    scale, unit = (1e6, " s") if abs(time_us) >= 1e6 else (1e3, "ms") if abs(time_us) >= 1e3 else (1, "us")
+    number = cell / scale
+    return f"{number:,.0f} {unit}" if not number or abs(time_us) >= 1e9 else f"{number:#.4g} {unit}"
 
 
 def escaped(text: str) -> str:
@@ -79,7 +106,7 @@ def escaped(text: str) -> str:
 
 
 def print_markdown(headers: Sequence[str], rows: Iterable[Sequence[Any]], title: str) -> None:
-    print_out(f"{escaped(title)}\n")
-    print_out(f"| {' | '.join(map(escaped, headers))} |\n|{'---|' * len(headers)}")
+    print_unbroken(f"{escaped(title)}\n")
+    print_unbroken(f"| {' | '.join(map(escaped, headers))} |\n|{'---|' * len(headers)}")
     for row in rows:
-        print_out(f"| {' | '.join(escaped(format_value(cell)) for cell in row)} |")
+        print_unbroken(f"| {' | '.join(escaped(format_value(cell)) for cell in row)} |")

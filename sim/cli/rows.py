@@ -1,6 +1,7 @@
 """Result rows, and other answers for each point, on screen."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import typer
 from sim.base.types import Row
 from sim.base.units import format_size
 from sim.cli.output import format_value, print_json, print_out, print_table
+from sim.cli.window import columns_of
 from sim.results.cells import format_swept
 from sim.scenario.study import Study
 from sim.studies.sweep.rows import Cells
@@ -27,7 +29,7 @@ _HIDDEN = {
 }
 _UNITS = {"_gb_per_s": " (GB/s)", "_us": " (us)", "_bytes": ""}
 
-_Column = tuple[str, list[str]]
+_Column = tuple[str, list[Any]]
 """A header and its cells."""
 
 
@@ -51,7 +53,8 @@ def print_rows(study: Study, cells: Iterable[Cells]) -> None:
         notes = [f"{row['status']}: {row['message']}".removeprefix("ok: ") for row in rows]
         columns.append(("note", notes))
     headers, texts = zip(*columns, strict=True)
-    print_table(headers, zip(*texts, strict=True))
+    context = [header for header in headers if header != "time (us)"]
+    print_table(headers, zip(*texts, strict=True), keys=len(study.sweep.keys), context=context)
 
 
 def format_cell(study: Study, name: str, cell: Any) -> str:
@@ -76,6 +79,8 @@ def _is_hidden(study: Study, name: str, rows: Sequence[Row]) -> bool:
 
 
 def _column(study: Study, name: str, rows: Sequence[Row]) -> _Column:
+    if name.endswith("_us") and name not in study.sweep.keys:
+        return _header(study, name), [row[name] for row in rows]
     return _header(study, name), [format_cell(study, name, row[name]) for row in rows]
 
 
@@ -97,6 +102,8 @@ def _training_column(study: Study, name: str, rows: Sequence[Row]) -> _Column:
         "tokens_per_s": ("tokens/s", 1, ",.0f"),
         "mfu": ("MFU", 1, ".1%"),
     }
+    if name == "time_us" and columns_of(sys.stdout):
+        return _column(study, name, rows)
     if name in short:
         header, scale, form = short[name]
         return header, ["-" if row[name] is None else format(row[name] * scale, form) for row in rows]
