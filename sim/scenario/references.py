@@ -25,6 +25,12 @@ READERS: dict[keys.Path, Callable[[str, Path], Any]] = {
 """For a key that may name a file: a function of the name and its folder, giving what stands in its place."""
 
 
+def _sets_algorithm(ops: object) -> bool:
+    """Whether an entry of `ops`, or any in a list, has an algorithm with settings. Lists may be long."""
+    entries = ops if isinstance(ops, list | tuple) else [ops]
+    return any(isinstance(entry, dict) and isinstance(entry.get("algorithm"), dict) for entry in entries)
+
+
 class References:
     def __init__(self) -> None:
         self.cluster_files: dict[str, Document] = {}
@@ -45,7 +51,7 @@ class References:
         if path == ("replay", "trace") and isinstance(value, list | tuple):
             with within(".".join(path)):
                 return find_trace(value, folder)
-        may_name_schedule = "algorithm" in path or (path[:1] == ("ops",) and len(path) <= 2)
+        may_name_schedule = "algorithm" in path or (path[:1] == ("ops",) and _sets_algorithm(value))
         if may_name_schedule and isinstance(value, list | tuple) and len(path) <= 2:
             return [self.resolve(entry, (*path, str(index)), folder) for index, entry in enumerate(value)]
         if not isinstance(value, Mapping) or len(path) > (4 if may_name_schedule else 1):

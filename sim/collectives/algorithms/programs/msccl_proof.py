@@ -32,7 +32,7 @@ class _Done:
     number: int
     order: int
     round: int
-    """The length of the longest chain of messages that it waited for."""
+    """The last round of messages that it waited for."""
     after: list["_Done"]
     """The steps that it waited for."""
 
@@ -72,6 +72,8 @@ class _Run:
         self.readers: dict[Cell, dict[ThreadBlock, _Done]] = defaultdict(dict)
         """The last reader in each thread block, since the chunk was last written."""
         self.senders = {(b.rank, b.send_peer, b.channel): b for b in self.done}
+        self.last_sent: dict[ThreadBlock, int] = {}
+        """The round of each thread block's last message."""
         self.steps = self.searched = 0
         for rank in range(algo.ranks):
             for chunk, cell in enumerate(self._cells(rank, ("i", 0), algo.length("i"))):
@@ -159,6 +161,9 @@ class _Run:
             for cell, value in zip(self._cells(rank, step.target, step.chunks), values, strict=True):
                 self._write(this, cell, value)
         if action.sends:
+            # A connection carries one message at a time, which lets a chain pass one on as the next arrives.
+            this.round = max(this.round, self.last_sent.get(block, 0))
+            self.last_sent[block] = this.round + 1
             self.queues[rank, block.send_peer, block.channel].append(_Message(this, values))
             self.tallies[this.round + 1].sent[rank, block.send_peer] += step.chunks
 

@@ -1,6 +1,8 @@
 """What a plug-in algorithm writes to. Each transfer is proved as it is written."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from operator import index
 from typing import SupportsIndex
 
@@ -28,11 +30,13 @@ class Program:
         self.op, self.size_bytes, self.root = request.op, request.size_bytes, request.root
         self.ranks, self.sizes, self.levels, self.device = shape.ranks, shape.sizes, shape.axes, device
         self._chunks = self._blocks = self.ranks ** (2 if self.op == "all_to_all" else 1)
-        self._held: dict[tuple[int, int], int] = {}
+        self._held: list[dict[int, int]] = [{} for _ in range(self.ranks)]
         """By rank and chunk, the terms that have changed since the start."""
-        self._arriving: dict[tuple[int, int], tuple[int, bool]] = {}
-        """The terms on their way in this step, and whether more may be added to them."""
-        self._written_in: dict[tuple[int, int], int] = {}
+        self._written_in: list[dict[int, int]] = [{} for _ in range(self.ranks)]
+        self._arriving: dict[int, dict[int, int]] = defaultdict(dict)
+        """By rank and chunk, what it will hold after this step."""
+        self._sealed: dict[int, set[int]] = defaultdict(set)
+        """By rank, the chunks that a transfer of this step writes into, so that no other may touch them."""
         self._tally = Tally()
         self._adders: set[tuple[int, int]] = set()
         self._pairs: set[tuple[int, int]] = set()
@@ -73,22 +77,25 @@ class Program:
 
     def step(self) -> None:
         """End the step. Its transfers run at once, and each carries what its source held before it."""
-        if not self._arriving:
+        if not self._tally.sent:
             return
         refuse_past_limit(number := len(self._rounds) + 1, MAX_STEPS, "steps")
-        self._held.update((cell, terms) for cell, (terms, _) in self._arriving.items())
-        self._written_in.update(dict.fromkeys(self._arriving, number))
+        for rank, arrived in self._arriving.items():
+            self._held[rank].update(arrived)
+            self._written_in[rank].update(dict.fromkeys(arrived, number))
         self._tally.tasks.update(target for _, target in self._adders)
         self._pairs.update(self._tally.sent)
         self._rounds.append(self._tally.round(self.ranks))
-        self._arriving, self._tally, self._adders = {}, Tally(), set()
+        self._tally = Tally()
+        for of_step in (self._arriving, self._sealed, self._adders):
+            of_step.clear()
 
     def proved(self) -> Rounds:
         """End the program, and raise unless every rank holds its result."""
         self.step()
         for rank, chunk, wanted in self._results():
-            if (terms := self._terms(rank, chunk)) != wanted:
-                step = self._written_in.get((rank, chunk))
+            if (terms := self._held[rank].get(chunk) or self._initial(rank, chunk)) != wanted:
+                step = self._written_in[rank].get(chunk)
                 fault = mismatch(terms, wanted) if terms else "is missing"
                 since = f"last changed in step {step}" if step else "never changed"
                 raise VerificationError(
@@ -100,7 +107,8 @@ class Program:
     def _send(self, source: int, target: int, chunks: Chunks, adds: bool, shares: bool) -> int:
         if source == target or not (0 <= source < self.ranks and 0 <= target < self.ranks):
             raise self._fault(source, f"sends to rank {target}; use two ranks of 0 to {self.ranks - 1}")
-        before = self._moves
+        before, held, theirs = self._moves, self._held[source], self._held[target]
+        arriving, sealed = self._arriving[target], self._sealed[target]
         for chunk in map(
             index, (chunks,) if type(chunks) is int or not isinstance(chunks, Iterable) else chunks
         ):
@@ -109,24 +117,24 @@ class Program:
                 refuse_past_limit(self._moves, MAX_MOVES, "chunks sent", "use fewer chunks or ranks")
             if not 0 <= chunk < self._chunks:
                 raise self._fault(source, f"sends chunk {chunk}, but the chunks are 0 to {self._chunks - 1}")
-            if not (terms := self._terms(source, chunk)):
+            if not (terms := held.get(chunk) or self._initial(source, chunk)):
                 raise self._fault(source, f"sends chunk {chunk}, which it does not hold")
-            earlier = self._arriving.get((target, chunk))
-            if earlier and not (shares and earlier[1]):
+            earlier = arriving.get(chunk)
+            if earlier and (not shares or chunk in sealed):
                 raise self._fault(target, f"has chunk {chunk} written by two transfers at once")
             if adds:
-                own = earlier[0] if earlier else self._terms(target, chunk)
+                own = earlier or theirs.get(chunk) or self._initial(target, chunk)
                 if twice := own & terms:
                     raise self._fault(target, f"adds the data of {ranks_in(twice)} to chunk {chunk} twice")
                 terms |= own
-            self._arriving[target, chunk] = terms, shares
+            arriving[chunk] = terms
+            if not shares:
+                sealed.add(chunk)
         if count := self._moves - before:
             self._tally.sent[source, target] += count
         return count
 
-    def _terms(self, rank: int, chunk: int) -> int:
-        if terms := self._held.get((rank, chunk)):
-            return terms
+    def _initial(self, rank: int, chunk: int) -> int:
         return 1 << rank if self.op in REDUCING_OPS or rank == self._origin(chunk) else 0
 
     def _origin(self, chunk: int) -> int:
@@ -136,14 +144,12 @@ class Program:
     def _results(self) -> Iterator[tuple[int, int, int]]:
         """Each rank and chunk of the result, with the terms that it must hold."""
         whole_sum = (1 << self.ranks) - 1 if self.op in REDUCING_OPS else 0
-        for chunk in range(self._chunks):
-            ranks: Iterable[int] = range(self.ranks)
-            if self.op == "reduce":
-                ranks = (self.root,)
-            elif self.op in ("reduce_scatter", "scatter", "all_to_all"):
-                ranks = (chunk * self._blocks // self._chunks % self.ranks,)
-            wanted = whole_sum or 1 << self._origin(chunk)
-            yield from ((rank, chunk, wanted) for rank in ranks)
+        for rank in [self.root] if self.op == "reduce" else range(self.ranks):
+            chunks: Iterable[int] = range(self._chunks)
+            if self.op in ("reduce_scatter", "scatter", "all_to_all"):
+                chunks = chain.from_iterable(map(self.block, range(rank, self._blocks, self.ranks)))
+            for chunk in chunks:
+                yield rank, chunk, whole_sum or 1 << self._origin(chunk)
 
     def _fault(self, rank: int, text: str) -> VerificationError:
         return VerificationError(f"step {len(self._rounds) + 1}: rank {rank} {text}")

@@ -98,6 +98,29 @@ def test_a_chain_is_proved_for_the_scenarios_root():
     assert "with root 1: wrong result" in row(chain, 3, "broadcast", root=1).message
 
 
+def test_the_chunks_of_a_chain_overlap():
+    kinds = ["s", "rcs", "rcs", "rcs", "r"]
+
+    def blocks_of(rank):
+        return [(rank + 1 if rank < 4 else -1, rank - 1, [step(kinds[rank], f"i{at}") for at in range(4)])]
+
+    assert row(xml(5, blocks_of, "broadcast", 4), 5, "broadcast").time_us == pytest.approx(
+        (4 + 5 - 2) * (2 + 60)
+    )
+
+
+def test_a_rule_of_the_cluster_may_name_a_file():
+    rule = {"op": "all_reduce", "use": {"name": "msccl", "file": "a.xml"}}
+    file = saved(
+        {"cluster": scenario()["cluster"] | {"algorithm": [rule]}, "collective": scenario()["collective"]},
+        "in/s.yaml",
+    )
+    Path("in/a.xml").write_text(ring(4))
+    assert sim.run(file, out="o.parquet").time_us[0] == pytest.approx(372)
+    assert b"nchunksperloop" not in Path("o.parquet").read_bytes()
+    sim.report("o.parquet", "o.html")
+
+
 @pytest.mark.parametrize(
     ("text", "ranks", "words"),
     [
