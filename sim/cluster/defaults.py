@@ -12,6 +12,13 @@ from sim.base.spec import Count, Index, Size, Spec
 from sim.cluster.protocol import Protocol
 
 
+def _with_file_names(use: Any) -> Any:
+    """The algorithm, with a file that has been read as its name."""
+    if isinstance(use, str):
+        return use
+    return {key: value.written() if hasattr(value, "written") else value for key, value in use.items()}
+
+
 class Rule(Spec):
     """An algorithm with its protocol, and the collectives that it is for. Ranges include both ends."""
 
@@ -28,7 +35,7 @@ class Rule(Spec):
     min_nodes: Count = 1
     max_nodes: Count | None = None
     min_ranks_per_node: Count = 1
-    use: str | dict[str, Any]
+    use: Annotated[str | dict[str, Any], PlainSerializer(_with_file_names)]
     protocol: Protocol | None = None
 
     @model_validator(mode="after")

@@ -127,7 +127,7 @@ def _winner(scenarios: Sequence[Scenario], messages: list[str]) -> Winner:
     own_time_us = inf
     for scenario in scenarios:
         try:
-            own_us = time_us_of(scenario, call, None)
+            own_us = _time_us(scenario, call, None)
         except VerificationError as error:
             messages.append(str(error))
             continue
@@ -148,14 +148,14 @@ def _crossover(scenario: Scenario, low: Winner, high: Winner) -> Crossover:
     while above_bytes - below_bytes > max(PRECISION * below_bytes, 1):
         middle_bytes = max(isqrt(below_bytes * above_bytes), below_bytes + 1)
         call = call_of(scenario).model_copy(update={"size_bytes": middle_bytes})
-        if time_us_of(scenario, call, high.algorithm) < time_us_of(scenario, call, low.algorithm):
+        if _time_us(scenario, call, high.algorithm) < _time_us(scenario, call, low.algorithm):
             above_bytes = middle_bytes
         else:
             below_bytes = middle_bytes
     return Crossover(above_bytes, low.algorithm, high.algorithm)
 
 
-def time_us_of(scenario: Scenario, call: OneCollective, algorithm: Algorithm | None) -> float:
+def _time_us(scenario: Scenario, call: OneCollective, algorithm: Algorithm | None) -> float:
     """The time in µs by the given algorithm, or else the scenario's. It is infinite if that cannot run."""
     setting = scenario.setting()
     try:

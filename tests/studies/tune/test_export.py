@@ -137,6 +137,9 @@ def test_what_cannot_be_exported_says_why(omnipipe):
     cluster = {"preset": "dgx-h100", "nodes": 1}
     outcome = export(omnipipe, "nccl-tuner", cluster, "all_to_all")
     assert outcome.status != 0 and "no say in all_to_all" in outcome.err and not Path("rules").exists()
+    assert "only on the 950" in export(omnipipe, "hccl-tuner", cluster).err
+    assert "only on the 950" in export(omnipipe, "hccl-tuner", {"preset": "atlas-a2"}).err
+    assert "does not run on the Ascend" in export(omnipipe, "nccl-tuner", {"preset": "atlas-a2"}).err
     assert "did you mean 'nccl-tuner'" in export(omnipipe, "nccl-tuned", cluster).err
     assert "--out FILE" in omnipipe("tune", "study.yaml", "--export", "nccl-tuner").err
     assert "--export" in omnipipe("tune", "study.yaml", "--out", "rules").err

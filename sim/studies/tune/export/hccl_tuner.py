@@ -9,7 +9,7 @@ from typing import Any
 
 from sim.base.errors import InputError, refuse_past_limit
 from sim.base.outputs import Kind, head_of
-from sim.cluster.device import Device
+from sim.cluster.cluster import Cluster
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.executors.levels import hccl_levels
 from sim.collectives.build import named
@@ -44,11 +44,11 @@ class HcclTuner(Library):
     kind = Kind("a file of HCCL tuner rules that omnipipe wrote", _has_mark)
     usage = "set HCCL_TUNER_CONFIG_FILE={}, HCCL_USE_NEW_SELECTOR=1, and HCCL_TUNER_PLUGIN to its example"
 
-    def choices(self, request: Request, shape: Shape, own: Algorithm) -> list[Choice]:
+    def choices(self, request: Request, shape: Shape, own: Algorithm | None) -> list[Choice]:
         is_one_mesh = shape.sizes[0] == shape.ranks and hccl_levels(shape).machine != "clos"
         names = [*(_ON_ONE_MESH[request.op] if is_one_mesh else ()), "nhr"]
         names += ["nhrmultilink"] * (request.op == "reduce_scatter")
-        symmetric = own.symmetric_memory and request.op == "all_gather"
+        symmetric = bool(own and own.symmetric_memory) and request.op == "all_gather"
         return [
             Choice(
                 ("aicpu", "sole", name),
@@ -57,19 +57,21 @@ class HcclTuner(Library):
             for name in names
         ]
 
-    def untuned(self, named_algorithm: Algorithm | None) -> Algorithm:
+    def untuned(self, named_algorithm: Algorithm | None, cluster: Cluster) -> Algorithm | None:
+        if cluster.device.base != "950":  # There `hccl` is the choice of the A2 and A3.
+            return None
         if named_algorithm and named_algorithm.name == "hccl":
             return named(
                 "hccl", engine=named_algorithm.engine, symmetric_memory=named_algorithm.symmetric_memory
             )
         return named("hccl")
 
-    def why_no_effect(self, device: Device) -> str | None:
-        return (
-            None
-            if device.base == "950"
-            else f"HCCL reads the file only on the 950, and the device is {device.base}"
-        )
+    def why_not(self, cluster: Cluster) -> str | None:
+        device = cluster.device.base
+        if device == "950" or (device == "ideal" and not cluster.gpu):
+            return None
+        found = cluster.gpu if device == "ideal" else device
+        return f"HCCL reads its tuner's file only on the 950, not the {found}; use a preset such as atlas-950"
 
     def calls(self, request: Request, shape: Shape, dtype: str) -> Calls:
         in_server = shape.ranks if shape.uneven else shape.sizes[0]

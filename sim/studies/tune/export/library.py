@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sim.base.outputs import Kind
-from sim.cluster.device import Device
+from sim.cluster.cluster import Cluster
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.schedule import Request
 from sim.groups.shape import Shape
@@ -45,16 +45,16 @@ class Library(ABC):
     """How to make the library read the file, whose path stands for `{}`."""
 
     @abstractmethod
-    def choices(self, request: Request, shape: Shape, own: Algorithm) -> list[Choice]:
+    def choices(self, request: Request, shape: Shape, own: Algorithm | None) -> list[Choice]:
         """What a rule can force, the preferred first. Some may be unable to run on the shape."""
 
     @abstractmethod
-    def untuned(self, named_algorithm: Algorithm | None) -> Algorithm:
-        """What runs without a rule, given the scenario's algorithm."""
+    def untuned(self, named_algorithm: Algorithm | None, cluster: Cluster) -> Algorithm | None:
+        """What runs without a rule, given the scenario's algorithm. None if the device does not tell."""
 
     @abstractmethod
-    def why_no_effect(self, device: Device) -> str | None:
-        """Why the file would not be read on this device, if it would not."""
+    def why_not(self, cluster: Cluster) -> str | None:
+        """Why the file would not be read on this machine, with a remedy; None if it would."""
 
     @abstractmethod
     def calls(self, request: Request, shape: Shape, dtype: str) -> Calls: ...

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from sim.base.outputs import Kind
-from sim.cluster.device import Device
+from sim.cluster.cluster import Cluster
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.nccl.communicator import group_of
 from sim.collectives.algorithms.nccl.selector import CHOSEN_OPS, estimates_us
@@ -34,7 +34,7 @@ class NcclTuner(Library):
     kind = Kind.starting_with("a file of NCCL tuner rules that omnipipe wrote", _MARK)
     usage = "set NCCL_TUNER_CONFIG_FILE={}, and NCCL_TUNER_PLUGIN to NCCL's example tuner"
 
-    def choices(self, request: Request, shape: Shape, own: Algorithm) -> list[Choice]:
+    def choices(self, request: Request, shape: Shape, own: Algorithm | None) -> list[Choice]:
         pairs = (
             pair.split("/") for pair in estimates_us(group_of(shape).comm, request.op, request.size_bytes)
         )
@@ -43,11 +43,13 @@ class NcclTuner(Library):
             for name, protocol in pairs
         ]
 
-    def untuned(self, named_algorithm: Algorithm | None) -> Algorithm:
+    def untuned(self, named_algorithm: Algorithm | None, cluster: Cluster) -> Algorithm:
         return named("nccl")
 
-    def why_no_effect(self, device: Device) -> str | None:
-        return None if device.base == "ideal" else f"NCCL does not run on the Ascend {device.base}"
+    def why_not(self, cluster: Cluster) -> str | None:
+        if (device := cluster.device.base) != "ideal":
+            return f"NCCL does not run on the Ascend {device}; use a GPU preset, or hccl-tuner on a 950"
+        return None
 
     def calls(self, request: Request, shape: Shape, dtype: str) -> Calls:
         return Calls(request.op, shape.ranks, (("nodes", group_of(shape).comm.nodes),))

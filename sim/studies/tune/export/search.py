@@ -1,14 +1,16 @@
 """The fastest choice that a library can be told to run, at every size of one kind of call."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import inf, isqrt
 from typing import Any, NamedTuple
 
-from sim.base.errors import InputError
+from sim.base.errors import InputError, OverBudgetError
 from sim.base.operations import VECTOR_OPS
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.best import MARGIN
-from sim.collectives.build import named
+from sim.collectives.build import build_schedule, named
+from sim.engine.simulate import cost_on
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.tune import collective as tuning
@@ -64,34 +66,31 @@ def search(library: Library, study: Study, points: Sequence[int]) -> Table:
         if time_us == inf:
             messages.append(f"{library.name} cannot run {best.size_bytes:,} bytes on this device")
             continue
-        is_beaten = best.time_us < time_us * (1 - MARGIN)
-        inside = choice.algorithm if choice else found.untuned
+        is_outside = best.algorithm != found.untuned
+        is_beaten = is_outside and best.time_us < time_us * (1 - MARGIN)
+        inside = choice.algorithm if choice else found.untuned or best.algorithm
         winner = (best.algorithm, best.time_us) if is_beaten else (inside, time_us)
         sizes.append(
             Size(best.size_bytes, choice, time_us, untuned_us if untuned_us < inf else None, *winner)
         )
-    if found.no_effect:
-        messages.append(found.no_effect)
     return Table(cells, found.calls, sizes, found.rules([*by_size]), list(dict.fromkeys(messages)))
 
 
 class _Search:
     def __init__(self, library: Library, scenario: Scenario) -> None:
-        self.scenario, self.call = scenario, tuning.call_of(scenario)
-        if self.call.op not in library.ops:
-            message = (
-                f"{library.name}'s tuner has no say in {self.call.op}; it takes {', '.join(library.ops)}"
-            )
+        call, setting = tuning.call_of(scenario), scenario.setting()
+        if call.op not in library.ops:
+            message = f"{library.name}'s tuner has no say in {call.op}; it takes {', '.join(library.ops)}"
             raise InputError(message, key="collective.op")
-        schedule = self.call.collective(
-            scenario.setting(), "collective", named("flat", levels="mesh")
-        ).schedule
-        request, shape = schedule.request, schedule.shape
+        if reason := library.why_not(scenario.cluster):
+            raise InputError(reason, key="cluster")
+        collective = call.collective(setting, "collective", named("flat", levels="mesh"))
+        self.request, self.shape = request, shape = collective.schedule.request, collective.schedule.shape
         if shape.ranks == 1:
             raise InputError("a group of one rank has nothing to tune", key="collective.group")
-        self.untuned = library.untuned(scenario.algorithm)
-        self.no_effect = library.why_no_effect(scenario.cluster.device)
-        self.calls = library.calls(request, shape, self.call.dtype)
+        self.device, self.cost = scenario.cluster.device, cost_on(setting.network, collective.placement)
+        self.untuned = library.untuned(scenario.algorithm, scenario.cluster)
+        self.calls = library.calls(request, shape, call.dtype)
         self.choices = library.choices(request, shape, self.untuned)
         self.unit_bytes = request.element_bytes * (1 if request.op in VECTOR_OPS else shape.ranks)
         self._times_us: dict[tuple[int, Algorithm], float] = {}
@@ -128,18 +127,26 @@ class _Search:
         return low, high, above
 
     def _fastest(self, units: int) -> Choice | None:
-        """None stands for the library's own choice. Where it would not read the file, that is no rival."""
+        """None stands for the library's own choice, which wins no tie."""
         winner, least_us = None, inf
-        for choice in self.choices if self.no_effect else [*self.choices, None]:
+        for choice in [*self.choices, None]:
             if (time_us := self._time_us(units, choice)) < least_us * (1 - MARGIN):
                 winner, least_us = choice, time_us
         return winner
 
     def _time_us(self, units: int, choice: Choice | None) -> float:
-        key = units, choice.algorithm if choice else self.untuned
+        """A calibration's residual is left out, since only the library's own choice would have one."""
+        if (algorithm := choice.algorithm if choice else self.untuned) is None:
+            return inf
+        key = units, algorithm
         if key not in self._times_us:
-            call = self.call.model_copy(update={"size_bytes": units * self.unit_bytes})
-            self._times_us[key] = tuning.time_us_of(self.scenario, call, key[1])
+            request = replace(self.request, size_bytes=units * self.unit_bytes)
+            try:
+                self._times_us[key] = self.cost(
+                    build_schedule(algorithm, request, self.shape, self.device, self.cost)
+                )
+            except (InputError, OverBudgetError):
+                self._times_us[key] = inf
         return self._times_us[key]
 
     def _units(self, size_bytes: int) -> int:
