@@ -15,6 +15,7 @@ def assert_no_regression(
     *,
     tolerance: float | str = "1%",
     fail_on_improvement: bool = False,
+    out: str | PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     jobs: int | None = None,
 ) -> Verdict:
@@ -25,6 +26,7 @@ def assert_no_regression(
         baseline,
         tolerance=tolerance,
         fail_on_improvement=fail_on_improvement,
+        out=out,
         settings=settings,
         jobs=jobs,
     )

@@ -9,7 +9,7 @@ import typer
 
 from sim.base.errors import InputError
 from sim.cli.options import AsJson, Force, Jobs, Plugins, Settings, open_study
-from sim.cli.output import escaped, print_err, print_json, print_markdown, print_out
+from sim.cli.output import escaped, print_err, print_json, print_markdown, print_out, print_unbroken
 from sim.cli.run import Scheduler
 
 if TYPE_CHECKING:
@@ -31,6 +31,10 @@ def check(
         bool, typer.Option("--fail-on-improvement", help="Fail on gains too, so that baselines stay current.")
     ] = False,
     update: Annotated[bool, typer.Option("--update", help="Write the baselines anew.")] = False,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Also save the current result, to this file or in this folder."),
+    ] = None,
     force: Force = False,
     settings: Settings = None,
     jobs: Jobs = None,
@@ -53,7 +57,7 @@ def check(
         gate = Gate(tolerance_of(tolerance), fail_on_improvement, update, execution, force)
         with prints_aside():
             pending = gate.check(
-                [(file, open_study(file, settings, plugins)) for file in scenarios], baseline
+                [(file, open_study(file, settings, plugins)) for file in scenarios], baseline, out
             )
         for _ in scenarios:
             with prints_aside():
@@ -66,6 +70,9 @@ def check(
         print_json([_as_data(verdict) for verdict in verdicts])
     if markdown:
         _print_report(verdicts, update)
+    for verdict in verdicts:
+        if verdict.saved:
+            print_err(f"Wrote {verdict.saved}")
     if not update and any(verdict.other_work for verdict in verdicts):
         raise typer.Exit(2)
     if not all(verdicts):
@@ -78,38 +85,52 @@ def _print_report(verdicts: "list[Verdict]", update: bool) -> None:
     """A row for each scenario, and then a section for each one that has more to say."""
     failed = sum(not verdict for verdict in verdicts)
     outcome = f"{failed:,} of {len(verdicts):,} failed" if failed else "updated" if update else "passed"
-    print_out(f"### Performance check: {outcome}\n")
+    print_unbroken(f"### Performance check: {outcome}\n")
     rows = [[each.name, each.outcome, each.counts, each.baseline] for each in verdicts]
     title = f"The tolerance is {verdicts[0].tolerance * 100:g}%."
     print_markdown(["scenario", "outcome", "points", "baseline"], rows, title)
     for verdict in verdicts:
-        if verdict.differences or verdict.regressions or verdict.improvements or verdict.notes:
-            print_out(f"\n#### Scenario {escaped(verdict.name)}")
+        if (
+            verdict.differences
+            or verdict.inputs
+            or verdict.regressions
+            or verdict.improvements
+            or verdict.notes
+        ):
+            print_unbroken(f"\n#### Scenario {escaped(verdict.name)}")
             _print_changes(verdict)
     if failed and not update:
-        print_out("\nIf these changes are meant, accept them with `omnipipe check --update`.")
+        print_unbroken("\nIf these changes are meant, accept them with `omnipipe check --update`.")
 
 
 def _print_changes(verdict: "Verdict") -> None:
     if verdict.differences:
-        print_out()
+        print_unbroken()
         title = f"Points with other work, whose times cannot be compared: {verdict.other_work:,}."
         print_markdown(["what differs"], [[text] for text in verdict.differences], title)
-    for what, changes, count in (
-        ("worse", verdict.regressions, verdict.regressed),
-        ("better", verdict.improvements, verdict.improved),
+    if verdict.inputs:
+        print_unbroken()
+        title = f"Inputs that differ from the baseline's: {len(verdict.inputs):,}."
+        print_markdown(["input"], [[text] for text in verdict.listed_inputs], title)
+    for what, verb, changes, count in (
+        ("worse", "grew", verdict.regressions, verdict.regressed),
+        ("better", "fell", verdict.improvements, verdict.improved),
     ):
         if changes:
-            print_out()
+            print_unbroken()
             shown = f"; here are {len(changes):,} of them" if count > len(changes) else ""
-            rows = [[change.place, change.what] for change in changes]
-            print_markdown(["point", "change"], rows, f"Points that are {what}: {count:,}{shown}.")
+            rows = [
+                [change.place, change.what, "; ".join(map(str, change.parts)) or None] for change in changes
+            ]
+            print_markdown(
+                ["point", "change", f"what {verb}"], rows, f"Points that are {what}: {count:,}{shown}."
+            )
     for note in verdict.notes:
-        print_out(f"\nNote: {escaped(note)}.")
+        print_unbroken(f"\nNote: {escaped(note)}.")
 
 
 def _as_data(verdict: "Verdict") -> dict[str, Any]:
     return asdict(verdict) | {
-        "regressions": [change._asdict() for change in verdict.regressions],
-        "improvements": [change._asdict() for change in verdict.improvements],
+        name: [change._asdict() | {"parts": [part._asdict() for part in change.parts]} for change in changes]
+        for name, changes in (("regressions", verdict.regressions), ("improvements", verdict.improvements))
     }

@@ -11,7 +11,7 @@ import typer
 
 from sim.base.errors import InputError
 from sim.cli.options import AsJson
-from sim.cli.output import format_value, print_err, print_markdown, print_out, print_table
+from sim.cli.output import print_err, print_markdown, print_out, print_table
 
 if TYPE_CHECKING:
     from sim.results.compare import Comparison
@@ -43,12 +43,16 @@ def compare(
     if as_json:
         _print_json(comparison)
         return
+    keys = {*comparison.joined.kinds, by or "file"}
     for index, (title, headers, cells) in enumerate(
         _tables(comparison, by, _DEFAULT_ROWS if rows is None else rows)
     ):
         if index:
             print_out()
-        (print_markdown if markdown else print_table)(headers, cells, title)
+        if markdown:
+            print_markdown(headers, cells, title)
+        else:
+            print_table(headers, cells, title, keys=max(len(keys.intersection(headers)), 1), context=keys)
     if not comparison.count_contested():
         print_err("No point is ok on more than one side, so there are no ratios.")
 
@@ -59,18 +63,18 @@ def _tables(
     names, keys = comparison.names, list(comparison.joined.kinds)
     contested = comparison.count_contested()
     others = len(comparison.times_us) - contested
-    if points := comparison.contested(limit):
-        title = (
-            "Times in us."
-            if contested <= limit
-            else f"Times in us, at the {limit:,} points that differ most."
-        )
+    times, differing = [f"{name} (us)" for name in names], comparison.count_differing()
+    if points := comparison.differing(limit):
+        shown = f"; here are the {limit:,} that differ most" if differing > limit else ""
+        title = f"Points whose times differ: {differing:,}{shown}."
         ratios = ["ratio"] if len(names) == 2 else [f"{name} ratio" for name in names[1:]]
-        yield title, [*keys, *names, *ratios, "winner"], [_contest(comparison, point) for point in points]
+        yield title, [*keys, *times, *ratios, "winner"], [_contest(comparison, point) for point in points]
+    if comparison.figures and (points := comparison.differing(limit, or_in_figures=True)):
+        yield _figures(comparison, points, by)
     if points := comparison.uncontested(limit):
         shown = f"; the first {limit:,}" if others > limit else ""
         title = f"Points that are found, or ok, on one side at most: {others:,}{shown}."
-        yield title, [*keys, *names], [_times(comparison, point) for point in points]
+        yield title, [*keys, *times], [_times(comparison, point) for point in points]
     title = f"Points compared: {contested:,}; ties: {comparison.ties:,}. Ratios are against {names[0]}."
     headers = [
         by or "file",
@@ -90,15 +94,35 @@ def _tables(
     yield title, headers, cells
 
 
-def _times(comparison: "Comparison", point: int) -> list[Any]:
+def _figures(
+    comparison: "Comparison", points: Sequence[int], by: str | None
+) -> tuple[str, Sequence[str], list[list[Any]]]:
+    """The workload's own figures, with a row for each side of a point. One that is always zero is left out."""
+    from sim.cli.rows import figure_cell, figure_header
+
+    places = [(point, side) for point in points for side in range(len(comparison.names))]
+    places = [place for place in places if not isnan(comparison.times_us[place])]
+    names = [name for name in comparison.figures if any(comparison.figure(*at, name) for at in places)]
+    rows = [
+        [*_keys(comparison, point), comparison.names[side]]
+        + [figure_cell(name, comparison.figure(point, side, name)) for name in names]
+        for point, side in places
+    ]
+    headers = [*comparison.joined.kinds, by or "file", *map(figure_header, names)]
+    return "The workload's figures, where the sides differ.", headers, rows
+
+
+def _keys(comparison: "Comparison", point: int) -> list[Any]:
     from sim.results.cells import format_swept
 
-    cells = [
-        format_swept(comparison.joined.kinds[key], cell)
-        for key, cell in comparison.joined.cells(point).items()
-    ]
+    joined = comparison.joined
+    return [format_swept(joined.kinds[key], cell) for key, cell in joined.cells(point).items()]
+
+
+def _times(comparison: "Comparison", point: int) -> list[Any]:
+    cells = _keys(comparison, point)
     for side, time_us in enumerate(comparison.times_us[point]):
-        cells.append(comparison.status(point, side) or "absent" if isnan(time_us) else format_value(time_us))
+        cells.append(comparison.status(point, side) or "absent" if isnan(time_us) else time_us)
     return cells
 
 

@@ -29,6 +29,8 @@ _HIDDEN = {
 }
 _UNITS = {"_gb_per_s": " (GB/s)", "_us": " (us)", "_bytes": ""}
 
+_RATES = {"tokens_per_s": ("tokens/s", ",.0f"), "mfu": ("MFU", ".1%")}
+
 _Column = tuple[str, list[Any]]
 """A header and its cells."""
 
@@ -61,7 +63,20 @@ def format_cell(study: Study, name: str, cell: Any) -> str:
     """A cell of a result column, with the unit of a swept quantity."""
     if name in study.sweep.keys:
         return format_swept(study.sweep.keys[name].key.kind, cell)
-    return format_size(cell) if name.endswith("_bytes") and cell is not None else format_value(cell)
+    return format_value(figure_cell(name, cell))
+
+
+def figure_cell(name: str, cell: Any) -> Any:
+    """A cell of a result column, ready for a table. A time stays a number, since the table gives its unit."""
+    if cell is None:
+        return None
+    return (
+        format_size(cell)
+        if name.endswith("_bytes")
+        else format(cell, _RATES[name][1])
+        if name in _RATES
+        else cell
+    )
 
 
 def _named(study: Study, rows: Iterable[Cells]) -> Iterator[Row]:
@@ -79,8 +94,8 @@ def _is_hidden(study: Study, name: str, rows: Sequence[Row]) -> bool:
 
 
 def _column(study: Study, name: str, rows: Sequence[Row]) -> _Column:
-    if name.endswith("_us") and name not in study.sweep.keys:
-        return _header(study, name), [row[name] for row in rows]
+    if name not in study.sweep.keys:
+        return _header(study, name), [figure_cell(name, row[name]) for row in rows]
     return _header(study, name), [format_cell(study, name, row[name]) for row in rows]
 
 
@@ -89,6 +104,13 @@ def _header(study: Study, name: str) -> str:
         return name
     if name == "algorithm_used" and "algorithm" not in study.sweep.keys:
         return "algorithm"
+    return figure_header(name)
+
+
+def figure_header(name: str) -> str:
+    """A result column's name in words, with its unit."""
+    if name in _RATES:
+        return _RATES[name][0]
     suffix = next((suffix for suffix in _UNITS if name.endswith(suffix)), "")
     return name.removesuffix(suffix).replace("_", " ") + _UNITS.get(suffix, "")
 
@@ -97,16 +119,8 @@ def _training_column(study: Study, name: str, rows: Sequence[Row]) -> _Column:
     """An iteration has many long figures, so its parts are shares of it, and headers take two lines."""
     if name in PARTS.values():
         return name.removesuffix("_us").replace("_", "\n"), _shares_of_time(name, rows)
-    short = {
-        "time_us": ("time (ms)", 1e-3, ",.2f"),
-        "tokens_per_s": ("tokens/s", 1, ",.0f"),
-        "mfu": ("MFU", 1, ".1%"),
-    }
-    if name == "time_us" and columns_of(sys.stdout):
-        return _column(study, name, rows)
-    if name in short:
-        header, scale, form = short[name]
-        return header, ["-" if row[name] is None else format(row[name] * scale, form) for row in rows]
+    if name == "time_us" and not columns_of(sys.stdout):
+        return "time (ms)", [None if row[name] is None else f"{row[name] / 1e3:,.2f}" for row in rows]
     header, cells = _column(study, name, rows)
     return ".\n".join(header.rsplit(".", 1)), cells
 

@@ -17,10 +17,18 @@ from sim.results.cells import format_swept
 from sim.results.join import ABSENT, Joined, join_results, join_rows, numbered
 from sim.results.store import Results, read_results
 from sim.scenario.keys import parse_key
+from sim.workloads.training.breakdown import PARTS
 
 MAX_SIDES = 1000
 TIE = 1e-9
 """Times that differ by less than this share differ only by rounding."""
+
+FIGURES = (
+    *("busbw_gb_per_s", "buckets", "tokens_per_s", "mfu", "memory_bytes", "fit"),
+    *PARTS.values(),
+    *("exposed_comm_us", "unexplained_us"),
+)
+"""The workloads' own columns. They are compared where every side has them."""
 
 Given = str | PathLike[str] | pd.DataFrame
 
@@ -63,6 +71,11 @@ class Comparison:
         self._contested = (~np.isnan(self.times_us)).sum(axis=1) > 1
         self.winners = np.where(self._contested & (fastest.sum(axis=1) == 1), fastest.argmax(axis=1), ABSENT)
         self.ties = int((self._contested & (self.winners == ABSENT)).sum())
+        self.figures = [name for name in FIGURES if all(name in table.column_names for table in tables)]
+        self._tables = tables
+        self._spreads = ratios_of(
+            np.fmax.reduce(self.times_us, axis=1), np.fmin.reduce(self.times_us, axis=1)
+        )
         self._alone = (joined.rows != ABSENT).sum(axis=1) == 1
         self.sides = [self._side(side) for side in range(len(names))]
 
@@ -76,7 +89,9 @@ class Comparison:
 
     @property
     def points(self) -> pd.DataFrame:
-        """The keys; then `status[SIDE]`, `time_us[SIDE]` and `ratio[SIDE]`; and `winner`, null for a tie."""
+        """The keys; then `status[SIDE]`, `time_us[SIDE]` and `ratio[SIDE]`; `winner`, null for a tie; and
+        each of the workload's own figures, such as `mfu[SIDE]`.
+        """
         frame: pd.DataFrame = self.table().to_pandas()
         return frame
 
@@ -89,21 +104,43 @@ class Comparison:
             if side:
                 columns[f"ratio[{name}]"] = pa.array(self.ratios[:, side], from_pandas=True)
         columns["winner"] = pa.array(self.names).take(pa.array(self.winners, mask=self.winners == ABSENT))
+        for figure in self.figures:
+            for side, name in enumerate(self.names):
+                columns[f"{figure}[{name}]"] = self.joined.column(side, self._tables[side], figure)
         return pa.table(columns)
+
+    def figure(self, point: int, side: int, name: str) -> Any:
+        """One of `figures`, or None if the point is not `ok` on that side."""
+        if np.isnan(self.times_us[point, side]):
+            return None
+        return self._tables[side][name][self.joined.rows[point, side]].as_py()
 
     def status(self, point: int, side: int) -> str | None:
         """The point's status on that side, or None if the side lacks the point."""
         status: str | None = self._statuses[side][point].as_py()
         return status
 
-    def contested(self, limit: int) -> list[int]:
-        """The points that are `ok` on several sides. If there are too many, those that differ most."""
-        points = np.flatnonzero(self._contested)
+    def differing(self, limit: int, *, or_in_figures: bool = False) -> list[int]:
+        """The points whose times differ between the sides. If there are too many, those that differ most."""
+        differs = self._spreads > 1 + TIE
+        points = np.flatnonzero(differs | self._figures_differ() if or_in_figures else differs)
         if len(points) > limit:
-            times_us = self.times_us[points]
-            spread = ratios_of(np.fmax.reduce(times_us, axis=1), np.fmin.reduce(times_us, axis=1))
-            points = points[np.argsort(-spread, kind="stable")[:limit]]
+            points = points[np.argsort(-self._spreads[points], kind="stable")[:limit]]
         return list(map(int, points))
+
+    def count_differing(self) -> int:
+        return int((self._spreads > 1 + TIE).sum())
+
+    def _figures_differ(self) -> Any:
+        differs, is_ok = np.zeros(len(self.times_us), bool), ~np.isnan(self.times_us)
+        longest_us = np.fmax.reduce(self.times_us, axis=1)
+        for name in set(self.figures) - {"fit"}:
+            columns = [self.joined.column(side, table, name) for side, table in enumerate(self._tables)]
+            cells = np.column_stack([column.cast(pa.float64(), safe=False).to_numpy() for column in columns])
+            most, least = (pick.reduce(np.where(is_ok, cells, np.nan), axis=1) for pick in (np.fmax, np.fmin))
+            # A part of the time is a difference of times, so it is rounded as coarsely as the whole.
+            differs |= most - least > TIE * (longest_us if name.endswith("_us") else most)
+        return differs
 
     def uncontested(self, limit: int) -> list[int]:
         """The first of the other points: those found, or `ok`, on one side at most."""
@@ -176,7 +213,8 @@ def _results(given: Given) -> Results:
     if not isinstance(given, pd.DataFrame) or not {"status", "time_us"} <= set(given.columns):
         raise InputError(f"expected a result file, or a DataFrame from sim.run, got {quoted(given)}")
     keys = list(given.columns[: list(given.columns).index("status")])
-    table = pa.Table.from_pandas(given[[*keys, "status", "time_us"]], preserve_index=False)
+    figures = [name for name in FIGURES if name in given.columns]
+    table = pa.Table.from_pandas(given[[*keys, "status", "time_us", *figures]], preserve_index=False)
     return Results(table, {"swept": {key: parse_key(key).kind for key in keys}})
 
 

@@ -1,6 +1,6 @@
 """What changed between a baseline and the current result, and whether that passes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,9 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sim.base.errors import InputError
+from sim.base.version import __version__
 from sim.results.cells import format_point
 from sim.results.compare import ratios_of
+from sim.results.inputs import changed_inputs
 from sim.results.join import ABSENT, Joined, join_results
+from sim.results.parts import MovedPart, Parts, moved_parts, parts_of_row
 from sim.results.store import Results
 from sim.results.work import OtherWork, other_work
 
@@ -20,6 +23,9 @@ FIGURES = ("time_us", "streams", "events", "notifies", "tasks", "memory_bytes")
 
 MAX_LISTED = 10
 _ROUNDING = 1e-12
+
+Observe = Callable[[Sequence[int]], dict[int, Parts]]
+"""A function that gives the parts of the time for some rows of the current result."""
 
 
 class Change(NamedTuple):
@@ -34,6 +40,8 @@ class Change(NamedTuple):
     """The point, as `text` begins with it."""
     what: str
     """The rest of `text`."""
+    parts: tuple[MovedPart, ...] = ()
+    """The parts of the time that moved with it, the greatest change first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +66,10 @@ class Verdict:
     """How many points do other work than in the baseline. Their figures are not compared."""
     differences: list[str] = field(default_factory=list)
     """The first few ways in which their work differs."""
+    inputs: list[str] = field(default_factory=list)
+    """The inputs under test that differ from the baseline's."""
+    saved: str | None = None
+    """The file that holds the current result, if one was asked for."""
 
     def __bool__(self) -> bool:
         return self.passed
@@ -73,6 +85,12 @@ class Verdict:
         counts["with other work"] = self.other_work
         found = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
         return f"{self.points:,} point{'s' * (self.points != 1)}{found}"
+
+    @property
+    def listed_inputs(self) -> list[str]:
+        """The first few of `inputs`, and the count of the others."""
+        others = len(self.inputs) - MAX_LISTED
+        return self.inputs[:MAX_LISTED] + [f"{others:,} more"] * (others > 0)
 
     def refusal(self) -> InputError | None:
         """The error for a check that met other work than its baseline's."""
@@ -90,31 +108,42 @@ class Verdict:
         place = f"{self.baseline}, tolerance {self.tolerance * 100:g}%"
         lines = [f"{self.outcome}: {self.name}: {self.counts} ({place})"]
         lines += [f"  other work: {difference}" for difference in self.differences]
-        for what, changes, count in (
-            ("worse", self.regressions, self.regressed),
-            ("better", self.improvements, self.improved),
+        lines += [f"  input: {text}" for text in self.listed_inputs]
+        for what, verb, changes, count in (
+            ("worse", "grew", self.regressions, self.regressed),
+            ("better", "fell", self.improvements, self.improved),
         ):
-            lines += [f"  {what}: {change.text}" for change in changes]
+            for change in changes:
+                lines.append(f"  {what}: {change.text}")
+                lines += [f"    {verb}: {part}" for part in change.parts]
             if count > len(changes):
                 lines.append(f"  {what}: {count - len(changes):,} more")
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
 
 
 def judge(
-    baseline: Results, current: Results, file: str, tolerance: float, fail_on_improvement: bool
+    baseline: Results,
+    current: Results,
+    file: str,
+    tolerance: float,
+    fail_on_improvement: bool,
+    observe: Observe = lambda rows: {},
 ) -> Verdict:
     """The verdict on the current result against the baseline, which `file` names."""
     joined = join_results(baseline, current)
     other = OtherWork(np.zeros(len(joined.rows), bool), [], [])
     if "work" in current.metadata:
         other = other_work(baseline, current, joined)
-    changes = _Changes(joined, ~other.points, baseline.table, current.table)
+    changes = _Changes(joined, ~other.points, baseline, current, observe)
     limit = tolerance + _ROUNDING
     regressed = changes.broken | (changes.worst > limit)
     improved = changes.mended | (changes.best < -limit)
     notes = [*_notes(baseline, current), *other.notes]
     if not (any_ok := bool(changes.ok_in_both.any())) and not (regressed | other.points).any():
         notes.append("no point is ok both in the baseline and now, so nothing was checked")
+    inputs = changed_inputs(baseline.metadata, current.metadata)
+    if not inputs and not other.points.any() and (regressed | improved).any():
+        notes.append(_without_other_inputs(baseline))
     return Verdict(
         current.metadata["name"],
         file,
@@ -131,14 +160,19 @@ def judge(
         notes=notes,
         other_work=int(other.points.sum()),
         differences=other.differences,
+        inputs=inputs,
     )
 
 
 class _Changes:
     """Arrays with a cell for each point of either side."""
 
-    def __init__(self, joined: Joined, same_work: Any, *tables: Any) -> None:
+    def __init__(
+        self, joined: Joined, same_work: Any, baseline: Results, current: Results, observe: Observe
+    ) -> None:
+        tables = baseline.table, current.table
         self.joined, self._tables = joined, tables
+        self._stored_parts, self._observe = baseline.metadata.get("parts", {}), observe
         self._figures = [name for name in FIGURES if name in tables[0].column_names]
         was_ok, is_ok, has_failed = self._has(0, "ok"), self._has(1, "ok"), self._has(1, "failed")
         was_there, is_there = (joined.rows != ABSENT).T
@@ -157,14 +191,30 @@ class _Changes:
         in_figures = in_figures[np.argsort(-growth[in_figures].max(axis=1), kind="stable")[:MAX_LISTED]]
         in_status = np.flatnonzero(by_status)[: max(MAX_LISTED - len(in_figures), MAX_LISTED // 2)]
         changes = [self._change(point, ["status"]) for point in in_status.tolist()]
-        for point in in_figures.tolist():
+        points = in_figures[: MAX_LISTED - len(changes)].tolist()
+        pairs = self.joined.rows[points].tolist()
+        observed = self._observe([new for old, new in pairs if str(old) in self._stored_parts])
+        for point in points:
             moved = [
                 index
                 for index in np.argsort(-growth[point], kind="stable")
                 if growth[point, index] > _ROUNDING
             ]
-            changes.append(self._change(point, [self._figures[index] for index in moved]))
-        return changes[:MAX_LISTED]
+            columns = [self._figures[index] for index in moved]
+            parts = self._moved_parts(point, observed) if "time_us" in columns else []
+            changes.append(self._change(point, columns)._replace(parts=tuple(parts)))
+        return changes
+
+    def _moved_parts(self, point: int, observed: dict[int, Parts]) -> list[MovedPart]:
+        """From the observed runs if both sides have one and it shows a change, and else from the columns."""
+        old, new = rows = self.joined.rows[point].tolist()
+        before, after = (
+            table.slice(row, 1).to_pylist()[0] for table, row in zip(self._tables, rows, strict=True)
+        )
+        change_us = after["time_us"] - before["time_us"]
+        return moved_parts(self._stored_parts.get(str(old), {}), observed.get(new, {}), change_us) or (
+            moved_parts(parts_of_row(before), parts_of_row(after), change_us)
+        )
 
     def _change(self, point: int, columns: list[str]) -> Change:
         """The first column's change, with all of them in its text."""
@@ -179,9 +229,9 @@ class _Changes:
             cause = f" ({message})" if (message := self._cell(1, point, "message")) else ""
             return f"{before or 'new'} -> {after or 'disappeared'}{cause}"
         if after is None:
-            return f"{column} {before:,.7g} -> missing"
+            return f"{column} {_digits(before)} -> missing"
         share = f" ({after / before - 1:+.2%})" if before else ""
-        return f"{column} {before:,.7g} -> {after:,.7g}{share}"
+        return f"{column} {_digits(before)} -> {_digits(after)}{share}"
 
     def _cell(self, side: int, point: int, column: str) -> Any:
         row, table = self.joined.rows[point, side], self._tables[side]
@@ -195,6 +245,16 @@ class _Changes:
         if name not in self._tables[side].column_names:
             return np.full(len(self.joined.rows), np.nan)
         return self.joined.column(side, self._tables[side], name).cast(pa.float64(), safe=False).to_numpy()
+
+
+def _digits(figure: float) -> str:
+    return f"{figure:,.7g}" if figure < 1e6 else f"{figure:,.0f}"
+
+
+def _without_other_inputs(baseline: Results) -> str:
+    was, now = baseline.metadata.get("package_version"), __version__
+    cause = "the simulator or of a plug-in" if was == now else f"the simulator, which was {was} and is {now}"
+    return f"no stored input differs from the baseline's, so look at the code of {cause}"
 
 
 def _notes(baseline: Results, current: Results) -> Iterator[str]:

@@ -6,7 +6,7 @@ that a later version adds with a default.
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import islice
@@ -16,13 +16,14 @@ from zlib import crc32
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from sim.base.documents import Document, as_text
+from sim.base.documents import Document
 from sim.base.errors import InputError
 from sim.base.units import format_exact_rate, format_exact_time
 from sim.cluster.cluster import Cluster
 from sim.groups.directory import Directory
 from sim.groups.parallel import Parallel
 from sim.results.cells import format_point
+from sim.results.differences import differences
 from sim.results.join import ABSENT, Joined, found
 from sim.results.store import Results
 from sim.scenario.keys import assigned
@@ -31,7 +32,6 @@ from sim.scenario.scenario import WORKLOADS, Scenario
 from sim.scenario.study import Study
 
 MAX_DIFFERENCES = 10
-_MAX_CHARACTERS = 80
 
 # A result of 0.1.0 holds only these keys of a model, whatever else its config.json had.
 _MODEL_KEYS_OF_0_1 = """model_type num_hidden_layers hidden_size num_attention_heads vocab_size
@@ -83,14 +83,12 @@ def other_work(baseline: Results, current: Results, joined: Joined) -> OtherWork
         for text in known[before, after]:
             differs[point] = True
             first_points.setdefault(text, point)
-    differences = [
+    texts = [
         f"{text} (first at {format_point(joined.kinds, joined.cells(point))})" if joined.kinds else text
         for text, point in islice(first_points.items(), MAX_DIFFERENCES)
     ]
     remedy = "so a change in it goes unseen until the next --update"
-    return OtherWork(
-        differs, differences, [f"the baseline holds no copy of {f}, {remedy}" for f in old.lacks]
-    )
+    return OtherWork(differs, texts, [f"the baseline holds no copy of {f}, {remedy}" for f in old.lacks])
 
 
 class _Side:
@@ -172,7 +170,7 @@ def _compared(old: _Side, before: Sequence[Any], new: _Side, after: Sequence[Any
                 keys = _MODEL_KEYS_OF_0_1.split()
                 was["training"]["model"] = now["training"]["model"] | {key: model.get(key) for key in keys}
                 now["training"]["model"] = dict.fromkeys(keys) | now["training"]["model"]
-            return list(islice(_differences(was, now, ()), MAX_DIFFERENCES))
+            return [each.text() for each in islice(differences(was, now), MAX_DIFFERENCES)]
     return [f"{old.workload}: this version cannot read the section that the baseline holds"]
 
 
@@ -204,28 +202,6 @@ def _members(group: str, ranks: int, parallel: Parallel | None, named: str) -> s
     first = ", ".join(map(str, members[0, :8])) + ", ..." * (size > 8)
     digest = f" ({crc32(members.astype(np.int64).tobytes()):08x})" if count > 1 or size > 8 else ""
     return f"{count:,} of {size:,} ranks, [{first}]{digest}" if digest else f"ranks [{first}]"
-
-
-def _differences(was: Any, now: Any, path: tuple[str, ...]) -> Iterator[str]:
-    if was == now:
-        return
-    if isinstance(was, dict) and isinstance(now, dict):
-        for key in was | now:
-            yield from _differences(was.get(key), now.get(key), (*path, key))
-    elif isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
-        for index, entries in enumerate(zip(was, now, strict=True)):
-            yield from _differences(*entries, (*path, str(index)))
-    else:
-        yield f"{'.'.join(path)}: {_format_value(was)} -> {_format_value(now)}"
-
-
-def _format_value(value: Any) -> str:
-    text = as_text(value)
-    if len(text) <= _MAX_CHARACTERS:
-        return text
-    if isinstance(value, list):
-        return f"{len(value):,} {'entry' if len(value) == 1 else 'entries'}"
-    return f"{text[:_MAX_CHARACTERS]}..."
 
 
 def _without(data: Any, paths: Sequence[tuple[str, ...]]) -> Any:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,15 @@ from typing import Any
 from sim.base.errors import InputError, quoted, within
 from sim.base.outputs import Output, guard
 from sim.base.units import parse_fraction
+from sim.results.details_files import remove_stale_details
+from sim.results.inputs import checksums
+from sim.results.parts import Parts
 from sim.results.paths import BASELINES_FOLDER, file_stem
 from sim.results.store import BASELINE, Results, about, read_results, schema_of, write_batches
 from sim.results.verdict import Verdict, judge
 from sim.results.work import work_record
 from sim.scenario.study import Source, Study
-from sim.studies.run import inputs_of, run_study
+from sim.studies.run import guard_result, inputs_of, run_study
 from sim.studies.sweep.execute import Execution
 
 Place = str | PathLike[str]
@@ -28,6 +32,7 @@ def check(
     tolerance: float | str = "1%",
     fail_on_improvement: bool = False,
     update: bool = False,
+    out: Place | None = None,
     force: bool = False,
     settings: Mapping[str, Any] | None = None,
     jobs: int | None = None,
@@ -36,10 +41,11 @@ def check(
     """Run a scenario against its baseline: a file, or `<name>.parquet` in a folder (results/baselines).
 
     A missing baseline is an `InputError`, and so is one of other work. Only `update` writes one, and only
-    with `force` over a file that is neither a baseline nor a result.
+    with `force` over a file that is neither a baseline nor a result. `out` saves the current result, whatever
+    the verdict, to a file or a folder.
     """
     gate = Gate(tolerance_of(tolerance), fail_on_improvement, update, Execution(jobs, scheduler), force)
-    verdict = next(gate.check([(scenario, Study(scenario, settings))], baseline))
+    verdict = next(gate.check([(scenario, Study(scenario, settings))], baseline, out))
     if not update and (refusal := verdict.refusal()):
         raise refusal
     return verdict
@@ -63,7 +69,9 @@ class Gate:
     execution: Execution
     force: bool = False
 
-    def check(self, studies: Sequence[tuple[Source, Study]], place: Place | None) -> Iterator[Verdict]:
+    def check(
+        self, studies: Sequence[tuple[Source, Study]], place: Place | None, out: Place | None = None
+    ) -> Iterator[Verdict]:
         """A verdict for each scenario. A fault in any baseline is raised before the first runs."""
         if self.update and self.fail_on_improvement:
             raise InputError("an update accepts every change, so it cannot fail on improvements; choose one")
@@ -75,34 +83,55 @@ class Gate:
                 case.refuse_to_replace(inputs, self.force)
             else:
                 case.read_baseline()
+        if out is not None:
+            _guard_results(cases, out, inputs, self.force)
         return map(self._updated if self.update else self._judged, cases)
 
     def _judged(self, case: "_Case") -> Verdict:
         baseline = case.read_baseline()
-        verdict = judge(baseline, self._run(case), str(case.file), self.tolerance, self.fail_on_improvement)
+        verdict = self._verdict(case, baseline, self._run(case))
         if other_owner := case.other_owner(baseline):
             verdict.notes.append(f"the baseline was recorded from {other_owner}, which has the same name")
         return verdict
 
+    def _verdict(self, case: "_Case", baseline: Results | None, current: Results) -> Verdict:
+        study, file = case.study, str(case.file)
+        if baseline:
+            observe = partial(_observed_parts, study)
+            verdict = judge(baseline, current, file, self.tolerance, self.fail_on_improvement, observe)
+        else:
+            verdict = Verdict(study.name, file, self.tolerance, True, len(study), added=len(study))
+        return replace(verdict, saved=str(case.result.path) if case.result else None)
+
     def _updated(self, case: "_Case") -> Verdict:
         current, study = self._run(case), case.study
-        if old := case.old_baseline():
-            verdict = judge(old, current, str(case.file), self.tolerance, False)
-        else:
-            verdict = Verdict(study.name, str(case.file), self.tolerance, True, len(study), added=len(study))
+        verdict = self._verdict(case, case.old_baseline(), current)
         statuses = current.table["status"].to_pylist()
         if "failed" in statuses or "ok" not in statuses:
             cause = "a point failed" if "failed" in statuses else "no point is ok"
             message = current.table["message"][statuses.index("failed") if "failed" in statuses else 0]
             return replace(verdict, passed=False, notes=[f"no baseline was written, as {cause}: {message}"])
-        schema = schema_of(study.columns, **current.metadata)
+        ok = [point for point, status in enumerate(statuses) if status == "ok"]
+        own = {"source": case.source_from_baseline(), "parts": _observed_parts(study, ok)}
+        schema = schema_of(study.columns, **current.metadata, **own)
         write_batches(case.output, schema, current.table.to_batches())
         return replace(verdict, passed=True, updated=True)
 
     def _run(self, case: "_Case") -> Results:
         table = run_study(case.study, self.execution)
-        own = {"source": case.source_from_baseline(), "work": work_record(case.study)}
-        return Results(table, about(case.study) | own)
+        metadata = about(case.study) | {"work": work_record(case.study), "checksums": checksums(case.study)}
+        if case.result:
+            write_batches(case.result, schema_of(case.study.columns, **metadata), table.to_batches())
+            remove_stale_details(case.result.path)
+        return Results(table, metadata)
+
+
+def _observed_parts(study: Study, points: Sequence[int]) -> dict[int, Parts]:
+    if not points:  # A check that finds no change need not load the details.
+        return {}
+    from sim.studies.details.parts import observed_parts
+
+    return observed_parts(study, points)
 
 
 class _Case:
@@ -110,11 +139,13 @@ class _Case:
 
     output: Output
     """Set by `refuse_to_replace`."""
+    result: Output | None = None
+    """Where the current result is saved."""
 
     def __init__(self, source: Source, study: Study, place: Place | None) -> None:
         self.study = study
         self.scenario_file = None if isinstance(source, Mapping) else Path(source)
-        self._by_name = place is None or str(place).endswith("/") or Path(place).is_dir()
+        self._by_name = place is None or _is_folder(place)
         self.file = BASELINES_FOLDER if place is None else Path(place)
         if self._by_name:
             if isinstance(source, Mapping) and "name" not in source and "name" not in study.settings:
@@ -161,6 +192,21 @@ class _Case:
             return file if Study(file).name.casefold() == self.study.name.casefold() else None
         except InputError:
             return None
+
+
+def _is_folder(place: Place) -> bool:
+    return str(place).endswith("/") or Path(place).is_dir()
+
+
+def _guard_results(cases: Sequence[_Case], out: Place, inputs: list[Path], force: bool) -> None:
+    if len(cases) > 1 and not _is_folder(out):
+        raise InputError("several scenarios need a folder for their results; end it in /", file=str(out))
+    baselines = {case.file.resolve() for case in cases}
+    for case in cases:
+        file = Path(out, f"{file_stem(case.study.name)}.parquet") if _is_folder(out) else out
+        if Path(file).resolve() in baselines:
+            raise InputError("this is the baseline's file; save the result elsewhere", file=str(file))
+        case.result = guard_result(file, [*inputs, *baselines], force)
 
 
 def _refuse_shared_baselines(cases: Sequence[_Case]) -> None:
