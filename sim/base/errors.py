@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import accumulate
 
 
 class InputError(ValueError):
@@ -70,8 +71,17 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     names = list(choices)
     close = get_close_matches(str(name).lower(), names, n=1)
     hint = f"did you mean {close[0]!r}? " if close else ""
-    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
-    return f"unknown {what} {quoted(name)}; {hint}choose from {listed or 'nothing: none is defined'}"
+    choice = listed(names, 30, 400) or "nothing: none is defined"
+    return f"unknown {what} {quoted(name)}; {hint}choose from {choice}"
+
+
+def listed(entries: Iterable[object], most: int = 8, characters: int = 160, separator: str = ", ") -> str:
+    """The first few entries and the count of the others, so that the rest of a message stays in sight."""
+    texts = list(map(str, entries))
+    ends = accumulate(len(text) + len(separator) for text in texts[:most])
+    shown = max(sum(end <= characters for end in ends), 1)
+    others = f" and {len(texts) - shown:,} more" if len(texts) > shown else ""
+    return separator.join(texts[:shown]) + others
 
 
 def quoted(value: object) -> str:

@@ -11,7 +11,9 @@ import typer
 
 from sim.base.errors import InputError
 from sim.cli.options import AsJson
-from sim.cli.output import print_err, print_markdown, print_out, print_table
+from sim.cli.output import plain, print_err, print_markdown, print_out, print_table
+from sim.cli.table import labelled, legend_lines
+from sim.cli.window import columns_of
 
 if TYPE_CHECKING:
     from sim.results.compare import Comparison
@@ -44,6 +46,10 @@ def compare(
         _print_json(comparison)
         return
     keys = {*comparison.joined.kinds, by or "file"}
+    legend = {}
+    if columns_of(sys.stdout) and not markdown:  # The names are in headers too, so they get labels here.
+        sides = labelled([plain(name) for name in comparison.names])
+        comparison.names, legend = sides.cells, sides.legend
     for index, (title, headers, cells) in enumerate(
         _tables(comparison, by, _DEFAULT_ROWS if rows is None else rows)
     ):
@@ -53,6 +59,8 @@ def compare(
             print_markdown(headers, cells, title)
         else:
             print_table(headers, cells, title, keys=max(len(keys.intersection(headers)), 1), context=keys)
+    for line in legend_lines(legend):
+        print_out(line)
     if not comparison.count_contested():
         print_err("No point is ok on more than one side, so there are no ratios.")
 
@@ -87,9 +95,9 @@ def _tables(
         "greatest ratio",
     ]
     cells = [
-        [side.name, side.points, side.ok, side.only_here, side.wins]
+        [name, side.points, side.ok, side.only_here, side.wins]
         + [_ratio(ratio) for ratio in (side.geomean_ratio, side.min_ratio, side.max_ratio)]
-        for side in comparison.sides
+        for name, side in zip(names, comparison.sides, strict=True)
     ]
     yield title, headers, cells
 
@@ -97,7 +105,7 @@ def _tables(
 def _figures(
     comparison: "Comparison", points: Sequence[int], by: str | None
 ) -> tuple[str, Sequence[str], list[list[Any]]]:
-    """The workload's own figures, with a row for each side of a point. One that is always zero is left out."""
+    """The workload's own figures, with a row for each side of a point. Those that are all 0 are left out."""
     from sim.cli.rows import figure_cell, figure_header
 
     places = [(point, side) for point in points for side in range(len(comparison.names))]

@@ -19,6 +19,10 @@ Settings = Annotated[
         "--set", metavar="KEY=VALUE", help="Replace a key, such as collective.size=64MiB. Repeatable."
     ),
 ]
+Points = Annotated[
+    list[int] | None,
+    typer.Option("--point", metavar="N", help="Show only this point of a sweep, counted from 0. Repeatable."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 Force = Annotated[
     bool, typer.Option("--force", help="Replace a file of another kind too. An input is never replaced.")

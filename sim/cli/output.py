@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import isfinite
 from numbers import Integral, Real
 from typing import Any
@@ -70,11 +70,13 @@ def print_table(
     *,
     keys: int = 1,
     context: Collection[str] = (),
+    headings: Mapping[int, str] | None = None,
 ) -> None:
     """Print a table. A pipe gets a line for each row. On a terminal it fits the window.
 
     There a column whose header ends in ` (us)` gives each time its own unit, and a column named in `context`
-    moves above the table if it is constant. The first `keys` columns tell the rows apart.
+    moves above the table if it is constant. The first `keys` columns tell the rows apart, and `headings`
+    has lines of text to put above some rows.
     """
     from sim.cli.table import Column, fitted, whole
 
@@ -86,7 +88,8 @@ def print_table(
         columns.append(Column(name, cells, is_key=at < keys, is_context=header in context))
     if title:
         print_out(title)
-    print("\n".join(whole(columns) if window is None else fitted(columns, window)))
+    above = {at: plain(text) for at, text in (headings or {}).items()}
+    print("\n".join(whole(columns, above) if window is None else fitted(columns, above, window)))
 
 
 def _format_time(cell: Any) -> str:
@@ -94,7 +97,7 @@ def _format_time(cell: Any) -> str:
     if not isinstance(cell, int | float) or not isfinite(cell):
         return format_value(cell)
     time_us = float(f"{cell:.4g}")
-    scale, unit = (1e6, " s") if abs(time_us) >= 1e6 else (1e3, "ms") if abs(time_us) >= 1e3 else (1, "us")
+    scale, unit = (1e6, "s") if abs(time_us) >= 1e6 else (1e3, "ms") if abs(time_us) >= 1e3 else (1, "us")
     number = cell / scale
     return f"{number:,.0f} {unit}" if not number or abs(time_us) >= 1e9 else f"{number:#.4g} {unit}"
 

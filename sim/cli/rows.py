@@ -129,6 +129,12 @@ def _shares_of_time(name: str, rows: Sequence[Row]) -> list[str]:
     return [f"{row[name] / row['time_us']:.1%}" if row["time_us"] else "-" for row in rows]
 
 
+def point_title(study: Study, cells: Row, number: int | None = None) -> str:
+    """The line above a point's answer. The number is what `--point` takes."""
+    keys = ", ".join(f"{name} = {format_cell(study, name, cell)}" for name, cell in cells.items())
+    return f"== {keys}" if number is None else f"== {keys} (point {number})"
+
+
 def print_answers(study: Study, answers: Sequence[Row], show: Callable[[Row], None], as_json: bool) -> None:
     """Each answer under its point's keys. Exits with status 1 if no point is `ok`."""
     if as_json:
@@ -136,11 +142,9 @@ def print_answers(study: Study, answers: Sequence[Row], show: Callable[[Row], No
     for index, answer in enumerate(() if as_json else answers):
         if index:
             print_out()
-        if cells := answer["point"]:
-            print_out(
-                "== " + ", ".join(f"{name} = {format_cell(study, name, cells[name])}" for name in cells)
-            )
-        if answer.keys() - {"point", "status", "message"}:
+        if answer["point"]:
+            print_out(point_title(study, answer["point"], answer.get("point_number")))
+        if answer.keys() - {"point", "point_number", "status", "message"}:
             show(answer)
         if answer["status"] != "ok":
             print_out(f"{answer['status']}: {answer['message']}")

@@ -7,13 +7,13 @@ several tables.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from sim.cli.window import folded, width_of, words_of, wrapped
 
-_FIGURE = re.compile(r"[-+<>]?[\d.,]+(e[-+]?\d+)?( {0,2}([%x×]|[nµum]?s|[KMGTP]?i?B(/s)?))?")
+_FIGURE = re.compile(r"[-+<>]?[\d.,]+(e[-+]?\d+)?( ?([%x×]|[nµum]?s|[KMGTP]?i?B(/s)?))?")
 _GAP = 2
 _LONG_CELL = 22
 """A text of more characters than this may get a label, or more lines."""
@@ -53,8 +53,8 @@ class Column:
         return replace(self, header=folded(self.header, max(self.cell_width, min(longest_word, _LONG_CELL))))
 
 
-def whole(columns: Sequence[Column]) -> list[str]:
-    """The lines of the table, with figures aligned right."""
+def whole(columns: Sequence[Column], headings: Mapping[int, str]) -> list[str]:
+    """The lines of the table, with figures aligned right. A heading stands above the row of its number."""
     layout = [(column.width, column.has_figures) for column in columns]
 
     def line(texts: Sequence[str]) -> str:
@@ -66,12 +66,14 @@ def whole(columns: Sequence[Column]) -> list[str]:
 
     headers = zip_longest(*(column.header.split("\n")[::-1] for column in columns), fillvalue="")
     lines = [*map(line, [*headers][::-1]), "─" * _width(columns)]
-    for row in zip(*(column.cells for column in columns), strict=True):
+    for at, row in enumerate(zip(*(column.cells for column in columns), strict=True)):
+        if at in headings:
+            lines.append(headings[at])
         lines += map(line, zip_longest(*(cell.split("\n") for cell in row), fillvalue=""))
     return lines
 
 
-def fitted(columns: Sequence[Column], window: int) -> list[str]:
+def fitted(columns: Sequence[Column], headings: Mapping[int, str], window: int) -> list[str]:
     """The lines of the table, none of them wider than `window`."""
     if len(columns[0].cells) == 1 and _least_width(columns) > window:
         return _as_list(columns, window)
@@ -79,16 +81,26 @@ def fitted(columns: Sequence[Column], window: int) -> list[str]:
     above = _packed([f"{each.name}: {' '.join(each.cells[0].split())}" for each in constants], window)
     kept = [replace(column) for column in columns if not any(column is each for each in constants)]
     _shorten(kept, window)
-    lines = above
+    lines, headings = above, {at: wrapped(text, window) for at, text in headings.items()}
     for index, part in enumerate(_parts(kept, window)):
-        lines += [""] * bool(index) + whole(_with_folded_headers(part, window))
+        lines += [""] * bool(index) + whole(_with_folded_headers(part, window), headings)
     legend = {label: text for column in kept for label, text in column.legend.items()}
-    return lines + [wrapped(f"{_mark(label)} {text}", window) for label, text in legend.items()]
+    return lines + [wrapped(line, window) for line in legend_lines(legend)]
 
 
-def _mark(label: str) -> str:
-    """What the legend's line starts with: the label's number if it has one."""
-    return label[label.rindex("[") :] if label.endswith("]") else f"{label} ="
+def labelled(texts: Sequence[str]) -> Column:
+    """The texts as a column, with a label in place of each long one."""
+    column = Column("", list(texts))
+    _label(column, {})
+    return column
+
+
+def legend_lines(legend: Mapping[str, str]) -> list[str]:
+    """A line for each label. It starts with the label's number, if it has one."""
+    return [
+        f"{label[label.rindex('[') :]} {text}" if label.endswith("]") else f"{label} = {text}"
+        for label, text in legend.items()
+    ]
 
 
 def _width(columns: Sequence[Column]) -> int:

@@ -21,7 +21,7 @@ _NOT_INPUTS = ("name", "groups", "sweep")
 
 
 def checksums(study: Study) -> dict[str, str]:
-    """By name, the inputs that the stored scenario does not hold: plug-ins, and files that the sweep names."""
+    """By name, the inputs that the stored scenario lacks: plug-ins, and files that the sweep names."""
     texts = {
         f"plug-in {Path(plugin.path).name}": "\n".join(plugin.source.splitlines())
         for plugin in export_plugins()

@@ -1,6 +1,6 @@
 """What `omnipipe plan`, `budget` and `groups` print, for Python: the same data as their `--json`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sim.base.types import Row
@@ -11,18 +11,22 @@ from sim.studies.groups import groups_of_study, with_a_workload
 from sim.studies.plan import plan_study
 
 
-def plan(scenario: Source, *, settings: Mapping[str, Any] | None = None) -> list[Row]:
+def plan(
+    scenario: Source, *, settings: Mapping[str, Any] | None = None, point: int | Iterable[int] | None = None
+) -> list[Row]:
     """An entry for each point: its swept keys, `status`, `message` and distinct `collectives`.
 
-    A collective has its `loops`, and a loop has the `steps` of each level.
+    A collective has its `loops`, and a loop has the `steps` of each level. `point` chooses one point of a
+    sweep, or several, counted from 0.
     """
-    return _plain(plan_study(Study(scenario, settings)))
+    return _plain(plan_study(Study(scenario, settings), point))
 
 
 def budget(
     scenario: Source,
     *,
     settings: Mapping[str, Any] | None = None,
+    point: int | Iterable[int] | None = None,
     rank: int | None = None,
     deterministic: str | bool = "disable",
     aiv: str = "none",
@@ -32,11 +36,11 @@ def budget(
     """An entry for each point: what HCCL reserves and the schedules use, by `operations` and by `ranks`.
 
     It also has the device's `limits`, and `advice` if the point is over one. With `rank`, only that rank's
-    totals are listed. The other parameters are HCCL's options.
+    totals are listed, and `point` is as in `plan`. The other parameters are HCCL's options.
     """
     written = {"deterministic": deterministic, "aiv": aiv, "pipeline": pipeline, "offline": offline}
     options = HcclOptions.parse(written)
-    return _plain(budget_study(Study(scenario, settings), options, rank))
+    return _plain(budget_study(Study(scenario, settings), options, rank, point))
 
 
 def describe_groups(

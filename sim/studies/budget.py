@@ -1,7 +1,7 @@
 """A scenario's resources: what HCCL reserves, what the simulated schedules use, and what the device has."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from itertools import accumulate, chain
 from math import prod
@@ -24,20 +24,27 @@ from sim.scenario.study import Study
 from sim.studies.advice import advice_for
 from sim.studies.distinct_points import map_distinct_points
 from sim.studies.groups import check_rank, group_names
+from sim.studies.point import chosen_points
 
 _ROUNDING = 1e-12
 
 
-def budget_study(study: Study, options: HcclOptions, rank: int | None = None) -> list[Row]:
+def budget_study(
+    study: Study, options: HcclOptions, rank: int | None = None, points: int | Iterable[int] | None = None
+) -> list[Row]:
     """For each point: its distinct operations, and each set of ranks that are in the same groups.
 
     With `rank`, only that rank's set is listed. A point that does not fit keeps its figures. A point has
     `advice` if it is over a limit, or loses time to one.
     """
-    answers = map_distinct_points(study, partial(_budget, options=options, rank=rank), lambda name: True)
-    points = {tuple(study.cells(point).items()): point for point in range(len(study))}
+    answers = map_distinct_points(
+        study, partial(_budget, options=options, rank=rank), lambda name: True, points=points
+    )
+    chosen = chosen_points(study, points, len(study), "")
+    numbers = {tuple(study.cells(point).items()): point for point in reversed(chosen)}
     for answer in answers:
-        written = study.raw(points[tuple(answer["point"].items())])
+        answer["point_number"] = numbers[tuple(answer["point"].items())]
+        written = study.raw(answer["point_number"])
         if answer["status"] != "invalid" and (advice := advice_for(written)):
             answer["advice"] = advice
     return answers

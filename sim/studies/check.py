@@ -14,12 +14,12 @@ from sim.base.units import parse_fraction
 from sim.results.details_files import remove_stale_details
 from sim.results.inputs import checksums
 from sim.results.parts import Parts
-from sim.results.paths import BASELINES_FOLDER, file_stem
-from sim.results.store import BASELINE, Results, about, read_results, schema_of, write_batches
+from sim.results.paths import BASELINES_FOLDER, file_stem, refuse_other_format
+from sim.results.store import BASELINE, RESULT, Results, about, read_results, schema_of, write_batches
 from sim.results.verdict import Verdict, judge
 from sim.results.work import work_record
 from sim.scenario.study import Source, Study
-from sim.studies.run import guard_result, inputs_of, run_study
+from sim.studies.run import inputs_of, run_study
 from sim.studies.sweep.execute import Execution
 
 Place = str | PathLike[str]
@@ -206,7 +206,8 @@ def _guard_results(cases: Sequence[_Case], out: Place, inputs: list[Path], force
         file = Path(out, f"{file_stem(case.study.name)}.parquet") if _is_folder(out) else out
         if Path(file).resolve() in baselines:
             raise InputError("this is the baseline's file; save the result elsewhere", file=str(file))
-        case.result = guard_result(file, [*inputs, *baselines], force)
+        refuse_other_format(file)
+        case.result = guard(file, RESULT, [*inputs, *baselines], force=force)
 
 
 def _refuse_shared_baselines(cases: Sequence[_Case]) -> None:

@@ -1,13 +1,13 @@
 """Applying a function to a study's points, once for each set of points that must give the same answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from sim.base.errors import InputError, OverBudgetError
 from sim.base.types import Row
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
-from sim.studies.point import refuse_many_points
+from sim.studies.point import chosen_points
 from sim.studies.sweep.execute import workers_that_pay
 from sim.studies.sweep.workers import answers_to
 
@@ -17,16 +17,19 @@ _POINT_S = 0.07  # Assumed. It only decides whether workers pay.
 
 
 def map_distinct_points(
-    study: Study, examine: Callable[[Scenario], Row], matters: Callable[[str], bool], jobs: int | None = 1
+    study: Study,
+    examine: Callable[[Scenario], Row],
+    matters: Callable[[str], bool],
+    jobs: int | None = 1,
+    points: int | Iterable[int] | None = None,
 ) -> list[Row]:
     """An answer for each combination of the swept keys that matter, with its `point`, `status` and `message`.
 
     Bad input at some points makes them `invalid`. At all of them, it is raised. `jobs=None` uses all cores
     once that pays.
     """
-    refuse_many_points(study, MAX_POINTS, "for this command")
     alike: dict[tuple[tuple[str, object], ...], list[int]] = {}
-    for point in range(len(study)):
+    for point in chosen_points(study, points, MAX_POINTS, "for this command"):
         cells = tuple(cell for cell in study.cells(point).items() if matters(cell[0]))
         alike.setdefault(cells, []).append(point)
     jobs = jobs or workers_that_pay(len(alike) * _POINT_S, len(alike))

@@ -1,6 +1,6 @@
 """What a scenario's collectives would do: their loops, and each level's steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -14,17 +14,17 @@ from sim.collectives.schedule import Exchange, Node, Schedule, fold
 from sim.engine.graph import collectives_in
 from sim.scenario.study import Study
 from sim.slicing.plan import Overlap, Plan, PlanStep, level_loads
-from sim.studies.point import POINT_FAULTS, outcome, refuse_many_points
+from sim.studies.point import POINT_FAULTS, chosen_points, outcome
 
 MAX_POINTS = 200
 
 Entry = dict[str, Any]
 
 
-def plan_study(study: Study) -> list[Entry]:
+def plan_study(study: Study, points: int | Iterable[int] | None = None) -> list[Entry]:
     """An entry for each point: its swept keys, `status`, `message` and distinct `collectives`."""
-    refuse_many_points(study, MAX_POINTS, "to plan")
-    return [study.cells(point) | _plan_point(study, point) for point in range(len(study))]
+    chosen = chosen_points(study, points, MAX_POINTS, "to plan")
+    return [study.cells(point) | _plan_point(study, point) for point in chosen]
 
 
 def _plan_point(study: Study, point: int) -> Entry:

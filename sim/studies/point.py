@@ -1,8 +1,9 @@
 """One point, from scenario to row."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from numbers import Integral
 
-from sim.base.errors import InputError, OverBudgetError, VerificationError, refuse_past_limit
+from sim.base.errors import InputError, OverBudgetError, VerificationError, quoted, refuse_past_limit
 from sim.base.garbage import rare_collections
 from sim.base.spec import UNKNOWN_KEY
 from sim.base.types import Row
@@ -73,6 +74,21 @@ def refuse_many_points(study: Study, limit: int, purpose: str) -> None:
         refuse_past_limit(len(study), limit, f"points {purpose}", FEWER_POINTS, key="sweep")
     except InputError as error:
         raise study.located(error) from None
+
+
+def chosen_points(
+    study: Study, points: int | Iterable[int] | None, limit: int, purpose: str
+) -> Sequence[int]:
+    """These points, counted from 0, or else all of them if they are at most `limit`."""
+    chosen = list(dict.fromkeys(points if isinstance(points, Iterable) else [] if points is None else [points]))
+    if not chosen:
+        refuse_many_points(study, limit, purpose)
+        return range(len(study))
+    for point in chosen:
+        if not isinstance(point, Integral) or isinstance(point, bool) or not 0 <= point < len(study):
+            valid = f"the points are 0 to {len(study) - 1:,}" if len(study) > 1 else "the only point is 0"
+            raise InputError(f"there is no point {quoted(point)}; {valid}", key="point")
+    return list(map(int, chosen))
 
 
 def refuse_common_faults(study: Study) -> None:

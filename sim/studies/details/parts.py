@@ -47,9 +47,8 @@ def _parts(rerun: Rerun, by_operation: bool) -> Parts:
             by_rank[f"transfers on {row['level']}", 0] = row["busy_us"]
             by_rank[f"latency on {row['level']}", 0] = row["active_us"] - row["busy_us"]
         elif table == "steps" and row["kind"] != "exchange":
-            by_rank[_LOCAL.get(row["kind"], row["kind"]), row["first_rank"]] += (
-                row["end_us"] - row["start_us"]
-            )
+            kind: str = row["kind"]
+            by_rank[_LOCAL.get(kind, kind), row["first_rank"]] += row["end_us"] - row["start_us"]
         elif table == "operations" and by_operation and len(rerun.steps_of) <= _MAX_OPERATIONS:
             by_rank[f"operation {row['operation']}", row["first_rank"]] += row["end_us"] - row["start_us"]
             by_rank[f"wait before {row['operation']}", row["first_rank"]] = row["start_us"]
