@@ -124,7 +124,9 @@ def _show_figures(answer: dict[str, Any], first_points: dict[str, int]) -> None:
         )
     for alike in _alike(answer["ranks"], but="ranks").values():
         sets = [entry["ranks"].tolist() for entry in alike]
-        if (ranks := sorted(chain(*sets)))[-1] - ranks[0] < len(ranks):  # They have no gap, so one list will do.
+        if (ranks := sorted(chain(*sets)))[-1] - ranks[0] < len(
+            ranks
+        ):  # They have no gap, so one list will do.
             sets = [ranks]
         groups = ", ".join(alike[0]["groups"]) or "no group"
         entries.append((f"each of ranks {', '.join(map(format_ranks, sets))}", f"in {groups}", alike[0]))

@@ -76,7 +76,9 @@ def format_collectives(collectives: list[_Entry]) -> str:
     sizes = defaultdict(set)
     for collective in collectives:
         sizes[collective["op"]].add(collective["size_bytes"])
-    return "; ".join(f"{op} of {', '.join(dict.fromkeys(map(format_size, sorted(own))))}" for op, own in sizes.items())
+    return "; ".join(
+        f"{op} of {', '.join(dict.fromkeys(map(format_size, sorted(own))))}" for op, own in sizes.items()
+    )
 
 
 def _kind(collective: _Entry) -> str | None:
@@ -84,7 +86,11 @@ def _kind(collective: _Entry) -> str | None:
     steps = {tuple(map(_step_header, loop["steps"])) for loop in collective["loops"]}
     if "templates" in collective or len(steps) != 1 or len(*steps) > _MOST_STEPS_IN_A_ROW:
         return None
-    own = ("size_bytes", "loops") if len(collective.get("shares", ())) > 1 else ("size_bytes", "loops", "shares")
+    own = (
+        ("size_bytes", "loops")
+        if len(collective.get("shares", ())) > 1
+        else ("size_bytes", "loops", "shares")
+    )
     return _mark([{key: collective[key] for key in collective if key not in own}, *steps])
 
 

@@ -211,6 +211,8 @@ class _Changes:
         before, after = (
             table.slice(row, 1).to_pylist()[0] for table, row in zip(self._tables, rows, strict=True)
         )
+        if after["time_us"] is None:
+            return []
         change_us = after["time_us"] - before["time_us"]
         return moved_parts(self._stored_parts.get(str(old), {}), observed.get(new, {}), change_us) or (
             moved_parts(parts_of_row(before), parts_of_row(after), change_us)

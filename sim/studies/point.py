@@ -80,7 +80,9 @@ def chosen_points(
     study: Study, points: int | Iterable[int] | None, limit: int, purpose: str
 ) -> Sequence[int]:
     """These points, counted from 0, or else all of them if they are at most `limit`."""
-    chosen = list(dict.fromkeys(points if isinstance(points, Iterable) else [] if points is None else [points]))
+    chosen = list(
+        dict.fromkeys(points if isinstance(points, Iterable) else [] if points is None else [points])
+    )
     if not chosen:
         refuse_many_points(study, limit, purpose)
         return range(len(study))
