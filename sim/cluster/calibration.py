@@ -106,7 +106,7 @@ def _scale_tests(scale: Scale, own: Measured, of_any_op: Measured) -> list[str]:
     if scale.nodes > (most := own.nodes[1]):
         if most == 1:
             tests.append("one_node" if of_any_op.nodes[1] == 1 else "one_node_ops")
-        tests.append("many_nodes" if scale.nodes > MAX_NODES else "two_nodes" if most <= 2 else "by_scale")
+        tests += ["two_nodes" if most <= 2 else "by_scale", *["many_nodes"] * (scale.nodes > MAX_NODES)]
     if scale.ranks_per_node > own.ranks_per_node[1]:
         tests.append("by_scale")
     if scale.nodes < own.nodes[0] or scale.ranks_per_node < own.ranks_per_node[0]:

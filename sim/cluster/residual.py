@@ -20,7 +20,7 @@ FADE_DOUBLINGS = 10.0
 SIZE_FADE_DOUBLINGS = 5.0
 LEVELS_OFF_BYTES = 128 * MIB
 """From this size on, a residual is one of rates, and holds for all larger sizes."""
-OTHER_SCHEDULE_SHARE = 0.5
+OTHER_SCHEDULE_SHARE = 0.25
 """How much of the logarithm of a residual holds at a scale where the library runs another schedule."""
 
 _TWINS = (("all_gather", "reduce_scatter"), ROOTED_OPS)
@@ -111,6 +111,8 @@ def residual_factor(
         abs(log2(one.nodes / scale.nodes)) + abs(log2(one.ranks_per_node / scale.ranks_per_node))
         for one in lenders
     ]
+    if not min(distances) and other_share:  # Between its rows, a measured scale has no gap.
+        other_share = 1.0
     weights = [distance**-4 if min(distances) else float(not distance) for distance in distances]
     mean = sum(
         weight * one.log_at(schedule, size_bytes, scale.ranks, other_share)

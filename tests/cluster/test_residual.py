@@ -64,7 +64,8 @@ def test_a_residual_of_small_sizes_says_nothing_of_large_ones():
 def test_another_operation_borrows_it_only_for_the_same_schedule():
     assert factor(DOUBLE, op="all_reduce") == pytest.approx(2)
     other = calibrated({"1 MiB": 4, "1 GiB": 4}, schedule="flat")
-    assert [factor(other), factor(other, op="all_reduce")] == pytest.approx([2, 1])
+    assert [factor(other), factor(other, op="all_reduce")] == pytest.approx([4, 1])
+    assert factor(other, nodes=4) == pytest.approx(4 ** (0.25 * 0.99))
 
 
 def test_it_scales_a_fault_and_work_that_contends():
