@@ -18,17 +18,20 @@ FORMAT = 2
 LARGE_BYTES, MAX_NODES = 16 * MIB, 16
 """The tests of accuracy tell apart the sizes from this one on, and the scales up to this many nodes."""
 TESTED_ERRORS = {
-    "by_scale": (0.1, 0.2),
-    "unmeasured_ops": (0.1, 0.2),
-    "many_nodes": (0.1, 0.2),
-    "two_nodes": (0.1, 0.2),
-    "one_node": (0.1, 0.2),
-    "one_node_ops": (0.1, 0.2),
-    "smaller_scales": (0.1, 0.2),
-    "larger_sizes": (0.1, 0.2),
-    "smaller_sizes": (0.1, 0.2),
+    "by_scale": (0.062, 0.247),
+    "unmeasured_ops": (0.065, 0.174),
+    "many_nodes": (0.226, 0.226),
+    "two_nodes": (0.122, 0.405),
+    "one_node": (0.351, 0.302),
+    "one_node_ops": (0.321, 0.101),
+    "smaller_scales": (0.202, 0.328),
+    "larger_sizes": (0.062, 0.062),
+    "smaller_sizes": (0.444, 0.444),
 }
-"""The pooled median error of each test in docs/accuracy.md, on large sizes and on small ones."""
+"""The pooled median error of each test in docs/accuracy.md, on large sizes and on small ones.
+
+A test with only one kind of size gives its figure twice.
+"""
 
 
 class Measured(Spec):

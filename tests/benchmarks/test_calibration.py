@@ -34,3 +34,21 @@ def test_parse_a_cluster(benchmark, source):
         else load_cluster(DATA / "measured/format-1.yaml").written()
     )
     assert benchmark(Cluster.parse, keys | {"nodes": 16}).nodes == 16
+
+
+@pytest.mark.parametrize("preset", ["atlas-a3", "dgx-h100"])
+def test_calibrate_2000_distinct_points(benchmark, preset):
+    """No row repeats, and the machine is not named."""
+    widths = (2, 4, 8, 16) if preset == "atlas-a3" else (1, 2, 4, 8)
+    points = [
+        (nodes, width, op, 1 << power)
+        for nodes in (1, 2, 4, 8, 16)
+        for width in widths
+        for op in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
+        for power in range(8, 33)
+    ]
+    table = pd.DataFrame(points, columns=["nodes", "ranks_per_node", "op", "bytes"]).query(
+        "nodes * ranks_per_node > 1"
+    )
+    table = table.assign(time_us=1.2 * sim.validate_collectives(preset, table).predicted_us)
+    assert benchmark.pedantic(sim.calibrate, (table,), rounds=1).calibration.median_error < 0.01
