@@ -1,7 +1,6 @@
 """The errors that users meet."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import accumulate
 
@@ -56,14 +55,20 @@ def refuse_past_limit(
         raise InputError(f"{message}; {remedy}" if remedy else message, key=key, file=file)
 
 
-@contextmanager
-def within(key: str) -> Iterator[None]:
-    """Put `key` before the key of an `InputError` raised inside."""
-    try:
-        yield
-    except InputError as error:
-        error.key = ".".join(filter(None, (key, error.key))) or None
-        raise
+class within:
+    """Put `key` before the key of an `InputError` raised inside. It is a class, since that is quickest."""
+
+    __slots__ = ("_key",)
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InputError):
+            error.key = ".".join(filter(None, (self._key, error.key))) or None
 
 
 def unknown(what: str, name: object, choices: Iterable[str]) -> str:

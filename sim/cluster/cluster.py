@@ -102,7 +102,7 @@ class Cluster(Spec):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return tuple(level.size for level in self.levels)
+        return tuple([level.size for level in self.levels])
 
     @property
     def strides(self) -> tuple[int, ...]:

@@ -25,7 +25,9 @@ def bound_us(request: Request, shape: Shape) -> float:
         return _uneven_bound_us(request, shape)
     if request.op == "barrier":
         return 0.0
-    return request.size_bytes * _us_per_byte(request.op, shape)
+    if (key := (bound_us, request.op)) not in shape.derived:  # Quicker than to hash the shape.
+        shape.derived[key] = _us_per_byte(request.op, shape)
+    return float(request.size_bytes * shape.derived[key])
 
 
 @lru_cache(maxsize=1024)

@@ -14,6 +14,12 @@ from sim.collectives.schedule import Request
 MAX_UNEVEN_RANKS = 2048
 
 _ALL_TO_ALL_ELEMENTS = 128
+_OPS_BY_KEY = {
+    "root": (*ROOTED_OPS, "scatter"),
+    "rank_bytes": tuple(EVEN_OPS),
+    "pairs": ("send_recv",),
+    "peer_bytes": ("all_to_all",),
+}
 
 
 def make_request(
@@ -26,38 +32,36 @@ def make_request(
     pairs: Sequence[Sequence[int]] | None = None,
     peer_bytes: Sequence[Sequence[int]] | None = None,
     rank_bytes: Sequence[int] | None = None,
+    dtype: str = "",
 ) -> Request:
     """Check a collective against its group, and round its size up as hccl_test does.
 
     With `peer_bytes`, the size is the most that any rank sends or receives, whatever `size_bytes` says. With
     `rank_bytes` it is their sum. A barrier has no size.
     """
-    for key, given, ops in (
-        ("root", root != 0, (*ROOTED_OPS, "scatter")),
-        ("rank_bytes", rank_bytes is not None, tuple(EVEN_OPS)),
-        ("pairs", pairs is not None, ("send_recv",)),
-        ("peer_bytes", peer_bytes is not None, ("all_to_all",)),
+    for (key, ops), value in zip(
+        _OPS_BY_KEY.items(), (root or None, rank_bytes, pairs, peer_bytes), strict=True
     ):
-        if given and op not in ops:
+        if value is not None and op not in ops:
             raise InputError(f"{op} has no use for this key, which is for {' and '.join(ops)}", key=key)
     if not 0 <= root < ranks:
         raise InputError(f"the root is a place in the group, from 0 to {ranks - 1}, got {root}", key="root")
     if op == "barrier":
-        return Request(op, 0, element_bytes)
+        return Request(op, 0, element_bytes, dtype=dtype)
     if op in EVEN_OPS:
         blocks = _checked_blocks(rank_bytes or (), element_bytes, ranks)
-        return Request(op, sum(blocks), element_bytes, rank_bytes=blocks)
+        return Request(op, sum(blocks), element_bytes, rank_bytes=blocks, dtype=dtype)
     if peer_bytes is not None:
         rows = _checked_rows(peer_bytes, element_bytes, ranks)
         received = max(map(sum, zip(*rows, strict=True))) * (ranks // len(rows))
-        return Request(op, max(received, *map(sum, rows)), element_bytes, peer_bytes=rows)
+        return Request(op, max(received, *map(sum, rows)), element_bytes, peer_bytes=rows, dtype=dtype)
     unit_bytes = element_bytes * (
         ranks if op in ("all_gather", "reduce_scatter", "all_to_all", "scatter") else 1
     )
     if op == "all_to_all" and size_bytes >= _ALL_TO_ALL_ELEMENTS * unit_bytes:
         unit_bytes *= _ALL_TO_ALL_ELEMENTS
     checked = None if pairs is None else _checked_pairs(pairs, ranks)
-    return Request(op, round_up(size_bytes, unit_bytes), element_bytes, root, checked)
+    return Request(op, round_up(size_bytes, unit_bytes), element_bytes, root, checked, dtype=dtype)
 
 
 def largest_block_bytes(request: Request, ranks: int) -> int:

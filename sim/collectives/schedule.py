@@ -55,21 +55,22 @@ def fold(
     `serial` and `fork` combine the values of the parts, and `fork` is `serial` unless it is given. `known`
     keeps the value of each node, so that a part which is shared is walked once.
     """
-    fork = fork or serial
-
-    def value_of(node: Any) -> Any:
-        kind = type(node)
-        if kind is Serial or kind is Chain:
-            return serial([*map(visit, node.parts)])
-        if kind is Fork:
-            return fork([*map(visit, node.parts)])
-        return repeat(visit(node.body), node.count) if kind is Repeat else leaf(node)
-
-    def kept(node: Any) -> Any:
-        return values[node] if node in values else values.setdefault(node, value_of(node))
-
-    values, visit = ({}, value_of) if known is None else (known, kept)
-    value: Value = visit(node)
+    # A nested function that called itself would leave a cycle behind, and keep the tree until a collection.
+    if known is not None and node in known:
+        return known[node]
+    value: Value
+    if (kind := type(node)) is Repeat:
+        value = repeat(fold(node.body, leaf, serial, fork, repeat, known), node.count)
+    elif kind in _BRANCHES:
+        values = []
+        for part in node.parts:
+            is_plain = known is None and type(part) not in _BRANCHES
+            values.append(leaf(part) if is_plain else fold(part, leaf, serial, fork, repeat, known))
+        value = fork(values) if fork and kind is Fork else serial(values)
+    else:
+        value = leaf(node)
+    if known is not None:
+        known[node] = value
     return value
 
 
@@ -158,6 +159,9 @@ class Chain(Serial[Step]):
     """
 
     __slots__ = ()
+
+
+_BRANCHES = frozenset([Serial, Chain, Fork, Repeat])
 
 
 def map_exchanges(node: Node, change: Callable[[Exchange], Node]) -> Node:

@@ -91,7 +91,7 @@ class Executor:
         """Contention runs ahead of SimPy's clock, as far as SimPy's next event."""
         if self._contention and alarm_us == self._alarm_us:
             agenda, peek = self._contention.agenda, self._env.peek
-            agenda.run(lambda: max(peek(), alarm_us))
+            agenda.run(peek, alarm_us)
             self._alarm_us = inf
             if agenda.entries:
                 self._set_alarm(agenda.entries[0][0])

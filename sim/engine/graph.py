@@ -64,7 +64,7 @@ class Operation:
 
 
 def parts_of(program: Program) -> Sequence[Program]:
-    if isinstance(program, Compute | Collective):
+    if isinstance(program, (Compute, Collective)):
         return ()
     return [program.body] if isinstance(program, Repeat) else program.parts
 
@@ -72,17 +72,15 @@ def parts_of(program: Program) -> Sequence[Program]:
 def collectives_in(operations: Iterable[Operation]) -> list[Collective]:
     """Each distinct collective, in the order of first appearance."""
     seen: dict[Program, None] = {}
+    _visit([operation.program for operation in operations], seen)
+    return [program for program in seen if type(program) is Collective]
 
-    def visit(program: Program) -> None:
-        seen[program] = None
-        for part in parts_of(program):
-            if part not in seen:
-                visit(part)
 
-    for operation in operations:
-        if operation.program not in seen:
-            visit(operation.program)
-    return [program for program in seen if isinstance(program, Collective)]
+def _visit(programs: Sequence[Program], seen: dict[Program, None]) -> None:
+    for program in programs:
+        if program not in seen:
+            seen[program] = None
+            _visit(parts_of(program), seen)
 
 
 Waits = dict[Operation, list[Operation]]

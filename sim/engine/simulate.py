@@ -38,7 +38,22 @@ def simulate(operations: Sequence[Operation], network: Network, observer: Observ
 
     Raises `OverBudgetError` if one can never fit the device, and `InputError` on a deadlock.
     """
+    if len(operations) == 1 and not observer and (timeline := _alone(operations[0], network)):
+        return timeline
     return _Run(operations, network, observer).finish()
+
+
+def _alone(operation: Operation, network: Network) -> Timeline | None:
+    """The timeline of an only operation, which needs no events. None if it waits, or exceeds a limit."""
+    demand, device = demand_of(operation.program, {}), network.device
+    for need, limit in zip(demand, (device.streams, device.events, device.notifies), strict=False):
+        if limit is not None and need > limit:
+            return None
+    if operation.after:
+        return None
+    start = network.start_of(operation.cohort)
+    end = UncontendedTimer(network, operation.cohort, time_fork).end_if_uncontended(operation.program, start)
+    return Timeline({operation: start}, {operation: end}, demand, latest(end))
 
 
 def cost_on(network: Network, placement: Placement) -> Cost:

@@ -9,6 +9,7 @@ import numpy as np
 from sim.base.cache import Cache
 from sim.base.types import Floats
 from sim.base.units import MIB
+from sim.cluster.device import Device
 from sim.cluster.protocol import Protocol, device_under, latencies_us, link_efficiency
 from sim.collectives.patterns import AllPairs, Pattern, Shift, is_together
 from sim.collectives.schedule import Chain, Exchange, Local, Step
@@ -23,6 +24,24 @@ from sim.engine.tree_timer import LOCAL_ENGINE, ForkTimer, TreeTimer
 from sim.groups.placement import Placement
 
 Advance = Callable[[Clock], Clock]
+EvenCosts = dict[tuple[range, Pattern, int | None], StepCost | None]
+
+
+def _costs_of(
+    network: Network, placement: Placement, op: str, protocol: Protocol | None
+) -> tuple[Device, Prices, EvenCosts]:
+    """What a collective pays on the placement. None of it depends on sizes, so points share it."""
+    device, levels = device_under(protocol, network.device), network.cluster.levels
+    members = [table.shape[1] for table in placement.tables or ()] or placement.sizes
+    efficiencies = tuple(
+        link_efficiency(protocol, level, op, n) for level, n in zip(levels, members, strict=True)
+    )
+    latencies = latencies_us(protocol, levels) if protocol else network.latencies_us
+    prices = Prices(
+        device.task_us, device.piece_us, device.notify_us, latencies, network.us_per_byte, efficiencies
+    )
+    key = (StepCost, network.fabric, placement, prices)
+    return device, prices, ROUTE_CACHE.get(key) or ROUTE_CACHE.keep(key, {}, 512 * placement.group_ranks)
 
 
 class StepTimer(TreeTimer[Step]):
@@ -33,32 +52,26 @@ class StepTimer(TreeTimer[Step]):
     ) -> None:
         super().__init__(network, time_fork)
         self.placement = placement
-        device, levels = device_under(protocol, network.device), network.cluster.levels
-        self.device = device
-        members = [table.shape[1] for table in placement.tables or ()] or placement.sizes
-        efficiencies = tuple(
-            link_efficiency(protocol, level, op, n) for level, n in zip(levels, members, strict=True)
+        self.device: Device
+        self.prices: Prices
+        self._even: EvenCosts
+        key = (StepTimer, placement, op, protocol)
+        self.device, self.prices, self._even = network.derived.get(key) or network.derived.keep(
+            key, _costs_of(network, placement, op, protocol), 512 * placement.group_ranks
         )
-        latencies = latencies_us(protocol, levels) if protocol else network.latencies_us
-        self.notify_us = device.notify_us
-        self.prices = Prices(
-            device.task_us, device.piece_us, device.notify_us, latencies, network.us_per_byte, efficiencies
-        )
-        key = (StepCost, network.fabric, placement, self.prices)
-        # Costs do not depend on sizes, so the points of a sweep over sizes share them.
-        self._even: dict[tuple[range, Pattern, int | None], StepCost | None]
-        self._even = ROUTE_CACHE.get(key) or ROUTE_CACHE.keep(key, {}, 512 * placement.group_ranks)
+        self.notify_us = self.device.notify_us
         self.steps_may_overlap = False
         """Whether `Traffic.may_overlap` has held for any step."""
         self._costs: Cache[Traffic, StepCost] = Cache(32 * MIB)
         self._prepared: Cache[Exchange | Chain, tuple[Advance, int]] = Cache(8 * MIB)
 
     def leaf(self, leaf: Step | Chain, clock: Clock) -> Clock:
-        if type(leaf) is Exchange and isinstance(clock, float) and (cost := self.even_cost(leaf)):
-            self.used |= cost.kind_bits
-            setup_us, wire_us = cost.times_us(leaf.size_bytes, leaf)
-            return clock + setup_us + wire_us
-        if isinstance(leaf, Local):
+        if isinstance(leaf, Exchange):
+            if isinstance(clock, float) and (cost := self.even_cost(leaf)):
+                self.used |= cost.kind_bits
+                setup_us, wire_us = cost.times_us(leaf.size_bytes, leaf)
+                return clock + setup_us + wire_us
+        elif isinstance(leaf, Local):
             if duration_us := local_us(leaf, self.device):
                 self.used |= LOCAL_ENGINE
             return clock + duration_us

@@ -6,7 +6,7 @@ from functools import partial, reduce
 from operator import or_
 from typing import Any, Generic, TypeVar
 
-from sim.collectives.schedule import Fork, Repeat, Serial, fold
+from sim.collectives.schedule import Exchange, Fork, Local, Repeat, Serial, fold
 from sim.engine.clocks import Clock, later, repeat
 from sim.engine.network import Network
 from sim.engine.step_cost import fork_notifies
@@ -47,7 +47,8 @@ class TreeTimer(ABC, Generic[Leaf]):
         kind = type(node)
         if kind is Serial:
             for part in node.parts:
-                clock = self.end_if_uncontended(part, clock)
+                is_step = type(part) is Exchange or type(part) is Local
+                clock = self.leaf(part, clock) if is_step else self.end_if_uncontended(part, clock)
             return clock
         if kind is Fork:
             notifies_us = self.notify_us * fork_notifies(len(node.parts))

@@ -8,7 +8,8 @@ from sim.base.cache import Cache
 from sim.base.errors import refuse_past_limit
 from sim.base.types import Ints
 from sim.cluster.protocol import Protocol, floor_us, launch_us
-from sim.collectives.schedule import Exchange, fold
+from sim.collectives.patterns import Shift
+from sim.collectives.schedule import Exchange, Step, fold
 from sim.engine.clocks import Clock, later, latest, simplest
 from sim.engine.graph import Collective, Compute, Program, Work
 from sim.engine.link_loads import busiest_link_us
@@ -19,6 +20,7 @@ from sim.groups.cohort import Cohort
 from sim.groups.placement import Placement
 
 MAX_RANK_STEPS = 4_000_000_000
+MAX_ROUTES = 70_000_000
 
 _SKEW_QUANTUM = 2.0**-42
 
@@ -120,3 +122,14 @@ def _check_rank_steps(collective: Collective) -> None:
     what = "rank-steps on ranks that differ (through faults or an uneven group)"
     remedy = "use an algorithm with fewer steps, such as nhr"
     refuse_past_limit(steps * collective.placement.size, MAX_RANK_STEPS, what, remedy, key="algorithm")
+    if not (placement := collective.placement).tables and steps * placement.size > MAX_ROUTES:
+        tree = collective.schedule.tree
+        distances = fold(tree, _distances, lambda parts: set().union(*parts), repeat=lambda body, _: body)
+        what = "transfers to route one by one, in a group that is no grid of the cluster's levels,"
+        remedy = f"fill every unit (such as whole racks), or {remedy}"
+        refuse_past_limit(len(distances) * placement.size, MAX_ROUTES, what, remedy, key="algorithm")
+
+
+def _distances(step: Step) -> set[int]:
+    pattern = step.pattern if isinstance(step, Exchange) else None
+    return set(pattern.distances if isinstance(pattern, Shift) else ())

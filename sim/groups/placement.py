@@ -39,6 +39,7 @@ class Placement:
         self._card_uses: dict[tuple[int, int], CardUse] = {}
         self._cards: dict[tuple[int, int | None], bytes] = {}
         self._spreads: dict[int, Spread] = {}
+        self._last_shape: tuple[Cluster, Shape] | None = None
 
     @classmethod
     @lru_cache(maxsize=1024)
@@ -72,6 +73,12 @@ class Placement:
 
     def shape(self, cluster: Cluster) -> Shape:
         """One group's own grid, with what it gets of the cluster's nominal rates."""
+        last = self._last_shape
+        if last is None or last[0] is not cluster:
+            last = self._last_shape = cluster, self._shape(cluster)
+        return last[1]
+
+    def _shape(self, cluster: Cluster) -> Shape:
         if self.tables is None:
             shape = uneven_shape(cluster, self.levels, self.group_ranks, self._spread)
             first = port_level(cluster.levels, max(self.levels, default=0))

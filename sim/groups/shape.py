@@ -1,8 +1,9 @@
 """A group's own grid, which is all that an algorithm may know about the group."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,7 @@ class Domains(NamedTuple):
     """Whether all that lies inside is one mesh."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Shape:
     """A group as a grid, innermost axis first: group rank = x + n0·(y + n1·z).
 
@@ -85,7 +86,12 @@ class Shape:
     places: bytes = b""
     """For an uneven group, 64-bit integers: the place on those axes of each rank of the first group."""
 
-    @property
+    @cached_property
+    def derived(self) -> dict[object, Any]:
+        """What algorithms have worked out for this shape, whatever the size. Points of a sweep share it."""
+        return {}
+
+    @cached_property
     def sizes(self) -> tuple[int, ...]:
         return tuple(axis.size for axis in self.axes)
 
@@ -94,7 +100,7 @@ class Shape:
         """The axes larger than 1."""
         return [axis for axis in self.axes if axis.size > 1]
 
-    @property
+    @cached_property
     def ranks(self) -> int:
         return prod(axis.size for axis in self.axes)
 

@@ -10,7 +10,7 @@ from sim.base.spec import Index, Many, Spec, sections_in
 from sim.cluster.cluster import Cluster
 from sim.cluster.faults import Faults
 from sim.collectives.algorithm import Algorithm
-from sim.engine.network import Network
+from sim.engine.network import network_of
 from sim.groups.directory import Directory
 from sim.groups.parallel import Parallel
 from sim.workloads.collective import OneCollective
@@ -73,7 +73,7 @@ class Scenario(Spec):
 
     def setting(self) -> Setting:
         groups = Directory(self.cluster, self.parallel, self.groups)
-        return Setting(Network(self.cluster, self.faults), groups, self.algorithm)
+        return Setting(network_of(self.cluster, self.faults), groups, self.algorithm)
 
 
 WORKLOADS: dict[str, Any] = {
@@ -83,6 +83,15 @@ WORKLOADS: dict[str, Any] = {
     if section is Entry or hasattr(section, "lower")
 }
 """The `Workload` class of each key that holds one."""
+
+INDEPENDENT: dict[str, type[Spec]] = {
+    "algorithm": Algorithm,
+    "collective": OneCollective,
+    "gradients": Gradients,
+    "training": Training,
+    "faults": Faults,
+}
+"""The sections that are checked without the others, and that no other section's check reads."""
 
 
 def workload_key(keys: Mapping[str, Any]) -> str:

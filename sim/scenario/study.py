@@ -1,6 +1,7 @@
 """A scenario with its sweep and settings: a sequence of points."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
@@ -15,7 +16,7 @@ from sim.scenario import keys
 from sim.scenario.keys import path_by_name
 from sim.scenario.mappings import plain_copy
 from sim.scenario.references import References
-from sim.scenario.scenario import WORKLOADS, Scenario, workload_key
+from sim.scenario.scenario import INDEPENDENT, WORKLOADS, Scenario, workload_key
 from sim.scenario.sweep import Sweep
 
 Source = str | PathLike[str] | Mapping[str, Any]
@@ -99,6 +100,8 @@ class Study:
         }
         for swept in self.sweep.keys.values():
             self._axes[swept.key.path[0]].append(swept.axis)
+        self._swept_sections = {key for key, axes in self._axes.items() if axes}
+        self._first: Scenario | None = None
         first = self.raw(0)
         self.name = str(first["name"])
         for name in self.written:
@@ -155,9 +158,14 @@ class Study:
     def scenario(self, point: int) -> Scenario:
         """A point, validated. Its errors give the key only; `located` adds the file and line."""
         positions = self.sweep.positions(point)
+        if self._first is not None:
+            with suppress(InputError):  # The check of the whole scenario then names the key.
+                return self._like(self._first, positions)
         marks = {key: (key, *(positions[axis] for axis in axes)) for key, axes in self._axes.items()}
         parsed = {key: self._sections[mark] for key, mark in marks.items() if mark in self._sections}
         scenario = Scenario.parse(self._changed(self.data | parsed, positions, parsed))
+        if self._swept_sections <= INDEPENDENT.keys():
+            self._first = scenario
         # `parallel` depends on the cluster too, and a replay without a cluster brings its own.
         unshared = (
             {"parallel", "replay", "cluster"} if scenario.replay and scenario.replay.times else {"parallel"}
@@ -165,6 +173,17 @@ class Study:
         for key in marks.keys() - parsed.keys() - unshared:
             self._sections.keep(marks[key], getattr(scenario, key))
         return scenario
+
+    def _like(self, first: Scenario, positions: list[int]) -> Scenario:
+        """Another point with this one's swept sections. The others need no second check."""
+        sections = {}
+        for key in self._swept_sections:
+            mark = (key, *[positions[axis] for axis in self._axes[key]])
+            if (section := self._sections.get(mark)) is None:
+                data = self._changed(self.data, positions, self._axes.keys() - {key})
+                section = self._sections.keep(mark, INDEPENDENT[key].parse(data[key]))
+            sections[key] = section
+        return first.model_copy(update=sections)
 
     def _changed(self, data: dict[str, Any], positions: list[int], done: Any) -> dict[str, Any]:
         for key in self._changes:

@@ -27,16 +27,17 @@ def measure(scenario: Scenario) -> Row:
     """The figures of an `ok` row. Raises whatever keeps the point from being one."""
     setting = scenario.setting()
     # Operations on different streams may contend, and then need their steps.
-    setting.whole_schedules = _WHOLE_SCHEDULES + len({entry.stream for entry in scenario.ops or ()})
+    streams = len({entry.stream for entry in scenario.ops}) if scenario.ops else 0
+    setting.whole_schedules = _WHOLE_SCHEDULES + streams
     if scenario.training:
         lowered, timeline = scenario.training.timed(setting)
     else:
         lowered = scenario.workload.lower(setting)
         timeline = simulate(lowered.operations, setting.network)
     schedules = [each.schedule for each in collectives_in(lowered.operations)]
-    algorithms = dict.fromkeys(schedule.algorithm for schedule in schedules)
+    algorithms = {schedule.algorithm: None for schedule in schedules}
     columns = lowered.columns(timeline)
-    notes = dict.fromkeys(schedule.message for schedule in schedules)
+    notes = {schedule.message: None for schedule in schedules}
     messages = (columns.get("message"), *notes, _range_message(scenario.cluster, schedules))
     return {
         "algorithm_used": ", ".join(algorithms),

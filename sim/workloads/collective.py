@@ -1,6 +1,5 @@
 """The `collective` workload: one operation, as a benchmark would run it."""
 
-from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -67,9 +66,10 @@ class Call(Spec):
                 pairs=self.pairs,
                 peer_bytes=self.peer_bytes,
                 rank_bytes=self.rank_bytes,
+                dtype=self.dtype,
             )
         with within(key if algorithm else ""):
-            return setting.collective(replace(request, dtype=self.dtype), placement, algorithm)
+            return setting.collective(request, placement, algorithm)
 
 
 class OneCollective(Call):

@@ -62,6 +62,11 @@ def _is_pipelined(request: Request, lines: Sequence[Line]) -> bool:
 
 def lines_of(algorithm: Algorithm, request: Request, shape: Shape) -> list[Line]:
     """The algorithm's lines, innermost first. `flat` defaults to the outermost spanned level's template."""
+    key = (Line, algorithm.name, algorithm.levels, algorithm.merge, request.op, bool(request.peer_bytes))
+    return [*(shape.derived.get(key) or shape.derived.setdefault(key, _lines(algorithm, request, shape)))]
+
+
+def _lines(algorithm: Algorithm, request: Request, shape: Shape) -> list[Line]:
     if algorithm.name == "flat":
         outermost = (shape.spanned_axes or shape.axes[:1])[-1]
         (name,) = algorithm.templates or [default_template(outermost, request)]
@@ -84,7 +89,9 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
         return looped(name, request, shape, device, partial(send_recv, request, shape), 0, notifies)
     if request.op == "barrier":
         return barrier(name, request, shape, lines)
-    streams, notifies = streams_and_notifies(lines)
+    if (held := shape.derived.get(key := tuple(lines))) is None:
+        held = shape.derived[key] = streams_and_notifies(lines)
+    streams, notifies = held
 
     def schedule(coarser: int) -> Schedule:
         body = partial(_body, request, shape, lines, algorithm, device.task_us, coarser)

@@ -63,6 +63,8 @@ def buffer_too_small(what: str, need_bytes: int, buffer_bytes: int) -> OverBudge
 
 def alike_loops(largest_bytes: int, stretch_bytes: int, sizes: Ints | None) -> list[tuple[int, int]]:
     """(start_bytes, count) of each run of loops in which no block of these sizes changes its share."""
+    if sizes is None and largest_bytes == stretch_bytes:
+        return [(0, 1)]
     ends = {largest_bytes} if sizes is None else np.unique(sizes).tolist()
     breaks = sorted({0, *(end // stretch_bytes for end in ends), *(-(-end // stretch_bytes) for end in ends)})
     return [(first * stretch_bytes, after - first) for first, after in pairwise(breaks)]

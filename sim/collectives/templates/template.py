@@ -17,6 +17,7 @@ from sim.collectives.templates.rounds import Mode, Round, Rounds, backwards, lis
 from sim.groups.shape import Axis, Shape
 
 _ROOTED = (*ROOTED_OPS, "scatter", "gather")
+_ADD, _ADD_COPY, _HAND_OVER = Mode.ADD, Mode.ADD_COPY, Mode.HAND_OVER  # Looking one up is slow.
 
 OUTWARDS_AND_INWARDS = {
     "all_gather": (None, "all_gather"),
@@ -140,29 +141,27 @@ class Template(ABC):
             writes = apart = ceil(batch * most) if batch else 1 if packed else ranges
             if batch and self.batches:
                 writes = 1
-            adds, hands_over = mode is Mode.ADD or mode is Mode.ADD_COPY, mode is Mode.HAND_OVER
-            moves, inexact = (
-                partial(_moves, one, payload, axes, None if repeats > 1 else 0),
-                fractional or cut,
-            )
+            keeps = mode is _ADD_COPY
+            adds = keeps or mode is _ADD
+            moves = partial(_moves, one, payload, axes, None if repeats > 1 else 0)
+            size_bytes, inexact = block_sets * set_bytes, fractional or cut
             exchange = Exchange(
-                axes, pattern, block_sets * set_bytes, writes, adds, moves, label, hands_over, inexact, ranges
+                axes, pattern, size_bytes, writes, adds, moves, label, mode is _HAND_OVER, inexact, ranges
             )
             exchange.filled, exchange.copies_back = filled, copies_back
-            exchange.keeps, exchange.batched = mode is Mode.ADD_COPY, apart - writes
+            exchange.keeps, exchange.batched = keeps, apart - writes
             if self.in_turn and isinstance(pattern, AllPairs):
                 exchange.turns = sources
-            sums: list[Node] = []
-            if adds and reduces_afterwards and pieces and not isinstance(pattern, InSwitch):
-                sums.append(
-                    Local(sources * most * set_bytes, sources * (1 if exchange.keeps else apart), True, label)
-                )
+            sums: tuple[Node, ...] = ()
+            if adds and reduces_afterwards and pieces and type(pattern) is not InSwitch:
+                sums = (Local(sources * most * set_bytes, sources * (1 if keeps else apart), True, label),)
             if in_turn:
                 nodes.append(
                     Chain([part for turn in _turns(exchange, one, payload) for part in (turn, *sums)])
                 )
             elif repeats == 1:
-                nodes += exchange, *sums
+                nodes.append(exchange)
+                nodes += sums
             else:
                 nodes.append(Repeat(Serial([exchange, *sums]) if sums else exchange, repeats))
         return nodes[0] if len(nodes) == 1 else Serial(nodes)

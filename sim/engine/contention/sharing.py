@@ -31,10 +31,10 @@ class Agenda:
         heappush(self.entries, entry)
         return entry
 
-    def run(self, horizon: Callable[[], float] = lambda: inf) -> None:
-        """Handle the events up to the time that `horizon` gives, which they may change."""
+    def run(self, horizon: Callable[[], float] = lambda: inf, least_us: float = 0.0) -> None:
+        """Handle the events up to `least_us` or, if later, the time of `horizon`, which they may change."""
         entries = self.entries
-        while entries and (entries[0][2] is None or entries[0][0] <= horizon()):
+        while entries and (entries[0][2] is None or entries[0][0] <= least_us or entries[0][0] <= horizon()):
             time_us, _, call, argument = heappop(entries)
             if call:
                 self.now_us = time_us

@@ -40,6 +40,7 @@ class Fabric:
         self.kinds = list(link_kinds(cluster, slowdowns))
         self.bits = {kind: 2 << index for index, kind in enumerate(self.kinds)}
         """For sets of kinds as bit masks. Bit 0 is left for the local engine."""
+        self._has_faults = any(kind.slowdown is not None for kind in self.kinds)
         self._cards = [CardLayout.of(cluster, level) for level in range(len(self.sizes))]
         self._kinds_on: dict[tuple[int, ...], list[LinkKind]] = {}
 
@@ -51,7 +52,7 @@ class Fabric:
 
     def is_faulty(self, levels: tuple[int, ...]) -> bool:
         """Whether faults slow any link of `kinds_on`."""
-        return any(kind.slowdown is not None for kind in self.kinds_on(levels))
+        return self._has_faults and any(kind.slowdown is not None for kind in self.kinds_on(levels))
 
     def routes(
         self,

@@ -11,6 +11,7 @@ from typing import Any
 
 from sim.base.documents import as_text
 from sim.base.errors import InputError, OverBudgetError, within
+from sim.base.garbage import rare_collections
 from sim.base.integers import divisors
 from sim.base.types import Row
 from sim.base.units import format_size
@@ -207,6 +208,7 @@ def tune_training(study: Study, jobs: int | None = None, watcher: Watcher = SILE
     )
 
 
+@rare_collections()
 def _tune(scenario: Scenario, held: Held, execution: Execution) -> Row:
     space = Space(scenario, held, execution.watcher)
     search = _Search(scenario, space.jobs[FITS], execution, RANKED, {})

@@ -27,10 +27,10 @@ def bound_us(job: TrainingJob, placer: MessagePlacer) -> float:
     passes, message, blocks = Passes(job, timer), pipeline_message(job, ((0, 1),)), sends_block(job)
 
     def send_us(chunk: int) -> float:
+        if not blocks:
+            return 0.0
         ways = [{pipeline.stage_of(chunk + step, copy) for step in (0, 1)} for copy in range(pipeline.copies)]
-        return min(
-            placer.alone_us(message, (min(way), max(way))) if blocks and len(way) > 1 else 0 for way in ways
-        )
+        return min(placer.alone_us(message, (min(way), max(way))) if len(way) > 1 else 0 for way in ways)
 
     reductions, gathers = closing_messages(job, 0)
     first_us = timer.total_us(serial(reductions))

@@ -3,9 +3,12 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, count
+from itertools import count
 from typing import NamedTuple
 
+import numpy as np
+
+from sim.base.types import Ints
 from sim.workloads.training.orders import ORDERS, Order, Sizes, Turn, warmup_passes
 
 
@@ -133,8 +136,17 @@ def _turn_counts(pipeline: Pipeline, stage: int) -> dict[Turn, int]:
 
 @lru_cache(maxsize=4096)
 def _peak_held(pipeline: Pipeline, stage: int, amounts: tuple[float, ...]) -> float:
+    signs, chunks = _changes(pipeline, stage)
+    peak: float = np.cumsum(signs * np.array(amounts)[chunks]).max().item()
+    return peak
+
+
+@lru_cache(maxsize=1024)
+def _changes(pipeline: Pipeline, stage: int) -> tuple[Ints, Ints]:
+    """For each of a stage's passes: whether it takes or frees memory, and the index of its chunk."""
     signs = {"F": 1, "I": 0, "B": -1, "W": -1}
-    return max(accumulate(signs[kind] * amounts[own] for turn in pipeline.turns(stage) for kind, own in turn))
+    passes = [one for turn in pipeline.turns(stage) for one in turn]
+    return np.array([signs[kind] for kind, _ in passes]), np.array([own for _, own in passes])
 
 
 def whole(one: Pass) -> Pass:
