@@ -6,10 +6,12 @@ from functools import lru_cache
 from math import inf, log
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from sim.base.errors import InputError
 from sim.base.operations import EVEN_OPS, parse_op
+from sim.base.types import Floats
 from sim.base.units import format_exact_size, parse_fraction, parse_size_bytes
 
 Curve = tuple[tuple[int, float], ...]
@@ -33,6 +35,16 @@ class LinkEfficiency(NamedTuple):
         unaligned = self.alignment_bytes and transfer_bytes % self.alignment_bytes
         share = min(efficiency_at(self.curve, transfer_bytes) * self.factor, 1.0) * self.payload_share
         return min((share * self.unaligned_factor if unaligned else share) / self.time_factor, 1.0)
+
+    def at_each(self, transfer_bytes: Floats) -> Floats:
+        """As `at`, for an array of sizes."""
+        sizes, factors = np.log(self.curve or [(1, 1.0)]).T
+        on_curve = np.exp(np.interp(np.log(np.maximum(transfer_bytes, 1e-300)), sizes, factors))
+        share = np.minimum(on_curve * self.factor, 1.0) * self.payload_share
+        if self.alignment_bytes:
+            share = np.where(transfer_bytes % self.alignment_bytes, share * self.unaligned_factor, share)
+        shares: Floats = np.minimum(share / self.time_factor, 1.0)
+        return shares
 
 
 def efficiency_at(curve: Curve, message_bytes: float) -> float:

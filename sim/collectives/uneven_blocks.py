@@ -86,6 +86,7 @@ class _Fitter:
         self._even_bytes, self._runs = even_bytes, runs
         self._arrived = [1.0] * len(runs)
         """In each run, the most that a rank received in the last exchange, over what equal blocks bring."""
+        self._listed: dict[Exchange, tuple[Ints, ...]] = {}
 
     def nodes(self, node: Node, even: Replay) -> list[Node]:
         if isinstance(node, Exchange):
@@ -115,10 +116,11 @@ class _Fitter:
             return [replace(exchange, moves=moves_of)] * len(self._runs)
         moves, ranks = exchange.moves(even), len(even.block_bytes)
         moves = Moves(*(column[moves.size_bytes > 0] for column in moves))
-        sources, targets = _transfers(exchange, even.sizes)
-        pairs, pair_of, listings = np.unique(
-            (sources * ranks + targets).ravel(), return_inverse=True, return_counts=True
-        )
+        if exchange not in self._listed:  # The rounds of a `Repeat` have the same transfers.
+            sources, targets = _transfers(exchange, even.sizes)
+            unique = np.unique((sources * ranks + targets).ravel(), return_inverse=True, return_counts=True)
+            self._listed = {exchange: (sources, targets, *unique)}
+        sources, targets, pairs, pair_of, listings = self._listed[exchange]
         pair = np.searchsorted(pairs, moves.source * ranks + moves.target)
         most_bytes = max(np.bincount(moves.target, moves.size_bytes, 1).max(), 1)
         nodes: list[Node] = []

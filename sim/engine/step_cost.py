@@ -30,9 +30,7 @@ class Prices(NamedTuple):
             return nominal_us
         if not isinstance(size_bytes, np.ndarray):
             return nominal_us / efficiency.at(size_bytes)
-        sizes, which = np.unique(size_bytes, return_inverse=True)
-        shares: Floats = np.array([efficiency.at(size) for size in sizes])[which]
-        return nominal_us / shares.reshape(size_bytes.shape)
+        return nominal_us / efficiency.at_each(size_bytes)
 
 
 class StepCost:

@@ -22,6 +22,9 @@ from sim.scenario.sweep import Sweep
 Source = str | PathLike[str] | Mapping[str, Any]
 """A scenario file, or its contents."""
 
+_CHECKED = ()
+"""The key, among the kept sections, of a whole point that has passed its checks."""
+
 
 class Study:
     """A sequence of points. It holds every input, files included, so it can be pickled and run anywhere."""
@@ -101,7 +104,6 @@ class Study:
         for swept in self.sweep.keys.values():
             self._axes[swept.key.path[0]].append(swept.axis)
         self._swept_sections = {key for key, axes in self._axes.items() if axes}
-        self._first: Scenario | None = None
         first = self.raw(0)
         self.name = str(first["name"])
         for name in self.written:
@@ -158,14 +160,14 @@ class Study:
     def scenario(self, point: int) -> Scenario:
         """A point, validated. Its errors give the key only; `located` adds the file and line."""
         positions = self.sweep.positions(point)
-        if self._first is not None:
+        if (checked := self._sections.get(_CHECKED)) is not None:
             with suppress(InputError):  # The check of the whole scenario then names the key.
-                return self._like(self._first, positions)
+                return self._like(checked, positions)
         marks = {key: (key, *(positions[axis] for axis in axes)) for key, axes in self._axes.items()}
         parsed = {key: self._sections[mark] for key, mark in marks.items() if mark in self._sections}
         scenario = Scenario.parse(self._changed(self.data | parsed, positions, parsed))
         if self._swept_sections <= INDEPENDENT.keys():
-            self._first = scenario
+            self._sections.keep(_CHECKED, scenario)
         # `parallel` depends on the cluster too, and a replay without a cluster brings its own.
         unshared = (
             {"parallel", "replay", "cluster"} if scenario.replay and scenario.replay.times else {"parallel"}
@@ -174,7 +176,7 @@ class Study:
             self._sections.keep(marks[key], getattr(scenario, key))
         return scenario
 
-    def _like(self, first: Scenario, positions: list[int]) -> Scenario:
+    def _like(self, checked: Scenario, positions: list[int]) -> Scenario:
         """Another point with this one's swept sections. The others need no second check."""
         sections = {}
         for key in self._swept_sections:
@@ -183,7 +185,7 @@ class Study:
                 data = self._changed(self.data, positions, self._axes.keys() - {key})
                 section = self._sections.keep(mark, INDEPENDENT[key].parse(data[key]))
             sections[key] = section
-        return first.model_copy(update=sections)
+        return checked.model_copy(update=sections)
 
     def _changed(self, data: dict[str, Any], positions: list[int], done: Any) -> dict[str, Any]:
         for key in self._changes:

@@ -16,11 +16,13 @@ from sim.engine.clocks import Clock, latest
 from sim.engine.contention.flows import LinkSet, flow_groups, local_engines
 from sim.engine.contention.sharing import Flow
 from sim.engine.fabric.traffic import Traffic, traffic_of
-from sim.engine.step_cost import local_us
+from sim.engine.step_cost import StepCost, local_us
 from sim.engine.step_timer import StepTimer
 
 Finish = Callable[[Clock, list[Flow]], Clock]
 """The clocks after a step, given those before it and its ended flows."""
+
+_EvenLoads = dict[tuple[StepCost, int], list[tuple[LinkSet, int, float]]]
 
 _KNOWN_LOSSES = 16
 
@@ -37,6 +39,7 @@ class Holds:
 
     def __init__(self) -> None:
         self._in_step: dict[tuple[StepTimer, Exchange, int], _InStep | None] = {}
+        self._loads: _EvenLoads = {}
 
     def of(
         self, branch: object, timer: StepTimer, step: Step, clock: Clock, contended: int
@@ -46,7 +49,7 @@ class Holds:
             return [Flow(branch, local_engines(timer.placement), latest(clock), work_us)], _after_local
         if isinstance(clock, float):
             if (key := (timer, step, contended)) not in self._in_step:
-                self._in_step[key] = _even_step(*key) or _send(*key)
+                self._in_step[key] = _even_step(*key, self._loads) or _send(*key)
             if known := self._in_step[key]:
                 return [
                     Flow(branch, links, clock + at, work) for links, at, work in known.flows
@@ -59,21 +62,32 @@ def _after_local(clock: Clock, flows: list[Any]) -> Clock:
     return end
 
 
-def _even_step(timer: StepTimer, step: Exchange, contended: int) -> _InStep | None:
+def _even_step(timer: StepTimer, step: Exchange, contended: int, loads: _EvenLoads) -> _InStep | None:
     cost = timer.even_cost(step)
     if not cost:
         return None
-    span = timer.span(step)
-    # Through a switch, equivalent patterns take the same links too.
-    traffic = traffic_of(span, step.pattern, True, exact=not span.fabric.topologies[span.levels[-1]].switched)
+    if (key := (cost, contended)) not in loads:
+        loads[key] = _even_loads(timer, step, contended)
     fixed_us, wire_us = map(float, cost.times_us(step.size_bytes, step))
-    bits, nominal_us = timer.network.fabric.bits, timer.prices.nominal_us
+    delay_us, nominal_us = fixed_us - float(cost.latency_us), timer.prices.nominal_us
     works = [
-        (links, fixed_us - float(cost.latency_us), float(loads[0] * nominal_us(level, step.size_bytes)))
-        for links, level, _, loads in flow_groups(traffic)
-        if step.size_bytes and links.kind and bits[links.kind] & contended
+        (links, delay_us, float(load * nominal_us(level, step.size_bytes)))
+        for links, level, load in loads[key]
+        if step.size_bytes
     ]
     return _InStep(works, partial(_after_even, fixed_us, wire_us))
+
+
+def _even_loads(timer: StepTimer, step: Exchange, contended: int) -> list[tuple[LinkSet, int, float]]:
+    """The links, level and load of each flow of an even step, whatever its size."""
+    span, bits = timer.span(step), timer.network.fabric.bits
+    # Through a switch, equivalent patterns take the same links too.
+    traffic = traffic_of(span, step.pattern, True, exact=not span.fabric.topologies[span.levels[-1]].switched)
+    return [
+        (links, level, float(loads[0]))
+        for links, level, _, loads in flow_groups(traffic)
+        if links.kind and bits[links.kind] & contended
+    ]
 
 
 def _send(timer: StepTimer, step: Exchange, contended: int) -> _InStep | None:

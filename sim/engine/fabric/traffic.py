@@ -12,7 +12,7 @@ from sim.base.types import Floats, Ints
 from sim.collectives.patterns import AllPairs, InSwitch, Pairs, Pattern, Periodic, Shift, is_together
 from sim.engine.clocks import Clock
 from sim.engine.fabric.grid import ROUTE_CACHE, Routes
-from sim.engine.fabric.links import MAX_CROSSINGS, Fold, LinkKind, check_crossings, crossings_per_link
+from sim.engine.fabric.links import MAX_CROSSINGS, Crossings, Fold, LinkKind, check_crossings, crossings_per_link
 from sim.engine.fabric.symmetry import Span
 
 
@@ -77,11 +77,13 @@ class Traffic:
 
     def load_of_sizes(self, sizes: Floats) -> StepLoad:
         """The load if the transfers differ in size. `sizes` broadcasts over `self.shape`."""
-        if not self._shares_links:
+        if not any(is_shared for _, _, is_shared in self._crossings):
             return self.load
         loads = {kind: np.zeros(self.shape) for kind in self.load.loads}
-        for kind, transfer, _, load in self.crossing_loads(np.broadcast_to(sizes, self.shape).ravel()):
-            np.maximum.at(loads[kind].reshape(-1), transfer, load)
+        sizes = np.broadcast_to(sizes, self.shape).ravel()
+        for kind, (transfer, link, cost), is_shared in self._crossings:
+            sharers = _sharers(link, sizes[transfer]) if is_shared else sizes[transfer] > 0
+            np.maximum.at(loads[kind].reshape(-1), transfer, sharers * cost)
         return self.load._replace(loads={**loads})
 
     @cached_property
@@ -97,10 +99,18 @@ class Traffic:
             {at: next(distinct) for at in crossed}, {kind: next(distinct) for kind in loads}, streams
         )
 
-    @cached_property
-    def _shares_links(self) -> bool:
-        found = (each for crossings in self.routes().links.values() for each in crossings)
-        return any(crossings_per_link(each.link).max() > 1 for each in found)
+    @property
+    def _crossings(self) -> list[tuple[LinkKind, Crossings, bool]]:
+        """The crossings of each kind, and whether any two of them are on one link."""
+        found: list[tuple[LinkKind, Crossings, bool]] | None = ROUTE_CACHE.get((Crossings, self))
+        if found is None:
+            found = [
+                (kind, each, bool(crossings_per_link(each.link).max() > 1))
+                for kind, crossings in self.routes().links.items()
+                for each in crossings
+            ]
+            ROUTE_CACHE.keep((Crossings, self), found, sum(24 * len(each.link) for _, each, _ in found))
+        return found
 
     def fits(self, clock: Clock) -> bool:
         """Whether the ranks that each sender stands for are all at one time."""
@@ -141,7 +151,8 @@ def _sharers(links: Ints, sizes: Floats) -> Floats:
     """
     order = np.lexsort((sizes, links))
     links, sizes = links[order], sizes[order]
-    first, beyond = links.searchsorted(links), links.searchsorted(links, side="right")
+    edges = np.flatnonzero(np.diff(links, prepend=links[:1] - 1, append=links[-1:] + 1))
+    first, beyond = (np.repeat(ends, np.diff(edges)) for ends in (edges[:-1], edges[1:]))
     before = np.cumsum(sizes) - sizes
     shorter = np.divide(before - before[first], sizes, out=np.zeros(len(sizes)), where=sizes > 0)
     sharers = np.empty(len(sizes))

@@ -11,7 +11,7 @@ from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms.loops import looped
 from sim.collectives.algorithms.uneven.division import divide
-from sim.collectives.algorithms.uneven.listed_lines import listed_steps
+from sim.collectives.algorithms.uneven.listed_lines import MAX_LISTED_TRANSFERS, listed_steps
 from sim.collectives.algorithms.uneven.nesting import Nesting, nesting_of
 from sim.collectives.algorithms.uneven.stages import Stages
 from sim.collectives.schedule import Cost, Node, Request, Schedule, Serial
@@ -33,6 +33,8 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
         return "the group is not a grid of the cluster's levels; use flat"
     if (algorithm.chunks or 1) > 1:
         return "the group is not a grid of the cluster's levels, so they cannot overlap; remove `chunks`"
+    if 2 * shape.ranks * shape.ranks.bit_length() > MAX_LISTED_TRANSFERS:  # Even with the fewest steps.
+        return "the group is not a grid of the cluster's levels, and too large to list its lines; use flat"
     templates = level_templates(algorithm.levels, Shape(shape.levels))
     for index in nesting_of(shape).spanned:
         if templates[index].name not in _TEMPLATES:
