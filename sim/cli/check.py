@@ -48,6 +48,7 @@ def check(
     """Run scenarios against their baselines, and exit 1 on a regression."""
     from sim.cli.progress import Progress, execution_for, prints_aside
     from sim.studies.check import Gate, tolerance_of
+    from sim.studies.progress import in_parts
 
     if as_json and markdown:
         raise InputError("the report is either JSON or Markdown; leave out --json or --markdown")
@@ -59,7 +60,7 @@ def check(
             pending = gate.check(
                 [(file, open_study(file, settings, plugins)) for file in scenarios], baseline, out
             )
-        for _ in scenarios:
+        for _ in in_parts(scenarios, progress):
             with prints_aside():
                 verdicts.append(next(pending))
             if not update and (refusal := verdicts[-1].refusal()):

@@ -13,6 +13,7 @@ import typer
 from sim.base.errors import InputError, OverBudgetError, VerificationError
 from sim.base.garbage import OBJECTS_BETWEEN_COLLECTIONS
 from sim.base.version import __version__
+from sim.cli.bar import BAR
 
 # Each is the function of that name in the module of that name. The order is that of --help.
 COMMANDS = (
@@ -67,7 +68,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Tidy up as after Ctrl-C.
     try:
-        app()
+        with BAR.shown():
+            app()
     except InputError as error:
         _fail(str(error), 2)
     except (VerificationError, OverBudgetError) as error:

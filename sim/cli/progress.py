@@ -6,70 +6,59 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from datetime import timedelta
 from time import monotonic
-from typing import Any
 
+from sim.cli.bar import BAR
 from sim.cli.output import print_err
 from sim.studies.sweep.execute import Execution, Watcher, usable_cores
 
-_QUIET_S = 0.5
 _LOG_EVERY_S = 15
 
 
 class Progress(Watcher):
-    """A bar on a terminal, and a line now and then in a log. A short run shows neither."""
+    """It feeds the bar on a terminal, and writes a line now and then in a log."""
 
     def __init__(self) -> None:
         self._start: tuple[float, int] | None = None
-        self._logged_s = 0.0
-        self._bar: Any = None
+        self._logged_s: float | None = None
+        self._parts: list[tuple[float, float]] = []
+        self._share = 0.0
 
     def progress(self, done: int, points: int) -> None:
-        if done == points:
+        if self._parts:
+            first, length = self._parts[-1]
+            self._share = max(self._share, first + length * done / max(points, 1))
+            self._show(self._share, "of the whole job", monotonic(), f"{int(100 * self._share)} % ")
+        elif done == points or points == 1:
             self.close()
-            return
-        self._start = self._start or (monotonic(), done)
-        spent_s, fresh = monotonic() - self._start[0], done - self._start[1]
-        if spent_s < _QUIET_S:
-            return
-        left = f", {timedelta(seconds=round(spent_s / fresh * (points - done)))} left" if fresh else ""
-        text = f"{done:,} of {points:,} points{left}"
-        if sys.stderr.isatty():
-            self._draw(text, done, points)
-        elif spent_s > self._logged_s + _LOG_EVERY_S:
-            self._logged_s = spent_s
-            print_err(text)
+        else:
+            self._start = self._start or (monotonic(), done)
+            now_s, fresh = monotonic(), done - self._start[1]
+            left_s = (now_s - self._start[0]) / fresh * (points - done) if fresh else 0
+            left = f", {timedelta(seconds=round(left_s))} left" if fresh else ""
+            self._show(done / points, f"{done:,} of {points:,} points{left}", now_s)
+
+    @contextmanager
+    def part(self, start: float, end: float) -> Iterator[None]:
+        first, length = self._parts[-1] if self._parts else (0.0, 1.0)
+        self._parts.append((first + length * start, length * (end - start)))
+        try:
+            yield
+        finally:
+            self._parts.pop()
 
     def note(self, message: str) -> None:
-        self._erase()
         print_err(message)
 
     def close(self) -> None:
-        self._erase()
-        self._start, self._logged_s = None, 0.0
+        BAR.state = self._start = self._logged_s = None
 
-    def _draw(self, text: str, done: int, points: int) -> None:
-        if self._bar is None:
-            from rich import progress
-            from rich.console import Console
-
-            self._bar = progress.Progress(
-                progress.BarColumn(),
-                progress.TaskProgressColumn(),
-                "{task.description}",
-                console=Console(stderr=True),
-                transient=True,
-                auto_refresh=False,
-                redirect_stdout=False,
-                redirect_stderr=False,
-            )
-            self._bar.add_task(text, total=points)
-            self._bar.start()
-        self._bar.update(self._bar.task_ids[0], completed=done, description=text, refresh=True)
-
-    def _erase(self) -> None:
-        if self._bar:
-            self._bar.stop()
-            self._bar = None
+    def _show(self, share: float, text: str, now_s: float, log_prefix: str = "") -> None:
+        BAR.state = share, text
+        if self._logged_s is None:
+            self._logged_s = now_s
+        elif now_s > self._logged_s + _LOG_EVERY_S and not sys.stderr.isatty():
+            self._logged_s = now_s
+            print_err(log_prefix + text)
 
 
 @contextmanager

@@ -8,7 +8,8 @@ from sim.base.types import Row
 from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.point import chosen_points
-from sim.studies.sweep.execute import workers_that_pay
+from sim.studies.progress import SILENT, in_parts
+from sim.studies.sweep.execute import Watcher, workers_that_pay
 from sim.studies.sweep.workers import answers_to
 
 MAX_POINTS = 10_000
@@ -22,6 +23,7 @@ def map_distinct_points(
     matters: Callable[[str], bool],
     jobs: int | None = 1,
     points: int | Iterable[int] | None = None,
+    watcher: Watcher = SILENT,
 ) -> list[Row]:
     """An answer for each combination of the swept keys that matter, with its `point`, `status` and `message`.
 
@@ -33,7 +35,10 @@ def map_distinct_points(
         cells = tuple(cell for cell in study.cells(point).items() if matters(cell[0]))
         alike.setdefault(cells, []).append(point)
     jobs = jobs or workers_that_pay(len(alike) * _POINT_S, len(alike))
-    answers = answers_to(partial(_answer, examine=examine), study, list(alike.values()), jobs)
+    if jobs == 1:
+        answers = [_answer(study, some, examine) for some in in_parts(alike.values(), watcher)]
+    else:
+        answers = answers_to(partial(_answer, examine=examine), study, list(alike.values()), jobs)
     if all(answer["status"] == "invalid" for answer in answers):
         raise study.located(answers[0]["message"])
     return [

@@ -11,7 +11,8 @@ PAIRWISE = {"name": "flat", "levels": "pairwise"}
 
 def switched(*sizes, **more):
     return cluster(
-        *(level(size, "switch" if index else "mesh", 25 - index // 2, 2) for index, size in enumerate(sizes)), **more
+        *(level(size, "switch" if index else "mesh", 25 - index // 2, 2) for index, size in enumerate(sizes)),
+        **more,
     )
 
 

@@ -122,11 +122,8 @@ def test_any_name_stays_in_the_results_folder(omnipipe, name):
     assert file.suffix == ".parquet" and not file.name.startswith(".")
 
 
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_progress_tells_the_time_left_of_the_points_run_this_time(monkeypatch, capsys, is_terminal):
+def test_progress_tells_the_time_left_of_the_points_run_this_time(monkeypatch, capsys):
     monkeypatch.setattr(progress, "monotonic", iter([0, 0, 20]).__next__)
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
-    monkeypatch.setenv("TERM", "xterm")
     watcher = progress.Progress()
     for done in (500, 600, 1000):
         watcher.progress(done, 1000)

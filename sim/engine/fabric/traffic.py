@@ -12,7 +12,14 @@ from sim.base.types import Floats, Ints
 from sim.collectives.patterns import AllPairs, InSwitch, Pairs, Pattern, Periodic, Shift, is_together
 from sim.engine.clocks import Clock
 from sim.engine.fabric.grid import ROUTE_CACHE, Routes
-from sim.engine.fabric.links import MAX_CROSSINGS, Crossings, Fold, LinkKind, check_crossings, crossings_per_link
+from sim.engine.fabric.links import (
+    MAX_CROSSINGS,
+    Crossings,
+    Fold,
+    LinkKind,
+    check_crossings,
+    crossings_per_link,
+)
 from sim.engine.fabric.symmetry import Span
 
 

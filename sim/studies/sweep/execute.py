@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from math import ceil
 from numbers import Integral
@@ -27,6 +27,10 @@ class Watcher:
 
     def progress(self, done: int, points: int) -> None:
         """Called before the first point, and then after each batch."""
+
+    def part(self, start: float, end: float) -> AbstractContextManager[None]:
+        """A block whose progress is that from one share of the job, or of the part around it, to another."""
+        return nullcontext()
 
     def note(self, message: str) -> None:
         logging.getLogger("sim").warning(message)

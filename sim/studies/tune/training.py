@@ -204,20 +204,27 @@ def tune_training(study: Study, jobs: int | None = None, watcher: Watcher = SILE
     held = {name.partition(".")[2]: values[name] for name in _SEARCHED if name in values}
     execution = Execution(jobs, watcher=watcher)
     return map_distinct_points(
-        study, partial(_tune, held=held, execution=execution), lambda name: name not in _SEARCHED
+        study,
+        partial(_tune, held=held, execution=execution),
+        lambda name: name not in _SEARCHED,
+        watcher=watcher,
     )
 
 
 @rare_collections()
 def _tune(scenario: Scenario, held: Held, execution: Execution) -> Row:
-    space = Space(scenario, held, execution.watcher)
+    watcher = execution.watcher
+    with watcher.part(0, 0.2):
+        space = Space(scenario, held, watcher)
     search = _Search(scenario, space.jobs[FITS], execution, RANKED, {})
-    exhaustive, ranked, simulated = search.run(), search.ranked(), search.simulated
+    with watcher.part(0.2, 0.9):
+        exhaustive, ranked, simulated = search.run(), search.ranked(), search.simulated
     if len(ranked) < RANKED:
         # A tight layout is worth its risk only if it beats the one of its sizes that fits.
         to_beat_us = {sizes: search.time_us(sizes) for sizes in search.best}
         tight = _Search(scenario, space.jobs[TIGHT], execution, RANKED - len(ranked), to_beat_us)
-        exhaustive &= tight.run()
+        with watcher.part(0.9, 1):
+            exhaustive &= tight.run()
         ranked, simulated = ranked + tight.ranked(), simulated + tight.simulated
         if not ranked:
             raise InputError(f"no layout that fits can run: {search.fault or tight.fault}", key="training")
@@ -266,14 +273,19 @@ class _Search:
     def run(self) -> bool:
         """Bound a candidate by its compute, then with its messages, then simulate. False if cut short."""
         alike = {likeness(job): job for job in self._candidates}
-        bounds_us = {
-            key: compute_bound_us(job) for key, job in watched(alike.items(), self._execution.watcher)
-        }
+        watcher = self._execution.watcher
+        with watcher.part(0, done := 0.1):
+            bounds_us = {key: compute_bound_us(job) for key, job in watched(alike.items(), watcher)}
         queue = [(bounds_us[likeness(job)], index, False) for index, job in enumerate(self._candidates)]
         heapify(queue)
-        while (batch := self._next_batch(queue)) and self.simulated < MAX_SIMULATED:
-            self._simulate(batch)
-        return not batch
+        while True:
+            # The number of rounds is not known, so each takes half of what is left of the bar.
+            with watcher.part(done, done := done + (1 - done) / 4):
+                batch = self._next_batch(queue)
+            if not batch or self.simulated >= MAX_SIMULATED:
+                return not batch
+            with watcher.part(done, done := done + (1 - done) / 3):
+                self._simulate(batch)
 
     def time_us(self, sizes: Sizes) -> float:
         return (
