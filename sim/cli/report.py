@@ -22,9 +22,8 @@ def report(
         typer.Option(
             "--chart",
             metavar="NAME",
-            help="Only this chart: changes, time, bandwidth, exposed, breakdown, winners, links, load, "
-            "timeline or "
-            "ranks. Repeatable.",
+            help="Only this chart: changes, time, bandwidth, exposed, winners, choices, breakdown, memory, "
+            "links, load, timeline or ranks. Repeatable.",
         ),
     ] = None,
     points: Annotated[

@@ -14,6 +14,7 @@ from zlib import crc32
 
 from sim.base.errors import InputError, quoted
 from sim.base.outputs import Kind, Output, head_of
+from sim.results.renderer import page_script, picture, why_no_picture
 
 Chart = Mapping[str, Any]
 """A Vega-Lite specification with its data inline."""
@@ -60,6 +61,11 @@ h1, h2, p {{ overflow-wrap: anywhere; }}
 p {{ color: {grey}; margin: 2px 0; }}
 section {{ background: white; border: 1px solid #e3e6ea; border-radius: 8px; }}
 section {{ margin: 18px 0; padding: 18px 22px; }}
+table {{ border-collapse: collapse; width: 100%; margin: 8px 0; }}
+th, td {{ border-top: 1px solid #eceef1; padding: 6px 14px 6px 0; text-align: left; vertical-align: top; }}
+th {{ width: 7em; }}
+th[scope=col] {{ width: auto; }}
+td {{ white-space: pre-line; overflow-wrap: anywhere; }}
 figure {{ margin: 10px 0 0; }}
 figure svg {{ max-width: 100%; height: auto; }}
 </style>
@@ -72,6 +78,9 @@ figure svg {{ max-width: 100%; height: auto; }}
 <script>
 JSON.parse(document.getElementById("charts").textContent).forEach((chart, index) =>
   vegaEmbed(`#chart-${{index}}`, chart, {{renderer: "svg", actions: false}}).catch(console.error));
+// In a notebook the page is in a frame, which takes its height.
+if (window.frameElement) new ResizeObserver(() =>
+  frameElement.style.height = `${{document.documentElement.offsetHeight}}px`).observe(document.body);
 </script>
 </body>
 </html>
@@ -106,55 +115,68 @@ _GENERATORS = {REPORT: b"omnipipe report", VALIDATION_CHART: b"omnipipe validate
 
 
 class Section(NamedTuple):
-    """A chart with its heading and the notes on how to read it. Some have only notes."""
+    """A chart with its heading and the notes on how to read it. Some have only notes, or a table."""
 
     heading: str
     notes: Sequence[str]
     chart: Chart | None
+    table: Sequence[Sequence[str]] = ()
+    """Rows that start with their names. One without a name heads the columns; a short one spans them."""
 
 
 def format_of(path: Path) -> str:
-    """`html`, `svg` or `png`, by the suffix. Call it to refuse another suffix before any work is done."""
+    """`html`, `svg` or `png`, by the suffix. Call it to refuse what cannot be drawn, before any work."""
     if (kind := _FORMATS.get(path.suffix.lower())) is None:
         raise InputError(f"cannot draw a chart as {quoted(path.name)}; end the name in .html, .svg or .png")
+    if kind != "html" and (reason := why_no_picture()):
+        raise InputError(reason)
     return kind
 
 
 def save_chart(chart: Chart, output: Output) -> None:
     """Replace the file, atomically, in the format that its suffix names."""
-    import vl_convert
-
     kind = format_of(output.path)
     if kind == "html":
-        save_page(output.path.stem, [], [Section("", [], chart)], output)
-    elif kind == "svg":
-        _write(output, vl_convert.vegalite_to_svg(_specification(chart), allowed_base_urls=[]).encode())
+        save_page(page_of(output.path.stem, [Section("", [], chart)]), output)
     else:
-        _write(output, vl_convert.vegalite_to_png(_specification(chart), scale=2, allowed_base_urls=[]))
+        _write(output, picture(_specification(chart), kind))
 
 
-def save_page(title: str, notes: Sequence[str], sections: Sequence[Section], output: Output) -> None:
-    """Replace the file, atomically, with a page that holds its own data and scripts."""
-    import vl_convert
+def save_page(page: str, output: Output) -> None:
+    """Replace the file, atomically."""
+    _write(output, page.encode())
 
-    body, charts = [_tag("p", note) for note in notes], list[Any]()
+
+def page_of(title: str, sections: Sequence[Section]) -> str:
+    """A page that holds its own data and scripts."""
+    body, charts = list[str](), list[Any]()
     for section in sections:
-        body += ["<section>", _tag("h2", section.heading), *(_tag("p", note) for note in section.notes)]
+        body += ["<section>", _tag("h2", section.heading), *_table(section.table)]
+        body += [_tag("p", note) for note in section.notes]
         if section.chart is not None:
             body.append(f'<figure><div id="chart-{len(charts)}"></div></figure>')
             charts.append(_specification(section.chart))
         body.append("</section>")
-    page = _PAGE.format(
+    return _PAGE.format(
         title=escape(_printable(title)),
         font=_THEME["font"],
         ink=INK,
         grey=GREY,
-        library=vl_convert.javascript_bundle(),  # type: ignore[call-arg, unused-ignore]  # Its stub is wrong.
+        library=page_script(),
         body="\n".join(body),
         # Without a "<", nothing in the data can end the script element.
         charts=json.dumps(charts, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
     )
-    _write(output, page.encode())
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    lines, columns = [], max(map(len, rows), default=0)
+    for name, *cells in rows:
+        start, end = (f'td colspan="{columns - len(cells)}"', "td") if name else ('th scope="col"', "th")
+        texts = ["\n".join(escape(_printable(line)) for line in cell.split("\n")) for cell in cells]
+        row = "".join(f"<{start}>{text}</{end}>" for text in texts)
+        lines.append(f"<tr><th>{escape(_printable(name))}</th>{row}</tr>")
+    return ["<table>", *lines, "</table>"] if rows else []
 
 
 def _specification(chart: Chart) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from sim.base.outputs import Output, guard
 from sim.base.plugins import PluginFile, export_plugins
 from sim.results.details_files import ResultFile
+from sim.results.frames import frame_of
 from sim.results.paths import RESULTS_FOLDER, file_stem, move_to_new_name
 from sim.results.store import RESULT, about, batch_of_cells, schema_of, write_batches
 from sim.scenario.study import Source, Study
@@ -53,7 +54,7 @@ def run(
         study, inputs, out=out, details=details, trace=trace, trace_ranks=trace_ranks, force=force
     )
     with completed(study, files, execution) as (written, store):
-        frame: pd.DataFrame = _table(study, store).to_pandas(use_threads=False)
+        frame = frame_of(_table(study, store), study)
     if written:
         frame.attrs["files"] = list(map(str, written))
     return frame

@@ -1,5 +1,7 @@
 """The chart of a current result against its baseline."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -23,36 +25,65 @@ def comparable(first: Source, second: Source) -> bool:
     return is_one_study and ours.get("workload") == theirs.get("workload")
 
 
-def changes_section(baseline: Source, current: Source) -> Section:
+def _matches(baseline: Source, current: Source) -> pd.DataFrame:
+    """For each point that both have: its two rows, its two times and the change, as a share."""
     rows = join_results(baseline.results, current.results).rows
     pairs = pd.DataFrame(rows[(rows != ABSENT).all(axis=1)], columns=["before", "after"])
-    before_us, after_us = baseline.times_us[pairs["before"]], current.times_us[pairs["after"]]
-    pairs = pairs.assign(before_us=before_us, after_us=after_us).query("before_us > 0 and after_us > 0")
-    pairs["change"] = pairs["after_us"] / pairs["before_us"] - 1
+    pairs["before_us"], pairs["after_us"] = (
+        baseline.times_us[pairs["before"]],
+        current.times_us[pairs["after"]],
+    )
+    return pairs.assign(change=pairs["after_us"] / pairs["before_us"] - 1)
+
+
+def _largest(pairs: pd.DataFrame, count: int) -> pd.DataFrame:
+    """The pairs that changed by the largest factor, in either direction, the largest first."""
+    changed = pairs[(pairs["change"].abs() > TIE) & (pairs["before_us"] > 0) & (pairs["after_us"] > 0)]
+    return changed.iloc[np.argsort(-np.abs(np.log1p(changed["change"].to_numpy())), kind="stable")[:count]]
+
+
+def most_changed(baseline: Source, current: Source, count: int) -> list[int]:
+    """The rows of the current result whose times changed most."""
+    return _largest(_matches(baseline, current), count)["after"].tolist()
+
+
+def sides_of(family: Sequence[Source], rows: Sequence[int]) -> list[tuple[Source, int]]:
+    """For each of these rows of the last result, the same point in every result that has it."""
+    own = {each: _matches(each, family[-1]).set_index("after")["before"] for each in family[:-1]}
+    sides = list[tuple[Source, int]]()
+    for row in rows:
+        sides += [(each, int(matches[row])) for each, matches in own.items() if row in matches.index]
+        sides.append((family[-1], row))
+    return sides
+
+
+def changes_section(baseline: Source, current: Source) -> Section:
+    pairs = _matches(baseline, current)
+    before_us, after_us = pairs["before_us"], pairs["after_us"]
+    pairs = pairs.query("before_us > 0 and after_us > 0").copy()
     pairs["verdict"] = np.select(
         [pairs["change"] > TIE, pairs["change"] < -TIE], ["slower", "faster"], "unchanged"
     )
     oddities = {
         "Only in the baseline": len(baseline) - len(before_us),
-        "Only in the current file": len(current) - len(after_us),
+        "Only in the current result": len(current) - len(after_us),
         "No longer ok": (~np.isnan(before_us) & np.isnan(after_us)).sum(),
         "Newly ok": (np.isnan(before_us) & ~np.isnan(after_us)).sum(),
     }
     notes = [f"{what}: {count:,}." for what, count in oddities.items() if count]
     heading = f"{current.label} against the baseline {baseline.label}"
     if pairs.empty:
-        return Section(heading, ["No point has a time in both files.", *notes], None)
+        return Section(heading, ["No point has a time in both results.", *notes], None)
     counts = ", ".join(f"{(pairs['verdict'] == verdict).sum():,} {verdict}" for verdict in _VERDICTS)
     mean = np.expm1(np.log1p(pairs["change"]).mean())
     notes.insert(0, f"Points in both: {counts}. The geometric mean of the time changes by {mean:+.2%}.")
     if len(pairs) <= _MOST_BARS:
         return Section(heading, notes, _bars(current, pairs))
-    notes.append("The histogram counts them all, and the bars are those that changed most.")
-    ranked = pairs[pairs["verdict"] != "unchanged"].sort_values("change", ascending=False)
-    extremes = pd.concat([ranked.head(_MOST_BARS // 2), ranked.tail(_MOST_BARS // 2)]).drop_duplicates(
-        "after"
-    )
-    charts = [_histogram(pairs), *([] if extremes.empty else [_bars(current, extremes)])]
+    extremes = _largest(pairs, _MOST_BARS).sort_values("change", ascending=False)
+    if extremes.empty:
+        return Section(heading, notes, _histogram(pairs))
+    notes.append(f"The histogram counts them all, and the bars are the {len(extremes)} that changed most.")
+    charts = [_histogram(pairs), _bars(current, extremes)]
     return Section(heading, notes, {"vconcat": charts})
 
 
@@ -71,7 +102,7 @@ def _change(changes: "pd.Series[float]", field: str) -> Json:
 def _bars(current: Source, pairs: pd.DataFrame) -> Json:
     values = []
     for pair in pairs.to_dict("records"):
-        point = f"{current.describe(pair['after'])} (point {pair['after']})" if len(current) > 1 else "time"
+        point = current.name_of(pair["after"]) if len(current) > 1 else "time"
         before, after = format_time(pair["before_us"]), format_time(pair["after_us"])
         text = f"{pair['change']:+.2%}, from {before} to {after}"
         values.append({"point": point, "change": pair["change"], "verdict": pair["verdict"], "text": text})

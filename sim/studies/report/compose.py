@@ -1,23 +1,30 @@
 """Which charts a report holds, and in what order."""
 
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from html import escape
 from os import PathLike
 from pathlib import Path
 
-from sim.base.errors import InputError, refuse_past_limit, unknown
+import pandas as pd
+
+from sim.base.errors import InputError, quoted, refuse_past_limit, unknown
 from sim.base.outputs import guard
-from sim.results.charts import REPORT, Section, format_of, save_chart, save_page
+from sim.results.charts import REPORT, Section, format_of, page_of, save_chart, save_page
 from sim.results.details_files import stamp_of, tables_beside
-from sim.studies.report.breakdown import breakdown_section
+from sim.studies.report.breakdown import breakdown_section, memory_section
 from sim.studies.report.changes import changes_section, comparable
+from sim.studies.report.choices import choices_section
 from sim.studies.report.curves import bandwidth_section, exposed_section, time_section
 from sim.studies.report.link_use import link_kinds_section, links_section, slow_ranks_section
+from sim.studies.report.overview import overview_section
 from sim.studies.report.selected_points import SelectedPoint, select_points
 from sim.studies.report.source import Source
+from sim.studies.report.stages import stages_section
 from sim.studies.report.timeline import timeline_section
 from sim.studies.report.vega import Json
 from sim.studies.report.winners import winners_section
+from sim.studies.report.words import value_in_words
 
 MAX_FILES = 32
 MAX_POINTS = 16
@@ -26,128 +33,190 @@ _OF_SWEEPS: dict[str, Callable[[Source], Section | None]] = {
     "time": time_section,
     "bandwidth": bandwidth_section,
     "exposed": exposed_section,
-    "breakdown": breakdown_section,
     "winners": winners_section,
+    "choices": choices_section,
+}
+_OF_SIDES: dict[str, Callable[[Sequence[Source]], Section | None]] = {
+    "breakdown": breakdown_section,
+    "memory": memory_section,
 }
 _OF_POINTS: dict[str, Callable[[Sequence[SelectedPoint]], Section | None]] = {
     "links": links_section,
     "load": link_kinds_section,
-    "timeline": timeline_section,
+    "timeline": lambda selection: stages_section(selection) or timeline_section(selection),
     "ranks": slow_ranks_section,
 }
-CHARTS = ("changes", *_OF_SWEEPS, *_OF_POINTS)
+CHARTS = ("changes", *_OF_SWEEPS, *_OF_SIDES, *_OF_POINTS)
 
 _MOST_MESSAGES = 5
 
 File = str | PathLike[str]
+Result = File | pd.DataFrame
+
+
+class Report:
+    """Charts of results. A notebook displays it."""
+
+    def __init__(self, title: str, sections: Sequence[Section]) -> None:
+        self.title, self._sections = title, sections
+
+    @property
+    def html(self) -> str:
+        """The whole page, with its data and scripts."""
+        return page_of(self.title, self._sections)
+
+    def __repr__(self) -> str:
+        return f"<Report {self.title}: {'; '.join(section.heading for section in self._sections)}>"
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and scripts apart from the notebook's, and from other reports'.
+        style = "width: 100%; height: 720px; border: 0"
+        return f'<iframe title="{escape(self.title)}" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
 
 
 def report(
-    results: File | Sequence[File],
-    out: File,
+    results: Result | Sequence[Result] | Mapping[str, Result],
+    out: File | None = None,
     *,
     charts: Sequence[str] | None = None,
     points: Sequence[int] | None = None,
     force: bool = False,
-) -> None:
-    """Draw result files as an HTML page that works offline, or as an SVG or PNG, by the suffix of `out`.
+) -> Report:
+    """Draw result files, or DataFrames from `run`. A mapping gives each its name.
 
-    Files of one workload and the same swept keys are set against the first of them. `charts` picks among
+    Results of one workload and the same swept keys are set against the first of them. `charts` picks among
     `CHARTS`. `points` are the row numbers to look into, by default the slowest and its alternatives.
-    `out` replaces only an earlier report; with `force` it replaces any file but an input.
+    `out` is an HTML page that works offline, or an SVG or PNG, by its suffix. It replaces only an earlier
+    report; with `force` it replaces any file but an input.
     """
-    kind = format_of(Path(out))
-    files = [Path(file) for file in ([results] if isinstance(results, str | PathLike) else results)]
+    kind = "html" if out is None else format_of(Path(out))
+    given = _labelled(results)
+    files = [each for each in given.values() if isinstance(each, Path)]
     tables = [table for file in files for table in tables_beside(file)]
-    output = guard(out, REPORT, [*files, *tables], force=force)
+    output = None if out is None else guard(out, REPORT, [*files, *tables], force=force)
+    charts = [charts] if isinstance(charts, str) else charts
     for name in charts or ():
         if name not in CHARTS:
             raise InputError(unknown("chart", name, CHARTS))
-    sources = _sources(files)
-    _check_points(sources, points or ())
-    sections = list(_sections(sources, charts or CHARTS, points))
+    refuse_past_limit(len(points or ()), MAX_POINTS, "points to look into", "choose fewer")
+    sources = [Source(each, label) for label, each in given.items()]
+    sections = list(_sections(sources, charts or CHARTS, points or ()))
     drawn = [section for section in sections if section.chart]
     if not drawn and (charts or kind != "html"):
         reasons = [note for section in sections for note in section.notes] or [
             "these results suit no such chart"
         ]
         raise InputError(f"there is nothing to draw: {reasons[0]}")
-    if kind == "html":
-        title = ", ".join(dict.fromkeys(str(source.metadata.get("name", source.label)) for source in sources))
-        save_page(title, [_summary(source) for source in sources], sections, output)
-    else:
+    overview = overview_section(sources)
+    title = ", ".join(dict.fromkeys(str(source.metadata.get("name", source.label)) for source in sources))
+    made = Report(title, [overview, *sections])
+    if output and kind == "html":
+        save_page(made.html, output)
+    elif output:
         apart = dict.fromkeys(("color", "strokeDash", "yOffset"), "independent")
         picture = {"vconcat": list(map(_titled, drawn)), "spacing": 36, "resolve": {"scale": apart}}
-        save_chart(picture, output)
+        save_chart(picture if charts else picture | {"title": _title(overview) | {"offset": 30}}, output)
+    return made
 
 
-def _sources(files: list[Path]) -> list[Source]:
-    """The result files, without the detail tables that a pattern such as results/*.parquet brings along."""
-    paths = [path for path in files if not stamp_of(path)]
-    if not paths:
-        raise InputError(
-            "give a result file that `omnipipe run` wrote; its detail tables are found beside it"
+def _labelled(results: Result | Sequence[Result] | Mapping[str, Result]) -> dict[str, Path | pd.DataFrame]:
+    """The results by name, without the detail tables that a pattern like results/*.parquet brings along."""
+    if isinstance(results, Mapping):
+        entries = list(results.values())
+    else:
+        is_one = isinstance(results, str | PathLike | pd.DataFrame | pd.Series) or not isinstance(
+            results, Iterable
         )
-    refuse_past_limit(len(paths), MAX_FILES, "files in a report")
-    stems_differ = len({path.stem for path in paths}) == len(paths)
-    return [Source(path, path.stem if stems_differ else str(path)) for path in paths]
+        entries = [results] if is_one else list(results)  # type: ignore[list-item, arg-type]
+    for each in entries:
+        if not isinstance(each, str | PathLike | pd.DataFrame):
+            raise InputError(f"expected a result file, or a DataFrame from sim.run, got {quoted(each)}")
+    given = [each if isinstance(each, pd.DataFrame) else Path(each) for each in entries]
+    if isinstance(results, Mapping):
+        labels = list(map(str, results))
+    else:
+        given = [each for each in given if not (isinstance(each, Path) and stamp_of(each))]
+        stems = [each.stem for each in given if isinstance(each, Path)]
+        labels = [
+            (each.stem if len(set(stems)) == len(stems) else str(each))
+            if isinstance(each, Path)
+            else "result"
+            for each in given
+        ]
+    if not given:
+        raise InputError("give a result that `omnipipe run` wrote; its detail tables are found beside it")
+    refuse_past_limit(len(given), MAX_FILES, "results in a report")
+    return {
+        label if labels.count(label) == 1 else f"{label} {number}": each
+        for number, (label, each) in enumerate(zip(labels, given, strict=True), start=1)
+    }
 
 
-def _check_points(sources: list[Source], points: Sequence[int]) -> None:
-    refuse_past_limit(len(points), MAX_POINTS, "points to look into", "choose fewer")
-    for source in sources:
-        if missing := [point for point in points if not 0 <= point < len(source)]:
-            message = f"there is no point {missing[0]}; the points are 0 to {len(source) - 1}"
-            raise InputError(message, file=str(source.path))
+def _rows(source: Source, points: Sequence[int]) -> list[int]:
+    if missing := [point for point in points if point not in source.points]:
+        low, high = source.points.min(), source.points.max()
+        known = f"{low} to {high}" if high - low < len(source) else value_in_words(source.points.tolist())
+        message = f"there is no point {missing[0]}; the points are {known}"
+        raise InputError(message, file=str(source.path or source.label))
+    return list(map(int, source.points.get_indexer(pd.Index(points))))
 
 
-def _sections(
-    sources: list[Source], charts: Sequence[str], points: Sequence[int] | None
-) -> Iterator[Section]:
+def _sections(sources: list[Source], charts: Sequence[str], points: Sequence[int]) -> Iterator[Section]:
     families: dict[Source, list[Source]] = {}
     for source in sources:
         baseline = next((first for first in families if comparable(first, source)), source)
         families.setdefault(baseline, []).append(source)
+    rows = {baseline: _rows(family[-1], points) for baseline, family in families.items()}
     for baseline, family in families.items():
         current = family[-1]
         if "changes" in charts:
             yield from (changes_section(baseline, source) for source in family[1:])
-        own = [draw(current) for name, draw in _OF_SWEEPS.items() if name in charts]
-        yield from _named([_not_ok(current), *own], current.label if len(sources) > 1 else "")
+        for source in family:
+            yield from _named([_not_ok(source)], source.label if len(sources) > 1 else "")
+        sides = [draw(family) for name, draw in _OF_SIDES.items() if name in charts]
+        # The time of a single point says nothing that its breakdown or its change does not.
+        is_told = len(current) == 1 and charts is CHARTS and (any(sides) or len(family) > 1)
+        own = [draw(current) for name, draw in _OF_SWEEPS.items() if name in charts and not is_told]
+        yield from _named(own, current.label if len(sources) > 1 else "")
+        notes: list[str] = []
         if _OF_POINTS.keys() & charts:
-            notes: list[str] = []
-            selection = select_points(family if len(current) == 1 else [current], points, notes)
-            inside = [draw(selection) for name, draw in _OF_POINTS.items() if name in charts]
-            yield from _named(inside, current.label if len(sources) > 1 and len(current) > 1 else "")
-            if notes:
-                yield Section("Points whose steps are missing", notes, None)
+            selection = select_points(family, rows[baseline], notes)
+            sides += [draw(selection) for name, draw in _OF_POINTS.items() if name in charts]
+        yield from _named(sides, current.label if len(families) > 1 else "")
+        if notes:
+            yield Section("Points whose steps are missing", notes, None)
 
 
 def _named(sections: list[Section | None], file: str) -> list[Section]:
     return [each._replace(heading=f"{file}: {each.heading}") if file else each for each in sections if each]
 
 
-def _summary(source: Source) -> str:
-    swept = ", ".join(f"{key.name} ({key.count:,})" for key in source.keys)
-    size = f"{len(source):,} points, {source.ok.sum():,} ok, over {swept}" if swept else "one point"
-    version = source.metadata.get("package_version")
-    return " ".join([f"{source.path.name}, from omnipipe {version}: {size}.", *source.roles.notes])
-
-
 def _not_ok(source: Source) -> Section | None:
     rows = source.frame[~source.ok]
     if rows.empty:
         return None
-    counts = (rows["status"].astype(str) + ": " + rows.get("message", "")).value_counts()
+    counts = (
+        rows["status"].astype(str).str.replace("_", " ") + ": " + rows.get("message", "")
+    ).value_counts()
     notes = [f"{count:,} × {text}" for text, count in counts.head(_MOST_MESSAGES).items()]
     if rest := counts.iloc[_MOST_MESSAGES:].sum():
         notes.append(f"{rest:,} more, with other messages.")
     return Section(f"Not ok, and left out: {len(rows):,} of {len(source):,} points", notes, None)
 
 
+def _title(section: Section) -> Json:
+    """A section's text, as a picture shows it."""
+    heads = next((cells for name, *cells in section.table if not name), [])
+    texts = [
+        f"{name} of {heads[at]}: {cell}" if cells[1:] else f"{name}: {cell}"
+        for name, *cells in section.table
+        for at, cell in enumerate(cells)
+        if name
+    ]
+    notes = [*(text.replace("\n", "; ") for text in texts), *section.notes]
+    lines = [line for note in notes for line in textwrap.wrap(note, 120)]
+    return {"text": section.heading, "subtitle": lines, "frame": "group"}
+
+
 def _titled(section: Section) -> Json:
-    lines = [line for note in section.notes for line in textwrap.wrap(note, 120)]
-    return {
-        "title": {"text": section.heading, "subtitle": lines, "frame": "group"},
-        "vconcat": [section.chart],
-    }
+    return {"title": _title(section), "vconcat": [section.chart]}

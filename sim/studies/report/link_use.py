@@ -7,13 +7,16 @@ from sim.results.charts import COLOURS, Section
 from sim.studies.report import vega
 from sim.studies.report.selected_points import SelectedPoint
 from sim.studies.report.vega import Json
+from sim.studies.report.words import position_in_words
 
 _MOST_SLOW_RANKS = 8
 _PARTS = {"data on the wire": COLOURS[0], "latency": COLOURS[1]}
+_CAUSES = {"slow links": "slow_links_us", "late start": "late_us", "slow compute": "slow_compute_us"}
 _USES = {"all links": COLOURS[0], "the busiest link": "#a9c7ea"}
 
 
 def links_section(selection: Sequence[SelectedPoint]) -> Section | None:
+    selection = [each for each in selection if any(row["steps"] for row in each.levels)]
     if not selection:
         return None
     notes = [
@@ -25,20 +28,34 @@ def links_section(selection: Sequence[SelectedPoint]) -> Section | None:
     )
 
 
+def _limits(selected: SelectedPoint, times_us: Sequence[float]) -> bool:
+    """Whether the longest of these times of the network may be called the bottleneck.
+
+    It must be longer than the compute, and together they must fill half of the run.
+    """
+    return max(times_us) > selected.compute_share * selected.span_us and 2 * sum(times_us) >= selected.span_us
+
+
 def _links(selected: SelectedPoint, is_last: bool) -> Json:
     levels, values = selected.levels, list[Json]()
+    limits = _limits(selected, [row["active_us"] for row in levels])
     for row in levels:
         spent_us = (row["busy_us"], row["active_us"] - row["busy_us"])
-        text = f"{format_size(row['size_bytes'])}, link use {row['link_use']:.1%}"
+        text = (
+            f"{format_size(row['size_bytes'])}, link use {row['link_use']:.1%}"
+            if row["steps"]
+            else "not used"
+        )
+        if row["bottleneck"] and limits:
+            text += ", the bottleneck" + " (by its latency)" * (spent_us[1] > spent_us[0])
         for order, (part, part_us) in enumerate(zip(_PARTS, spent_us, strict=True)):
             cells = {
                 "level": row["level"],
                 "part": part,
                 "order": order,
-                "share": part_us / (selected.time_us or 1),
+                "share": part_us / (selected.span_us or 1),
             }
-            label = "" if order else text + (", the bottleneck" if row["bottleneck"] else "")
-            values.append(cells | {"text": label, "tip": f"{part}: {format_time(part_us)}"})
+            values.append(cells | {"text": "" if order else text, "tip": f"{part}: {format_time(part_us)}"})
     return _shares(selected, values, [row["level"] for row in levels], "level", _PARTS, is_last)
 
 
@@ -60,7 +77,10 @@ def _shares(
         "tooltip": vega.TOOLTIP,
     }
     bars = vega.labelled_bars(names, field, bar)
-    return panel_of(selected, values, bars["height"]) | bars | {"width": 480}
+    panel = panel_of(selected, values, bars["height"])
+    if selected.compute_share:
+        panel["title"]["subtitle"] = f"Compute takes {selected.compute_share:.0%} of the time."
+    return panel | bars | {"width": 480}
 
 
 def link_kinds_section(selection: Sequence[SelectedPoint]) -> Section | None:
@@ -70,7 +90,7 @@ def link_kinds_section(selection: Sequence[SelectedPoint]) -> Section | None:
         return None
     panels = [_link_kinds(each, each is drawn[-1]) for each in drawn]
     notes = [
-        "The share of the time in which the busiest link of each kind carries data. The longest bar binds.",
+        "The share of the time in which the busiest link of each kind carries data.",
         "The darker part is the use of all such links together: their bytes over their capacity.",
     ]
     return Section("Load of links, ports, cards and uplinks", notes, {"vconcat": panels})
@@ -78,11 +98,12 @@ def link_kinds_section(selection: Sequence[SelectedPoint]) -> Section | None:
 
 def _link_kinds(selected: SelectedPoint, is_last: bool) -> Json:
     names, values = [f"{row['level']} {row['link_kind']}s" for row in selected.links], list[Json]()
+    limits = _limits(selected, [row["busy_us"] for row in selected.links])
     for name, row in zip(names, selected.links, strict=True):
         text = (
             f"{format_size(row['size_bytes'])}, busiest {row['busiest_use']:.1%}, all {row['link_use']:.1%}"
         )
-        text = text + ", the bottleneck" * row["bottleneck"] if row["size_bytes"] else "not used"
+        text = text + ", the bottleneck" * (row["bottleneck"] and limits) if row["size_bytes"] else "not used"
         tip = f"busiest, at rank {row.get('busiest_rank')}: {format_time(row['busy_us'])}"
         shares = (row["link_use"], max(row["busiest_use"] - row["link_use"], 0.0))
         for order, (part, share) in enumerate(zip(_USES, shares, strict=True)):
@@ -102,23 +123,28 @@ def slow_ranks_section(selection: Sequence[SelectedPoint]) -> Section | None:
         "How late a rank starts, and how much longer its own links and compute take than healthy ones would."
     ]
     chart = {"vconcat": panels, "resolve": {"scale": {"x": "shared"}}}
+    if any(
+        sum(any(map(row.get, _CAUSES.values())) for row in each.ranks) > _MOST_SLOW_RANKS
+        for each in selection
+    ):
+        notes.append(f"Only the {_MOST_SLOW_RANKS} ranks that lose most are shown.")
     return Section("Ranks that hold the others up", notes, chart) if panels else None
 
 
 def _slow_ranks(selected: SelectedPoint) -> Json | None:
-    causes = {"slow links": "slow_links_us", "late start": "late_us", "slow compute": "slow_compute_us"}
-    rows = [row for row in selected.ranks if any(map(row.get, causes.values()))][:_MOST_SLOW_RANKS]
-    names = [f"rank {row['rank']} ({row['position']})" for row in rows]
+    rows = [row for row in selected.ranks if any(map(row.get, _CAUSES.values()))][:_MOST_SLOW_RANKS]
+    levels = [row["level"] for row in selected.levels]
+    names = [f"rank {row['rank']} ({position_in_words(row['position'], levels)})" for row in rows]
     values = [
         {"rank": name, "cause": cause, "lost": row[column], "tip": f"{cause}: {format_time(row[column])}"}
         for name, row in zip(names, rows, strict=True)
-        for cause, column in causes.items()
+        for cause, column in _CAUSES.items()
         if row.get(column)
     ]
     encoding = {
         "x": vega.times("lost", None),
         "y": vega.names("rank", names, axis={"ticks": False}),
-        "color": vega.colours("cause", list(causes), None) | {"legend": {"orient": "top"}},
+        "color": vega.colours("cause", list(_CAUSES), None) | {"legend": {"orient": "top"}},
         "tooltip": vega.TOOLTIP,
     }
     chart = {"width": 480, "mark": {"type": "bar"}, "encoding": encoding}

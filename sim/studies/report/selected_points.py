@@ -11,11 +11,13 @@ import pandas as pd
 
 from sim.base.errors import InputError, refuse_past_limit
 from sim.base.types import Row
+from sim.engine.clocks import latest
 from sim.results.details_files import read_details
 from sim.results.stored_scenario import had_habits, upgraded
 from sim.scenario.study import Study
 from sim.studies.details.rerun import Rerun
 from sim.studies.details.tables import record_details
+from sim.studies.report.changes import most_changed, sides_of
 from sim.studies.report.source import Source, combined
 
 MOST_POINTS = 6
@@ -24,20 +26,36 @@ MAX_STEPS = 600_000
 MAX_RANK_STEPS = 500_000_000
 
 _STEP_COLUMNS = ["operation", "stream", "first_rank", "kind", "label", "level", "start_us", "end_us"]
-_REMEDY = "run its scenario again with --details"
+_OPERATION_COLUMNS = ["operation", "stream", "first_rank", "start_us", "end_us"]
+_REMEDY = "write a result file with --details, and draw that"
+
+
+class _Tables(NamedTuple):
+    levels: list[Row]
+    ranks: list[Row]
+    steps: pd.DataFrame
+    links: list[Row]
+    operations: pd.DataFrame
 
 
 class SelectedPoint(NamedTuple):
     label: str
     time_us: float
+    span_us: float
+    """How long the steps go on. That is the point's time, except in a replay of several training steps."""
+    compute_share: float
+    is_training: bool
     levels: list[Row]
+    """Empty, like the next three, for a training iteration with too many steps to observe."""
     ranks: list[Row]
     steps: pd.DataFrame
     links: list[Row]
-    """Empty if the detail tables are those of version 0.1.0."""
+    """Empty also if the detail tables are those of version 0.1.0."""
+    operations: pd.DataFrame
+    """Only those of a training iteration."""
 
 
-def representative_points(source: Source) -> list[int]:
+def representative_points(source: Source, most: int) -> list[int]:
     """The slowest point and the other policies there, or else a spread of the other points."""
     policy, others, _ = source.roles
     rows = np.flatnonzero(source.ok)
@@ -45,65 +63,111 @@ def representative_points(source: Source) -> list[int]:
         places = combined(others, len(source)).codes
         rows = rows[places[rows] == places[np.nanargmax(source.times_us)]]
     rows = rows[source.times_us[rows].argsort(kind="stable")]
-    spread = np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).round().astype(int)
+    spread = np.linspace(len(rows) - 1, 0, min(len(rows), most)).round().astype(int)
     return sorted(rows[spread].tolist())
 
 
 def select_points(
-    sources: Sequence[Source], points: Sequence[int] | None, notes: list[str]
+    family: Sequence[Source], rows: Sequence[int] | None, notes: list[str]
 ) -> list[SelectedPoint]:
-    """Each file's given points, or else its representative ones. Notes say why any is left out."""
+    """These rows of the last result, each on every side. Notes say why any is left out.
+
+    By default they are the rows that changed most, or else the representative ones.
+    """
+    current, most = family[-1], max(MOST_POINTS // len(family), 1)
+    if not rows:
+        rows = (most_changed(family[0], current, most) if family[1:] else []) or representative_points(
+            current, most
+        )
     selection, spent_steps = [], 0
-    for source in sources:
-        for point in dict.fromkeys(points or representative_points(source)):
-            label = source.describe(point) + f" (point {point})" if len(source) > 1 else ""
-            label = ": ".join(filter(None, (source.label if len(sources) > 1 or not label else "", label)))
-            time_us = float(source.times_us[point])
-            try:
-                if (tables := _stored(source, point)) is None:
-                    rerun = _rerun(source, point, spent_steps)
-                    tables, spent_steps = _recorded(rerun), spent_steps + rerun.steps
-                    if not _has_its_time(rerun, source, point):
-                        stored_us, time_us = time_us, rerun.timeline.time_us
-                        notes.append(
-                            f"The steps of {label} are those of today's model, which takes "
-                            f"{time_us / stored_us - 1:+.2%} against the file's time."
-                        )
-                selection.append(SelectedPoint(label, time_us, *tables))
-            except InputError as error:
-                notes.append(f"No steps are shown for {label}: {error}.")
+    for source, row in sides_of(family, list(dict.fromkeys(rows))):
+        label, time_us = source.name_of(row, len(family) > 1), float(source.times_us[row])
+        is_training = source.metadata.get("workload") == "training"
+        try:
+            if (tables := _stored(source, row, is_training)) is None:
+                rerun = _rerun(source, row)
+                try:
+                    refuse_past_limit(
+                        spent_steps + rerun.steps, MAX_STEPS, "steps simulated for one report", _REMEDY
+                    )
+                    rerun.refuse_past_limits(MAX_RANK_STEPS, _REMEDY)
+                    tables, spent_steps = _recorded(rerun, is_training), spent_steps + rerun.steps
+                except InputError as error:
+                    if not is_training:
+                        raise
+                    notes.append(f"No link use is shown for {label}: {error}.")
+                    tables = _Tables([], [], pd.DataFrame(columns=_STEP_COLUMNS), [], _operations(rerun))
+                if not _has_its_time(rerun, source, row):
+                    stored_us, time_us = time_us, _time_us(rerun)
+                    notes.append(
+                        f"The steps of {label} are those of today's model, which takes "
+                        f"{time_us / stored_us - 1:+.2%} against the stored time."
+                    )
+        except InputError as error:
+            notes.append(f"No steps are shown for {label}: {error}.")
+            continue
+        span_us = float(np.max(tables.steps["end_us"].to_numpy(float), initial=time_us))
+        share = _compute_share(source, row, tables.ranks)
+        selection.append(SelectedPoint(label, time_us, span_us, share, is_training, *tables))
     return selection
 
 
-_Tables = tuple[list[Row], list[Row], pd.DataFrame, list[Row]]
+def _compute_share(source: Source, row: int, ranks: list[Row]) -> float:
+    """The result's own figure, as in the breakdown, or else that of the rank that computes longest."""
+    if np.isnan(compute_us := source.figures("compute_us")[row]):
+        compute_us = max((rank["compute_us"] for rank in ranks), default=0.0)
+    return min(float(compute_us / (source.times_us[row] or 1)), 1.0)
 
 
-def _stored(source: Source, point: int) -> _Tables | None:
+def _stored(source: Source, point: int, is_training: bool) -> _Tables | None:
+    if source.path is None:
+        return None
     levels, ranks, links = (read_details(source.path, name, point) for name in ("levels", "ranks", "links"))
     steps = read_details(source.path, "steps", point, _STEP_COLUMNS)
-    if not levels or ranks is None or steps is None:
+    operations = read_details(source.path, "operations", point, _OPERATION_COLUMNS) if is_training else None
+    if not levels or ranks is None or steps is None or (is_training and operations is None):
         return None
-    return levels.to_pylist(), ranks.to_pylist(), steps.to_pandas(), links.to_pylist() if links else []
-
-
-def _recorded(rerun: Rerun) -> _Tables:
-    tables: dict[str, list[Any]] = defaultdict(list)
-
-    def keep(name: str, row: Row) -> None:
-        tables[name].append(tuple(map(row.get, _STEP_COLUMNS)) if name == "steps" else row)
-
-    record_details(rerun, keep)
-    return (
-        tables["levels"],
-        tables["ranks"],
-        pd.DataFrame(tables["steps"], columns=_STEP_COLUMNS),
-        tables["links"],
+    return _Tables(
+        levels.to_pylist(),
+        ranks.to_pylist(),
+        steps.to_pandas(),
+        links.to_pylist() if links else [],
+        operations.to_pandas() if operations else pd.DataFrame(),
     )
 
 
-def _rerun(source: Source, point: int, spent_steps: int) -> Rerun:
-    if not source.ok[point]:
+def _recorded(rerun: Rerun, is_training: bool) -> _Tables:
+    tables: dict[str, list[Any]] = defaultdict(list)
+
+    def keep(name: str, row: Row) -> None:
+        if name != "steps":
+            tables[name].append(row)
+        elif not is_training:  # Its timeline shows passes.
+            tables[name].append(tuple(map(row.get, _STEP_COLUMNS)))
+
+    record_details(rerun, keep)
+    steps = pd.DataFrame(tables["steps"], columns=_STEP_COLUMNS)
+    operations = _operations(rerun) if is_training else pd.DataFrame()
+    return _Tables(tables["levels"], tables["ranks"], steps, tables["links"], operations)
+
+
+def _operations(rerun: Rerun) -> pd.DataFrame:
+    """The operations' times in a plain run, which need no step to be observed."""
+    starts, ends = rerun.timeline.starts, rerun.timeline.ends
+    cohorts = {each.cohort for each in rerun.lowered.operations}
+    first_ranks = {cohort: int(rerun.ranks_of(cohort.places[0])) for cohort in cohorts}
+    rows = [
+        (each.name, each.stream, first_ranks[each.cohort], latest(starts[each]), latest(ends[each]))
+        for each in rerun.lowered.operations
+    ]
+    return pd.DataFrame(rows, columns=_OPERATION_COLUMNS)
+
+
+def _rerun(source: Source, row: int) -> Rerun:
+    if not source.ok[row]:
         raise InputError("it is not ok")
+    if "scenario" not in source.metadata:
+        raise InputError("these rows do not carry their scenario; give the result file")
     # A preset, or a dp left out, resolves differently at each point. A file may be gone by now.
     metadata = source.metadata
     written = metadata.get("written", {}).items()
@@ -113,21 +177,29 @@ def _rerun(source: Source, point: int, spent_steps: int) -> Rerun:
     # A preset may have been corrected since, and then only its stored levels give the file's time.
     for scenario in (stored | inline, stored | inline | {"cluster": stored.get("cluster")}):
         try:
-            rerun = Rerun(Study(upgraded(scenario), upgraded(metadata.get("settings", {}))).scenario(point))
-            reruns.append((abs(rerun.timeline.time_us - source.times_us[point]), rerun))
+            study = Study(upgraded(scenario), upgraded(metadata.get("settings", {})))
+            if (point := source.point_in(study, row)) is None:
+                raise InputError("its scenario has no such point")
+            rerun = Rerun(study.scenario(point))
+            reruns.append((abs(_time_us(rerun) - source.times_us[row]), rerun))
         except Exception as error:  # A plug-in or a file may be missing here; the other charts still stand.
             reason = reason or f"it cannot be simulated again here ({error}); {_REMEDY}"
-        if reruns and _has_its_time(reruns[-1][1], source, point):
+        if reruns and _has_its_time(reruns[-1][1], source, row):
             break
     if not reruns:
         raise InputError(reason)
     _, rerun = min(reruns, key=itemgetter(0))
-    if not (_has_its_time(rerun, source, point) or had_habits(metadata)):
-        raise InputError(f"simulating it again gives another time than the file holds; {_REMEDY}")
-    refuse_past_limit(spent_steps + rerun.steps, MAX_STEPS, "steps simulated for one report", _REMEDY)
-    rerun.refuse_past_limits(MAX_RANK_STEPS, _REMEDY)
+    if not (_has_its_time(rerun, source, row) or had_habits(metadata)):
+        raise InputError(f"simulating it again gives another time than the stored one; {_REMEDY}")
     return rerun
 
 
-def _has_its_time(rerun: Rerun, source: Source, point: int) -> bool:
-    return isclose(rerun.timeline.time_us, source.times_us[point], rel_tol=1e-6)
+def _time_us(rerun: Rerun) -> float:
+    """The time that the point's row would have. For a replay it is one step of several."""
+    if rerun.scenario.replay:
+        return float(rerun.lowered.columns(rerun.timeline)["time_us"])
+    return rerun.timeline.time_us
+
+
+def _has_its_time(rerun: Rerun, source: Source, row: int) -> bool:
+    return isclose(_time_us(rerun), source.times_us[row], rel_tol=1e-6)

@@ -1,9 +1,10 @@
-"""A result file as charts read it: its figures, its swept keys and the role of each key."""
+"""A result as charts read it: its figures, its swept keys and the role of each key."""
 
-import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,17 +13,20 @@ import pandas as pd
 
 from sim.base.types import Floats, Ints
 from sim.results.cells import format_swept
+from sim.results.frames import results_of
 from sim.results.store import read_results
+from sim.scenario.study import Study
+from sim.studies.report.words import cell_in_words, key_in_words
 
 _POLICIES = ("algorithm", "gradients.split")
 _SEED = "faults.seed"
 _PLAIN = ("collective.size", "collective.op", "algorithm", "algorithm.name")
-_SECTION = re.compile(r"\A(cluster\.levels|cluster|faults|gradients|parallel|training)\.")
 
 
 @dataclass(frozen=True, eq=False)
 class Key:
     name: str
+    """In words."""
     codes: Ints
     """For each row, which of the `count` values it has."""
     count: int
@@ -30,6 +34,8 @@ class Key:
     numbers: Floats | None = None
     """The values, rising, if all are numbers."""
     kind: str = "text"
+    path: str = ""
+    """The dotted key. One that was made by joining values or keys has none."""
 
     @cached_property
     def labels(self) -> list[str]:
@@ -38,10 +44,10 @@ class Key:
         return labels if len(set(labels)) == self.count else [f"{x} (#{i})" for i, x in enumerate(labels, 1)]
 
     def setting(self, code: int) -> str:
-        """A value as text. All but sizes and algorithms follow the end of their key's name."""
-        if self.name in _PLAIN:
+        """A value as text. All but sizes and algorithms follow their key's name."""
+        if self.path in _PLAIN:
             return self.format(code)
-        return f"{_SECTION.sub('', self.name)} {self.format(code)}"
+        return f"{self.name} {self.format(code)}"
 
     def at_most(self, limit: int, notes: list[str]) -> "Key":
         """The key with at most `limit` values, made by joining some. Adds a note if that was needed."""
@@ -70,11 +76,9 @@ def combined(keys: Sequence[Key], rows: int) -> Key:
     firsts = np.unique(codes, return_index=True)[1]
 
     def format_code(code: int) -> str:
-        # A number needs its key's name, to be told from the others.
-        formatters = [key.format if key.numbers is None else key.setting for key in keys]
-        return ", ".join(of(key.codes[firsts[code]]) for key, of in zip(keys, formatters, strict=True))
+        return ", ".join(key.setting(key.codes[firsts[code]]) for key in keys)
 
-    return Key(", ".join(key.name for key in keys), codes, len(firsts), format_code)
+    return Key(" and ".join(key.name for key in keys), codes, len(firsts), format_code)
 
 
 def fitting(keys: Sequence[Key], rows: int, limit: int) -> tuple[Key, list[Key]]:
@@ -98,7 +102,7 @@ class Roles(NamedTuple):
 
 def roles_of(keys: Sequence[Key], rows: int) -> Roles:
     varying = [key for key in keys if key.count > 1]
-    choices = [key for key in varying if key.name.startswith(_POLICIES)]
+    choices = [key for key in varying if key.path.startswith(_POLICIES)]
     names = [key for key in choices if key.numbers is None]
     choices = names or (choices[:1] if len(varying) > len(choices) else choices[1:2])
     policy = combined(choices, rows) if len(choices) > 1 else next(iter(choices), None)
@@ -107,28 +111,34 @@ def roles_of(keys: Sequence[Key], rows: int) -> Roles:
         leaders = [policy, *others] if policy else others
         leader = next((each for each in leaders if combined([each, key], rows).count == each.count), None)
         if leader:
-            notes.append(f"{key.name} varies together with {leader.name}.")
+            notes.append(f"The sweep varies {key.name} together with {leader.name}.")
         else:
             others.append(key)
     return Roles(policy, others, notes)
 
 
 def _unfitness_for_x(key: Key) -> tuple[bool, bool, bool, int]:
-    return key.name == _SEED, key.numbers is None, not (key.kind == "size" and key.count > 2), -key.count
+    return key.path == _SEED, key.numbers is None, not (key.kind == "size" and key.count > 2), -key.count
 
 
 def drawable(others: Sequence[Key], policy: Key | None) -> list[Key]:
     """The keys to draw. Seeds are averaged over, unless nothing else varies."""
-    return [key for key in others if key.name != _SEED] or ([] if policy else list(others))
+    return [key for key in others if key.path != _SEED] or ([] if policy else list(others))
 
 
 class Source:
-    def __init__(self, path: Path, label: str) -> None:
-        self.path, self.label, self.results = path, label, read_results(path)
+    def __init__(self, given: Path | pd.DataFrame, label: str) -> None:
+        self.path, self.label = given if isinstance(given, Path) else None, label
+        self.results = read_results(given) if isinstance(given, Path) else results_of(given)
         table, self.metadata = self.results
         self.frame: pd.DataFrame = table.to_pandas()
         self.ok = (self.frame["status"] == "ok").to_numpy(dtype=bool, na_value=False)
         self.times_us = self.figures("time_us")
+        self.ok = self.ok & ~np.isnan(self.times_us)
+        index = None if isinstance(given, Path) else given.index
+        is_numbered = index is not None and index.dtype.kind == "i" and index.is_unique and not index.name
+        self.points = pd.Index(index if index is not None and is_numbered else range(len(self)))
+        """Each row's number: its place in a file, or its label in a DataFrame that was filtered or sorted."""
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -140,25 +150,48 @@ class Source:
 
     @cached_property
     def keys(self) -> list[Key]:
-        return [_key(name, kind, self.frame[name]) for name, kind in self.metadata["swept"].items()]
+        swept, scenario = self.metadata["swept"], self.metadata.get("scenario", {})
+        names = {path: key_in_words(path, scenario) for path in swept}
+        counts = Counter(names.values())
+        return [
+            _key(
+                name if counts[name] == 1 else key_in_words(path.replace(".", " "), {}),
+                path,
+                swept[path],
+                self.frame[path],
+            )
+            for path, name in names.items()
+        ]
 
     @cached_property
     def roles(self) -> Roles:
         return roles_of(self.keys, len(self))
 
-    def describe(self, row: int) -> str:
-        """The values that tell the row from the others."""
-        return ", ".join(key.setting(key.codes[row]) for key in self.keys if key.count > 1)
+    def name_of(self, row: int, with_label: bool = False) -> str:
+        """The values that tell the row from the others, and its number."""
+        values = ", ".join(key.setting(key.codes[row]) for key in self.keys if key.count > 1)
+        point = f"{values} (point {self.points[row]})".lstrip() if len(self) > 1 else ""
+        return ": ".join(filter(None, (self.label if with_label or not point else "", point)))
+
+    def point_in(self, study: Study, row: int) -> int | None:
+        """The study's point that has the row's swept values. A DataFrame's rows may have been renumbered."""
+        if self.path:
+            return row
+        names = [name for name in study.sweep.keys if name in self.frame]
+        cells = self.results.table.select(names).slice(row, 1).to_pylist()[0] if names else {}
+        likely = [point for point in [int(self.points[row])] if 0 <= point < len(study)]
+        return next(
+            (p for p in chain(likely, range(len(study))) if cells.items() <= study.cells(p).items()), None
+        )
 
 
-def _key(name: str, kind: str, column: "pd.Series[Any]") -> Key:
+def _key(name: str, path: str, kind: str, column: "pd.Series[Any]") -> Key:
     are_numbers = column.dtype.kind in "if" and not column.isna().any()
     codes, uniques = pd.factorize(column, sort=are_numbers, use_na_sentinel=False)
     values = [None if pd.isna(value) else value for value in uniques.tolist()]
     numbers = np.array(values, dtype=float) if are_numbers else None
-    return Key(name, codes, len(values), lambda code: _format_value(kind, values[code]), numbers, kind)
+    return Key(name, codes, len(values), lambda code: _format_value(kind, values[code]), numbers, kind, path)
 
 
 def _format_value(kind: str, cell: Any) -> str:
-    """`{name: omnipipe, slicing: tuned}` is shortened to `omnipipe (slicing: tuned)`."""
-    return re.sub(r"\A\{name: (\w+), (.*)\}\Z", r"\1 (\2)", format_swept(kind, cell))
+    return "not set" if cell is None else cell_in_words(format_swept(kind, cell))

@@ -23,11 +23,14 @@ _TRACK = ["first_rank", "stream", "part"]
 
 def timeline_section(selection: Sequence[SelectedPoint]) -> Section | None:
     notes = ["A box is a step, from when its last rank reaches it to when its last rank is through."]
+    selection = [each for each in selection if not each.is_training]
     levels = list(dict.fromkeys(row["level"] for each in selection for row in each.levels))
     drawn = [(each, steps) for each in selection if len(steps := _on_tracks(each.steps, levels, notes))]
     if not drawn:
         return None
-    ends_us = [max(each.time_us, steps["end_us"].max()) for each, steps in drawn]  # A replay has many steps.
+    ends_us = [each.span_us for each, _ in drawn]
+    if any(each.span_us > 1.001 * each.time_us for each, _ in drawn):
+        notes.append("The timeline holds all that was profiled, and the time in its title is one mean step.")
     longest_us = max(ends_us)
     if longest_us > 10 * min(ends_us):
         longest_us = 0
@@ -71,13 +74,13 @@ def _boxes(steps: pd.DataFrame, scale_us: float, most: int) -> pd.DataFrame:
 
 
 def _chart(selected: SelectedPoint, boxes: pd.DataFrame, scale_us: float, levels: list[str]) -> Json:
-    parts = ["compute", *levels, "local", "transfer"]
+    parts = ["compute", *levels, "local work", "measured transfer"]
     colours = [_COMPUTE_COLOUR, *(COLOURS[at % len(COLOURS)] for at in range(len(levels))), _LOCAL_COLOUR]
     colours.append(COLOURS[len(levels) % len(COLOURS)])
     has_cohorts, has_streams = (boxes[name].nunique() > 1 for name in ("first_rank", "stream"))
     values = []
     for box in boxes.to_dict("records"):
-        track = f"from rank {box['first_rank']}, " * has_cohorts + f"{box['stream']}: " * has_streams
+        track = f"from rank {box['first_rank']}, " * has_cohorts + f"stream {box['stream']}: " * has_streams
         taken_us = min(box["taken_us"], box["end_us"] - box["start_us"])
         more = f" and {box['steps'] - 1:,} more steps" * (box["steps"] > 1)
         values.append(

@@ -80,8 +80,11 @@ class DaskWorkers:
         except (WorkerDiedError, InputError, ChildProcessError):
             raise
         except (Exception, self._distributed.CancelledError) as error:
-            if future.cancelled() or self._client.status != "running":
+            if self._client.status != "running":
                 raise self._lost() from None
+            if future.cancelled():  # `Client.restart` drops every task. With no rows, all points go again.
+                self._threads = None  # Counting at once tells a restart from a scheduler that has just died.
+                return Batch([], [])
             cause = str(error).partition("\n")[0]
             raise InputError(f"the cluster cannot run a point ({cause}); {_SAME_PACKAGE}") from None
 

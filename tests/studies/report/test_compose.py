@@ -6,13 +6,11 @@ import os
 import re
 import shutil
 import subprocess
-from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pyarrow.parquet as pq
 import pytest
-import vl_convert
 from pytest import approx
 from typer.testing import CliRunner
 
@@ -27,12 +25,9 @@ SIZES = {"collective.size": ["1 KiB", "1 MiB", "1 GiB"]}
 ALGORITHMS = {"algorithm": ["hierarchical", "omnipipe"]}
 INSIDE = ["Link use by level", "Step timeline"]
 
-_BUNDLE = cache(vl_convert.javascript_bundle)
-
 
 @pytest.fixture(autouse=True)
-def _quick_and_in_a_fresh_folder(monkeypatch, tmp_path):
-    monkeypatch.setattr(vl_convert, "javascript_bundle", _BUNDLE)
+def _in_a_fresh_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
