@@ -1,5 +1,6 @@
 """`omnipipe report`."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -34,6 +35,7 @@ def report(
 ) -> None:
     """Draw result files: a page that works offline, or a picture."""
     from sim.base.errors import InputError
+    from sim.cli.progress import Progress
     from sim.studies.report import compose
 
     path = out or results[-1].parent / f"{results[-1].stem}.html"
@@ -41,5 +43,6 @@ def report(
         raise InputError(
             "this file exists; name another with --out, or replace it with --force", file=str(path)
         )
-    compose.report(results, path, charts=charts, points=points, force=force)
+    with closing(Progress()) as progress:
+        compose.report(results, path, charts=charts, points=points, force=force, watcher=progress)
     print_err(f"Wrote {path}")

@@ -35,7 +35,7 @@ _THEME = {
     "mark": {"color": COLOURS[0]},
     "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": GREY, "offset": 12},
     "axis": {"gridColor": "#eceef1", "domainColor": "#c9ced6", "tickColor": "#c9ced6", "titlePadding": 8}
-    | {"labelColor": GREY, "labelFontSize": 11, "labelLimit": 420, "labelPadding": 4}
+    | {"labelColor": GREY, "labelFontSize": 11, "labelLimit": 560, "labelPadding": 4}
     | {"titleColor": INK, "titleFontSize": 12, "titleFontWeight": "normal"},
     "legend": {"labelColor": INK, "labelFontSize": 12, "labelLimit": 320, "titleColor": GREY}
     | {"symbolOpacity": 1},
@@ -65,6 +65,7 @@ table {{ border-collapse: collapse; width: 100%; margin: 8px 0; }}
 th, td {{ border-top: 1px solid #eceef1; padding: 6px 14px 6px 0; text-align: left; vertical-align: top; }}
 th {{ width: 7em; }}
 th[scope=col] {{ width: auto; }}
+td i {{ color: {grey}; }}
 td {{ white-space: pre-line; overflow-wrap: anywhere; }}
 figure {{ margin: 10px 0 0; }}
 figure svg {{ max-width: 100%; height: auto; }}
@@ -121,7 +122,7 @@ class Section(NamedTuple):
     notes: Sequence[str]
     chart: Chart | None
     table: Sequence[Sequence[str]] = ()
-    """Rows that start with their names. One without a name heads the columns; a short one spans them."""
+    """Rows that start with their names. One without a name heads the columns; a short one holds for all."""
 
 
 def format_of(path: Path) -> str:
@@ -174,7 +175,8 @@ def _table(rows: Sequence[Sequence[str]]) -> list[str]:
     for name, *cells in rows:
         start, end = (f'td colspan="{columns - len(cells)}"', "td") if name else ('th scope="col"', "th")
         texts = ["\n".join(escape(_printable(line)) for line in cell.split("\n")) for cell in cells]
-        row = "".join(f"<{start}>{text}</{end}>" for text in texts)
+        shared = "<i>the same: </i>" * (len(cells) < columns - 1)
+        row = "".join(f"<{start}>{shared}{text}</{end}>" for text in texts)
         lines.append(f"<tr><th>{escape(_printable(name))}</th>{row}</tr>")
     return ["<table>", *lines, "</table>"] if rows else []
 

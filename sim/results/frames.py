@@ -29,12 +29,18 @@ def frame_of(table: Any, study: Study) -> "pd.DataFrame":
     frame: pd.DataFrame = table.to_pandas(use_threads=False)
     kept = about(study) if study.files else {"given": [{"name": study.name} | study.written, study.settings]}
     with suppress(TypeError):  # A mapping whose keys JSON cannot hold.
-        frame.attrs[_ATTRIBUTE] = json.dumps({"package_version": __version__} | kept, default=_plain)
+        frame.attrs[_ATTRIBUTE] = json.dumps({"package_version": __version__, "name": study.name} | kept, default=_plain)
     return frame
 
 
 def _plain(value: object) -> object:
     return list(value) if isinstance(value, range) else str(value)
+
+
+def name_of(frame: "pd.DataFrame") -> str | None:
+    """The name of the frame's scenario, if it has one."""
+    name = json.loads(frame.attrs.get(_ATTRIBUTE, "{}")).get("name")
+    return None if name == "scenario" else name
 
 
 def results_of(frame: "pd.DataFrame") -> Results:

@@ -12,13 +12,16 @@ from sim.base.errors import InputError, quoted, refuse_past_limit, unknown
 from sim.base.outputs import guard
 from sim.results.charts import REPORT, Section, format_of, page_of, save_chart, save_page
 from sim.results.details_files import stamp_of, tables_beside
+from sim.results.frames import name_of
+from sim.studies.progress import SILENT
+from sim.studies.sweep.execute import Watcher
 from sim.studies.report.breakdown import breakdown_section, memory_section
 from sim.studies.report.changes import changes_section, comparable
 from sim.studies.report.choices import choices_section
 from sim.studies.report.curves import bandwidth_section, exposed_section, time_section
 from sim.studies.report.link_use import link_kinds_section, links_section, slow_ranks_section
 from sim.studies.report.overview import overview_section
-from sim.studies.report.selected_points import SelectedPoint, select_points
+from sim.studies.report.selected_points import MAX_STEPS, UNASKED_STEPS, SelectedPoint, select_points
 from sim.studies.report.source import Source
 from sim.studies.report.stages import stages_section
 from sim.studies.report.timeline import timeline_section
@@ -81,6 +84,7 @@ def report(
     charts: Sequence[str] | None = None,
     points: Sequence[int] | None = None,
     force: bool = False,
+    watcher: Watcher = SILENT,
 ) -> Report:
     """Draw result files, or DataFrames from `run`. A mapping gives each its name.
 
@@ -100,7 +104,7 @@ def report(
             raise InputError(unknown("chart", name, CHARTS))
     refuse_past_limit(len(points or ()), MAX_POINTS, "points to look into", "choose fewer")
     sources = [Source(each, label) for label, each in given.items()]
-    sections = list(_sections(sources, charts or CHARTS, points or ()))
+    sections = list(_sections(sources, charts or CHARTS, points or (), watcher))
     drawn = [section for section in sections if section.chart]
     if not drawn and (charts or kind != "html"):
         reasons = [note for section in sections for note in section.notes] or [
@@ -140,7 +144,7 @@ def _labelled(results: Result | Sequence[Result] | Mapping[str, Result]) -> dict
         labels = [
             (each.stem if len(set(stems)) == len(stems) else str(each))
             if isinstance(each, Path)
-            else "result"
+            else name_of(each) or "result"
             for each in given
         ]
     if not given:
@@ -161,7 +165,7 @@ def _rows(source: Source, points: Sequence[int]) -> list[int]:
     return list(map(int, source.points.get_indexer(pd.Index(points))))
 
 
-def _sections(sources: list[Source], charts: Sequence[str], points: Sequence[int]) -> Iterator[Section]:
+def _sections(sources: list[Source], charts: Sequence[str], points: Sequence[int], watcher: Watcher) -> Iterator[Section]:
     families: dict[Source, list[Source]] = {}
     for source in sources:
         baseline = next((first for first in families if comparable(first, source)), source)
@@ -180,7 +184,11 @@ def _sections(sources: list[Source], charts: Sequence[str], points: Sequence[int
         yield from _named(own, current.label if len(sources) > 1 else "")
         notes: list[str] = []
         if _OF_POINTS.keys() & charts:
-            selection = select_points(family, rows[baseline], notes)
+            # Unasked, a training iteration's link use is not worth a long wait.
+            is_asked = bool(points) or charts is not CHARTS
+            needs_steps = bool((_OF_POINTS.keys() - {"timeline"}) & {*charts})
+            training_steps = (MAX_STEPS if is_asked else min(UNASKED_STEPS * len(family), MAX_STEPS)) if needs_steps else 0
+            selection = select_points(family, rows[baseline], notes, training_steps, watcher)
             sides += [draw(selection) for name, draw in _OF_POINTS.items() if name in charts]
         yield from _named(sides, current.label if len(families) > 1 else "")
         if notes:

@@ -18,6 +18,7 @@ from sim.studies.report.words import listed, setting_in_words, value_in_words, w
 _MOST_COLUMNS = 3
 _MOST_REMARKS = 3
 _MOST_VALUES = 4
+_MOST_NAMES = 10
 _DIMENSIONS = ("tp", "cp", "ep", "pp", "dp")
 _SHAPE_KEYS = ("cluster.nodes", "cluster.ranks_per_node")
 _MACHINE_KEYS = ("cluster", "cluster.preset", "cluster.rank_table")
@@ -55,6 +56,8 @@ def _facts(source: Source) -> dict[str, str]:
             "Algorithm": _algorithm(source, scenario.get("algorithm")),
             "Faults": _faults(scenario.get("faults") or {}),
         }
+        if len(counts := np.unique(source.figures("parameters")[source.ok])) == 1 and counts[0] > 0:
+            facts["Workload"] += f"\n{counts[0] / 1e9:,.2f} billion parameters"
     else:
         facts = {
             "Cluster": _ranks(source),
@@ -82,7 +85,11 @@ def _scenario(source: Source) -> dict[str, Any]:
 def _range(key: Key) -> str:
     if key.numbers is not None and key.count > _MOST_VALUES:
         return f"{key.format(0)} to {key.format(key.count - 1)} ({key.count:,} values)"
-    return listed([key.format(code) for code in range(min(key.count, 6))], " or ", key.count)
+    texts = [key.format(code) for code in range(min(key.count, _MOST_NAMES))]
+    if key.count > _MOST_NAMES:
+        texts.append(f"{key.count - _MOST_NAMES:,} others")
+    separator = "; " if any(", " in text for text in texts) else ", "
+    return " or ".join(filter(None, [separator.join(texts[:-1]), texts[-1]]))
 
 
 def _others(section: Mapping[str, Any], *told: str) -> list[str]:
@@ -110,8 +117,10 @@ def _cluster(source: Source, cluster: Any) -> str:
     lines = [", ".join(filter(None, [str(name or ""), _ranks(source), *shape, *gpu]))]
     if not isinstance(levels, list) or not all(isinstance(level, Mapping) for level in levels):
         return f"{lines[0]}\nlevels: {value_in_words(levels)}"
+    # The number of nodes changes the sizes of the outer levels only.
+    known = len(levels) if not shape else int("cluster.ranks_per_node" not in swept and len(levels) > 1)
     for level, unit in zip(levels, ["device", *(level.get("name") for level in levels)], strict=False):
-        lines.append(_level(level, "" if shape else f"{value_in_words(level.get('size'))} × {unit} on "))
+        lines.append(_level(level, "" if len(lines) > known else f"{value_in_words(level.get('size'))} × {unit} on "))
     return "\n".join(lines)
 
 
@@ -151,8 +160,8 @@ def _gradients(gradients: Mapping[str, Any]) -> str:
 def _training(training: Mapping[str, Any]) -> str:
     model = training.get("model")
     if isinstance(model, Mapping):
-        sizes = ("model_type", "num_hidden_layers", "hidden_size")
-        model = {name: value for name, value in model.items() if name in sizes or "experts" in name}
+        sizes = ("model_type", "num_hidden_layers", "hidden_size", "num_experts", "num_experts_per_tok")
+        model = {name: value for name, value in model.items() if name in sizes}
     return f"one training iteration of {value_in_words(model)}\n" + ", ".join(_others(training, "model"))
 
 
@@ -185,6 +194,8 @@ def _layout(source: Source, scenario: Mapping[str, Any]) -> str:
             parallel = {**parallel, "dp": "over the remaining ranks"}
         sizes = [setting_in_words(name, parallel[name]) for name in _DIMENSIONS if parallel.get(name, 1) != 1]
         lines.append(", ".join(sizes + _others(parallel, *_DIMENSIONS)))
+        if parallel.get("pp", 1) != 1 and isinstance(training := scenario.get("training"), Mapping):
+            lines.append(setting_in_words("pipeline_schedule", training.get("pipeline_schedule", "1f1b")))
     elif parallel:
         lines.append(value_in_words(parallel))
     if groups:

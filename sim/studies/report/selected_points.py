@@ -17,12 +17,16 @@ from sim.results.stored_scenario import had_habits, upgraded
 from sim.scenario.study import Study
 from sim.studies.details.rerun import Rerun
 from sim.studies.details.tables import record_details
+from sim.studies.progress import SILENT, watched
+from sim.studies.sweep.execute import Watcher
 from sim.studies.report.changes import most_changed, sides_of
 from sim.studies.report.source import Source, combined
 
 MOST_POINTS = 6
 MAX_STEPS = 600_000
 """The most steps that are simulated again for one set of charts. Steps from detail files do not count."""
+UNASKED_STEPS = 200_000
+"""The same for each side of a training job, if neither charts nor points were chosen."""
 MAX_RANK_STEPS = 500_000_000
 
 _STEP_COLUMNS = ["operation", "stream", "first_rank", "kind", "label", "level", "start_us", "end_us"]
@@ -68,34 +72,37 @@ def representative_points(source: Source, most: int) -> list[int]:
 
 
 def select_points(
-    family: Sequence[Source], rows: Sequence[int] | None, notes: list[str]
+    family: Sequence[Source],
+    rows: Sequence[int] | None,
+    notes: list[str],
+    training_steps: int = MAX_STEPS,
+    watcher: Watcher = SILENT,
 ) -> list[SelectedPoint]:
     """These rows of the last result, each on every side. Notes say why any is left out.
 
-    By default they are the rows that changed most, or else the representative ones.
+    By default they are the rows that changed most, or else the representative ones. Once `training_steps`
+    steps have been observed, a training iteration gets only its passes.
     """
     current, most = family[-1], max(MOST_POINTS // len(family), 1)
+    is_training = current.metadata.get("workload") == "training"
+    rows = rows or (most_changed(family[0], current, most) if family[1:] else [])
     if not rows:
-        rows = (most_changed(family[0], current, most) if family[1:] else []) or representative_points(
-            current, most
-        )
-    selection, spent_steps = [], 0
-    for source, row in sides_of(family, list(dict.fromkeys(rows))):
+        rows = representative_points(current, most)
+        if is_training:  # The steps may suffice only for the first.
+            rows.sort(key=lambda row: -current.times_us[row])
+    selection, spent_steps, unobserved = list[SelectedPoint](), 0, list[str]()
+    for source, row in watched(sides_of(family, list(dict.fromkeys(rows))), watcher):
         label, time_us = source.name_of(row, len(family) > 1), float(source.times_us[row])
-        is_training = source.metadata.get("workload") == "training"
         try:
             if (tables := _stored(source, row, is_training)) is None:
                 rerun = _rerun(source, row)
                 try:
-                    refuse_past_limit(
-                        spent_steps + rerun.steps, MAX_STEPS, "steps simulated for one report", _REMEDY
-                    )
-                    rerun.refuse_past_limits(MAX_RANK_STEPS, _REMEDY)
+                    _refuse_past_limits(rerun, spent_steps, training_steps if is_training else MAX_STEPS)
                     tables, spent_steps = _recorded(rerun, is_training), spent_steps + rerun.steps
-                except InputError as error:
+                except InputError:
                     if not is_training:
                         raise
-                    notes.append(f"No link use is shown for {label}: {error}.")
+                    unobserved.append(label)
                     tables = _Tables([], [], pd.DataFrame(columns=_STEP_COLUMNS), [], _operations(rerun))
                 if not _has_its_time(rerun, source, row):
                     stored_us, time_us = time_us, _time_us(rerun)
@@ -109,7 +116,15 @@ def select_points(
         span_us = float(np.max(tables.steps["end_us"].to_numpy(float), initial=time_us))
         share = _compute_share(source, row, tables.ranks)
         selection.append(SelectedPoint(label, time_us, span_us, share, is_training, *tables))
+    if unobserved and training_steps:
+        remedy = "choose one with --point, or " * (training_steps < MAX_STEPS) + _REMEDY
+        notes.append(f"Link use and slow ranks would take too long to find for {'; '.join(unobserved)}. To see them, {remedy}.")
     return selection
+
+
+def _refuse_past_limits(rerun: Rerun, spent_steps: int, most_steps: int) -> None:
+    refuse_past_limit(spent_steps + rerun.steps, most_steps, "steps simulated for one report", _REMEDY)
+    rerun.refuse_past_limits(MAX_RANK_STEPS, _REMEDY)
 
 
 def _compute_share(source: Source, row: int, ranks: list[Row]) -> float:
@@ -167,7 +182,7 @@ def _rerun(source: Source, row: int) -> Rerun:
     if not source.ok[row]:
         raise InputError("it is not ok")
     if "scenario" not in source.metadata:
-        raise InputError("these rows do not carry their scenario; give the result file")
+        raise InputError("it comes without its scenario; give the file that `omnipipe run` wrote")
     # A preset, or a dp left out, resolves differently at each point. A file may be gone by now.
     metadata = source.metadata
     written = metadata.get("written", {}).items()

@@ -80,7 +80,7 @@ def _chart(selected: SelectedPoint, boxes: pd.DataFrame, scale_us: float, levels
     has_cohorts, has_streams = (boxes[name].nunique() > 1 for name in ("first_rank", "stream"))
     values = []
     for box in boxes.to_dict("records"):
-        track = f"from rank {box['first_rank']}, " * has_cohorts + f"stream {box['stream']}: " * has_streams
+        track = f"from rank {box['first_rank']}, " * has_cohorts + f"{box['stream']}: " * has_streams
         taken_us = min(box["taken_us"], box["end_us"] - box["start_us"])
         more = f" and {box['steps'] - 1:,} more steps" * (box["steps"] > 1)
         values.append(

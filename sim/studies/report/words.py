@@ -30,6 +30,8 @@ _WORDS = {
     "num_hidden_layers": "layers",
     "num_attention_heads": "attention heads",
     "num_key_value_heads": "key-value heads",
+    "num_experts": "experts",
+    "num_experts_per_tok": "experts for each token",
     "vocab_size": "vocabulary size",
     "nccl_algo": "NCCL algorithm",
     "nccl_proto": "NCCL protocol",

@@ -1,0 +1,31 @@
+"""Keys, values and positions in words."""
+
+import pytest
+
+from sim.studies.report.words import cell_in_words, key_in_words, position_in_words
+
+SCENARIO = {"cluster": {"levels": [{"name": "server"}, {"name": "pod"}]}, "faults": {"late_ranks": [{}, {}]}}
+
+
+@pytest.mark.parametrize(
+    ("key", "words"),
+    [
+        ("cluster.levels.1.nics", "pod network cards"),
+        ("faults.late_ranks.1.delay", "late rank 1 delay"),
+        ("parallel.pp", "pipeline parallel size"),
+        ("training.model.num_hidden_layers", "model layers"),
+        ("ops.0.size", "size of operation 0"),
+    ],
+)
+def test_keys(key, words):
+    assert key_in_words(key, SCENARIO) == words
+
+
+def test_sections_and_lists():
+    assert cell_in_words("{name: nccl, nccl_algo: Tree}") == "nccl (NCCL algorithm Tree)"
+    assert [cell_in_words(text) for text in ("[]", "[tp, dp]", "{: [}")] == ["none", "tp, dp", "{: [}"]
+
+
+def test_a_coordinate_counts_the_units_of_the_level_below():
+    assert position_in_words("server 1, network 2", ["server", "network"]) == "device 1 of server 2"
+    assert position_in_words("a, 1 0, b 3, c 4", ["a, 1", "b", "c"]) == "device 0 of a, 1 3 of b 4"
