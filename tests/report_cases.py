@@ -22,7 +22,10 @@ class Page:
         charts = iter(json.loads(re.search(r'id="charts">(.*?)</script>', self.body)[1]))
         self.text = html.unescape(" ".join(re.findall(r"<p>(.*?)</p>", self.body)))
         self.facts = {
-            name: [html.unescape(re.sub("<.*?>", "", cell)) for cell in re.findall("<td.*?>(.*?)</td>", cells, re.S)]
+            name: [
+                html.unescape(re.sub("<.*?>", "", cell))
+                for cell in re.findall("<td.*?>(.*?)</td>", cells, re.S)
+            ]
             for name, cells in re.findall("<tr><th>(.*?)</th>(.*?)</tr>", self.body, re.S)
         }
         self.charts = {

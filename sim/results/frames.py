@@ -29,7 +29,9 @@ def frame_of(table: Any, study: Study) -> "pd.DataFrame":
     frame: pd.DataFrame = table.to_pandas(use_threads=False)
     kept = about(study) if study.files else {"given": [{"name": study.name} | study.written, study.settings]}
     with suppress(TypeError):  # A mapping whose keys JSON cannot hold.
-        frame.attrs[_ATTRIBUTE] = json.dumps({"package_version": __version__, "name": study.name} | kept, default=_plain)
+        frame.attrs[_ATTRIBUTE] = json.dumps(
+            {"package_version": __version__, "name": study.name} | kept, default=_plain
+        )
     return frame
 
 

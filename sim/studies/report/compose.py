@@ -14,7 +14,6 @@ from sim.results.charts import REPORT, Section, format_of, page_of, save_chart, 
 from sim.results.details_files import stamp_of, tables_beside
 from sim.results.frames import name_of
 from sim.studies.progress import SILENT
-from sim.studies.sweep.execute import Watcher
 from sim.studies.report.breakdown import breakdown_section, memory_section
 from sim.studies.report.changes import changes_section, comparable
 from sim.studies.report.choices import choices_section
@@ -28,6 +27,7 @@ from sim.studies.report.timeline import timeline_section
 from sim.studies.report.vega import Json
 from sim.studies.report.winners import winners_section
 from sim.studies.report.words import value_in_words
+from sim.studies.sweep.execute import Watcher
 
 MAX_FILES = 32
 MAX_POINTS = 16
@@ -165,7 +165,9 @@ def _rows(source: Source, points: Sequence[int]) -> list[int]:
     return list(map(int, source.points.get_indexer(pd.Index(points))))
 
 
-def _sections(sources: list[Source], charts: Sequence[str], points: Sequence[int], watcher: Watcher) -> Iterator[Section]:
+def _sections(
+    sources: list[Source], charts: Sequence[str], points: Sequence[int], watcher: Watcher
+) -> Iterator[Section]:
     families: dict[Source, list[Source]] = {}
     for source in sources:
         baseline = next((first for first in families if comparable(first, source)), source)
@@ -187,7 +189,9 @@ def _sections(sources: list[Source], charts: Sequence[str], points: Sequence[int
             # Unasked, a training iteration's link use is not worth a long wait.
             is_asked = bool(points) or charts is not CHARTS
             needs_steps = bool((_OF_POINTS.keys() - {"timeline"}) & {*charts})
-            training_steps = (MAX_STEPS if is_asked else min(UNASKED_STEPS * len(family), MAX_STEPS)) if needs_steps else 0
+            training_steps = (
+                (MAX_STEPS if is_asked else min(UNASKED_STEPS * len(family), MAX_STEPS)) if needs_steps else 0
+            )
             selection = select_points(family, rows[baseline], notes, training_steps, watcher)
             sides += [draw(selection) for name, draw in _OF_POINTS.items() if name in charts]
         yield from _named(sides, current.label if len(families) > 1 else "")

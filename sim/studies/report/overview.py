@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sim.base.errors import InputError
-from sim.base.units import format_time
+from sim.base.units import format_time, parse_time_us
 from sim.results.charts import Section
 from sim.results.stored_scenario import upgraded
 from sim.scenario.keys import assigned
@@ -120,7 +120,9 @@ def _cluster(source: Source, cluster: Any) -> str:
     # The number of nodes changes the sizes of the outer levels only.
     known = len(levels) if not shape else int("cluster.ranks_per_node" not in swept and len(levels) > 1)
     for level, unit in zip(levels, ["device", *(level.get("name") for level in levels)], strict=False):
-        lines.append(_level(level, "" if len(lines) > known else f"{value_in_words(level.get('size'))} × {unit} on "))
+        lines.append(
+            _level(level, "" if len(lines) > known else f"{value_in_words(level.get('size'))} × {unit} on ")
+        )
     return "\n".join(lines)
 
 
@@ -232,7 +234,10 @@ def _fault(kind: str, fault: Mapping[str, Any]) -> str:
     ranks, factor = fault.get("ranks"), value_in_words(fault.get("factor"))
     whose = f"rank{'s' * (not isinstance(ranks, list) or len(ranks) > 1)} {value_in_words(ranks)}"
     if kind == "late_ranks":
-        return f"{whose}: a start that is late by {fault.get('delay')}"
+        delay = fault.get("delay")
+        with suppress(InputError):  # It may be the range of a sweep.
+            delay = format_time(parse_time_us(delay))
+        return f"{whose}: a start that is late by {delay}"
     what = "compute" if kind == "slow_ranks" else f"{fault.get('level') or 'all'} links"
     return f"{whose}: {what} at {factor} times the normal speed"
 

@@ -18,9 +18,9 @@ from sim.scenario.study import Study
 from sim.studies.details.rerun import Rerun
 from sim.studies.details.tables import record_details
 from sim.studies.progress import SILENT, watched
-from sim.studies.sweep.execute import Watcher
 from sim.studies.report.changes import most_changed, sides_of
 from sim.studies.report.source import Source, combined
+from sim.studies.sweep.execute import Watcher
 
 MOST_POINTS = 6
 MAX_STEPS = 600_000
@@ -118,7 +118,8 @@ def select_points(
         selection.append(SelectedPoint(label, time_us, span_us, share, is_training, *tables))
     if unobserved and training_steps:
         remedy = "choose one with --point, or " * (training_steps < MAX_STEPS) + _REMEDY
-        notes.append(f"Link use and slow ranks would take too long to find for {'; '.join(unobserved)}. To see them, {remedy}.")
+        whose = "; ".join(unobserved)
+        notes.append(f"Link use and slow ranks take long to find for {whose}. To see them, {remedy}.")
     return selection
 
 

@@ -1,7 +1,6 @@
 """Reports: which charts they hold, and what those show."""
 
 import html
-import json
 import os
 import re
 import shutil
@@ -224,7 +223,11 @@ def test_shared_links_and_slow_compute_are_drawn_and_tables_without_them_still_o
     load = charts["Load of links, ports, cards and uplinks"]["vconcat"][0]["data"]["values"]
     assert [value["links"] for value in load if "bottleneck" in value["text"]] == ["pod uplinks"]
     [lost] = charts["Ranks that hold the others up"]["vconcat"][0]["data"]["values"]
-    assert (lost["rank"], lost["cause"], lost["lost"]) == ("rank 5 (device 1 of server 1)", "slow compute", 1000)
+    assert (lost["rank"], lost["cause"], lost["lost"]) == (
+        "rank 5 (device 1 of server 1)",
+        "slow compute",
+        1000,
+    )
 
     Path("a.links.parquet").unlink()
     pq.write_table(pq.read_table("a.ranks.parquet").drop_columns("slow_compute_us"), "a.ranks.parquet")
@@ -242,7 +245,9 @@ def test_a_frame_gives_the_files_charts_and_a_notebook_gets_the_page():
 @pytest.mark.parametrize("renumbered", [False, True])
 def test_a_filtered_and_sorted_frame_still_finds_its_points(renumbered):
     rows = sim.run(two_levels(sweep=SIZES | ALGORITHMS), jobs=1)
-    some = rows[rows["collective.size"] == MIB].sort_values("algorithm", ascending=False, ignore_index=renumbered)
+    some = rows[rows["collective.size"] == MIB].sort_values(
+        "algorithm", ascending=False, ignore_index=renumbered
+    )
     page = Page(some, points=[some.index[0]])
     assert page.facts["Workload"] == ["all_reduce of 1 MiB"]
     assert page.panels("Step timeline") == Page(rows, points=[3]).panels("Step timeline")

@@ -10,7 +10,10 @@ from tests.report_cases import Page, fresh_folder, ran  # noqa: F401
 
 
 def test_it_comes_first_and_a_swept_key_shows_its_range_and_not_its_first_value():
-    faults = {"slow_links": [{"ranks": [17], "level": "pod", "factor": 1}], "slow_ranks": [{"ranks": [1, 2], "factor": 0.5}]}
+    faults = {
+        "slow_links": [{"ranks": [17], "level": "pod", "factor": 1}],
+        "slow_ranks": [{"ranks": [1, 2], "factor": 0.5}],
+    }
     sweep = {"faults.slow_links.0.factor": [1, 0.25], "cluster.levels.1.bandwidth": ["10 GB/s", "20 GB/s"]}
     page = Page(ran(two_levels(faults=faults, parallel={"tp": 4}, sweep=sweep)))
     assert re.search("<h2>(.*?)</h2>", page.body)[1] == "What was run"

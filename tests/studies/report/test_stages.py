@@ -22,7 +22,11 @@ def job(**training):
 
 
 def passes(boxes, stage):
-    return [(box["kind"][0] + box["text"]) for box in boxes if box["track"] == f"stage {stage}" and box["kind"] in ("forward", "backward")]
+    return [
+        (box["kind"][0] + box["text"])
+        for box in boxes
+        if box["track"] == f"stage {stage}" and box["kind"] in ("forward", "backward")
+    ]
 
 
 def test_the_passes_are_in_the_order_of_1f1b_with_or_without_detail_tables():
@@ -55,6 +59,8 @@ def test_a_comparison_breaks_down_both_sides(sweep):
     sides = {name: sim.run(job(recompute=name) | {"sweep": sweep}, jobs=1) for name in ("none", "full")}
     page = Page(sides)
     for name, rows in sides.items():
-        parts = [part for part in page.values("Where the iteration's time goes") if part["point"].startswith(name)]
+        parts = [
+            part for part in page.values("Where the iteration's time goes") if part["point"].startswith(name)
+        ]
         assert sum(part["time"] for part in parts) == approx(rows["time_us"].sum())
     assert len(page.panels(TIMELINE)) == 2 * len(rows)

@@ -65,7 +65,9 @@ def test_a_cluster_gives_the_same_rows_though_a_worker_is_killed_or_all_restart(
 
     # Point 10 hangs, once, until the cluster is restarted under it.
     mark = Path("hangs").resolve()
-    sim.load_plugin(plugin(f"mib == 10 and (os.path.exists({str(mark)!r}) or (open({str(mark)!r}, 'w'), time.sleep(60)))"))
+    sim.load_plugin(
+        plugin(f"mib == 10 and (os.path.exists({str(mark)!r}) or (open({str(mark)!r}, 'w'), time.sleep(60)))")
+    )
     with ThreadPoolExecutor(1) as threads, distributed.Client(address, set_as_default=False) as client:
         sweep = threads.submit(sim.run, with_plugin(30), scheduler=address)
         wait_until(mark.exists)
