@@ -1,5 +1,5 @@
 # A tp and a dp collective use different links, so they overlap while the device has streams for both.
-# With fewer they take turns, and with too few for the tp mesh alone the point is over_budget.
+# With fewer streams they run in turn. If even the tp mesh alone has too few, the point is over_budget.
 # `omnipipe budget` shows what each one needs.
 cluster:
   preset: atlas-a2

@@ -1,4 +1,4 @@
-# Llama 3 70B on 256 Atlas A2 ranks: what interleaving and overlap take off an iteration.
+# Llama 3 70B on 256 Atlas A2 ranks: how much time do interleaving and overlap save?
 cluster: {preset: atlas-a2, nodes: 32}
 training:
   model:

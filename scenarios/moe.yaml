@@ -1,4 +1,4 @@
-# Mixtral 8x7B on 128 Atlas A3 ranks: what the spread of the experts and uneven routing cost.
+# Mixtral 8x7B on 128 Atlas A3 ranks: what do expert parallelism and uneven routing cost?
 cluster: {preset: atlas-a3, nodes: 8}
 training:
   model:

@@ -1,4 +1,5 @@
-# How much oversubscription of the spine can a job stand? Mixtral 8x7B on 128 H100s, in 4 leaves of 4 nodes.
+# How much oversubscription of the spine can a job tolerate?
+# The job is Mixtral 8x7B on 128 H100s, in 4 leaves of 4 nodes.
 # With pp 1 all gradients cross the spine. With pp 4 each stage fills a leaf, and only activations cross it.
 cluster:
   levels:

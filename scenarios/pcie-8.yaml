@@ -1,4 +1,5 @@
-# Two 4-device meshes joined by PCIe, where HCCL picks OmniPipe from 4 MiB per rank: what it gains on `parallel`.
+# Two meshes of 4 joined by PCIe: how much faster is OmniPipe than HCCL's `parallel`?
+# HCCL chooses OmniPipe here from 4 MiB per rank.
 cluster: {preset: pcie-8}
 collective: {op: all_gather, size: 1 GiB}
 sweep:

@@ -1,4 +1,4 @@
-# HCCL slices for hard-coded bandwidths (50 GB/s on every level). What that costs when the links differ.
+# HCCL's slicing assumes 50 GB/s on every level. What does that cost when the links have other rates?
 cluster:
   levels:
     - {name: board,  size: 4, topology: mesh,   bandwidth: 50 GB/s, latency: 1 us}

@@ -1,4 +1,4 @@
-# How much of ResNet-50's gradient traffic each split hides behind the backward pass, on slow and fast networks.
+# How much of ResNet-50's gradient traffic does each split overlap with the backward pass?
 # `omnipipe tune` prints the best split for each network.
 cluster:
   device: a2

@@ -1,4 +1,4 @@
-# What one slow link and one late rank cost an all-reduce on 1,024 ranks.
+# How much do one slow link and one late rank slow down an all-reduce on 1,024 ranks?
 cluster:
   levels:
     - {name: server, size: 8,   topology: mesh,   bandwidth: 28 GB/s,  latency: 1 us}

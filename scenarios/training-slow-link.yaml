@@ -1,4 +1,4 @@
-# What OmniPipe gains, and one slow network link costs, in an iteration of Llama 3 8B on 128 ranks.
+# Llama 3 8B on 128 ranks: what does OmniPipe gain, and what does one slow network link cost?
 cluster: {preset: atlas-a2, nodes: 16}
 training:
   model:

@@ -29,7 +29,9 @@ Force = Annotated[
 ]
 Jobs = Annotated[
     int | None,
-    typer.Option(min=1, metavar="N", help="Worker processes. By default all cores, once that pays."),
+    typer.Option(
+        min=1, metavar="N", help="The number of worker processes. By default a long job uses all cores."
+    ),
 ]
 Plugins = Annotated[
     list[Path] | None,
