@@ -65,8 +65,11 @@ def test_spikes_do_not_move_the_fit():
     assert found.max() < 0.15  # The spikes are 700 %.
 
 
-def test_a_machine_that_overlaps_its_levels_at_every_size_is_recovered():
-    """Each step between nodes hides one on the mesh, and one more on the mesh is left over."""
+def test_a_machine_that_overlaps_its_levels_is_predicted_at_large_sizes():
+    """Each step between nodes hides one on the mesh, and one more on the mesh is left over.
+
+    Levels that take turns on a faster network give the same times at large sizes, so the rate stays open.
+    """
 
     def pipelined(scales):
         table = textbook(scales).assign(op="all_gather")
@@ -74,9 +77,8 @@ def test_a_machine_that_overlaps_its_levels_at_every_size_is_recovered():
         return table.assign(time_us=20 + (table.nodes - 1) * (8 + block / 12.5e3) + 1 + block / 25e3)
 
     cluster = sim.calibrate(pipelined(SMALL_SCALES), topology="mesh")
-    network = cluster.levels[1]
-    assert network.bandwidth_bytes_per_s * (network.nics or 8) == pytest.approx(8 * 12.5e9, rel=0.05)
-    assert errors(cluster, pipelined([(32, 8)])).max() < 0.05
+    assert "levels.network.bandwidth" in cluster.calibration.assumed
+    assert errors(cluster, pipelined([(32, 8)]).query("bytes >= 2**30")).max() < 0.05
 
 
 def test_broadcast_on_a_switch_is_a_chain():
