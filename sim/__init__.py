@@ -21,6 +21,7 @@ _HOMES: dict[str, str] = {
     "calibrate_iterations": "sim.studies.training_accuracy.calibrate",
     "check": "sim.studies.check",
     "compare": "sim.results.compare",
+    "crossover": "sim.studies.tune.crossover",
     "describe_groups": "sim.studies.answers",
     "estimate_sub_streams": "sim.budgets.streams",
     "estimate_tasks": "sim.budgets.tasks",
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
     from sim.studies.run import run
     from sim.studies.training_accuracy.calibrate import calibrate_iterations
     from sim.studies.training_accuracy.validate import validate_iterations
+    from sim.studies.tune.crossover import crossover
     from sim.studies.tune.frame import tune
     from sim.studies.verify import verify
     from sim.testing import assert_no_regression
@@ -94,6 +96,7 @@ __all__ = [
     "calibrate_iterations",
     "check",
     "compare",
+    "crossover",
     "describe_groups",
     "estimate_sub_streams",
     "estimate_tasks",

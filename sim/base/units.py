@@ -20,6 +20,17 @@ _RATE_UNIT = re.compile(r"([kmgtp]i?)?(b|bits?|bytes?)(/s|/sec|ps)", re.I | re.A
 # Typed in one letter case, these no longer tell bits from bytes.
 _CASELESS_RATE_UNIT = re.compile(r"[mgtp]i?b/s(ec)?|[KMGTP]I?BPS")
 _TIME_UNITS_NS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9, "sec": 10**9}
+_TIME_WORDS = {
+    **dict.fromkeys(("nano", "nsec"), (1, "ns")),
+    **dict.fromkeys(("micro", "usec", "µsec"), (1, "us")),
+    **dict.fromkeys(("milli", "msec"), (1, "ms")),
+    "sec": (1, "s"),
+    "min": (60, "s"),
+}
+_MOST_GIGA = 8000
+"""A bare rate above this is not meant in GB/s or Gb/s."""
+_LEAST_PER_SECOND = 10**7
+"""A bare rate from here on is meant in bytes or bits per second."""
 
 
 def _split(value: object, what: str, example: str) -> tuple[Fraction, str]:
@@ -32,6 +43,9 @@ def _split(value: object, what: str, example: str) -> tuple[Fraction, str]:
     if not match:
         comma = " Use a point for decimals, and no thousands separator." if "," in text else ""
         raise InputError(f"{quoted(value)} is not a {what}; write it like {example}.{comma}")
+    if match[2].lower() in ("x", "×"):
+        where = "a setting, a sweep value or a key of a preset's level"
+        raise InputError(f"only {where} can be a factor such as {text}; here, write a {what} like {example}")
     number = Fraction(Decimal(match[1]))
     if number < 0:
         raise InputError(f"a {what} cannot be negative, got {quoted(value)}")
@@ -66,14 +80,41 @@ def _rate_bytes_per_s(text: str | None) -> float:
     number, unit = _split(text, "bandwidth", "50 GB/s or 400 Gb/s")
     match = _RATE_UNIT.fullmatch(unit)
     if not match or _CASELESS_RATE_UNIT.fullmatch(unit):
-        shown = f"{float(number):g}"
         cause = f"the unit of {quoted(text)} is unclear" if unit else f"{text} has no unit"
-        raise InputError(f"{cause}; write {shown} GB/s (bytes), {shown} GiB/s, or {shown} Gb/s (bits)")
+        raise InputError(f"{cause}; write {_rate_hint(number, unit)}")
     if number == 0:
         raise InputError(f"a bandwidth must be above zero, got {quoted(text)}")
     prefix, word = match[1] or "", match[2]
     is_bits = word == "b" or word.lower().startswith("bit")
     return float(number * _PREFIXES[prefix.lower()] / (8 if is_bits else 1))
+
+
+def _rate_hint(number: Fraction, unit: str) -> str:
+    """The rate in both readings, bytes and bits, at the magnitude that was probably meant."""
+    prefix = unit[:1].upper() if unit[:1].lower() in _BINARY else ""
+    prefix += "i" if prefix and unit[1:2].lower() == "i" else ""
+    if not prefix and number >= _LEAST_PER_SECOND:
+        power = min((len(str(int(number))) - 1) // 3, 3)
+        number, prefix = number / 1000**power, " KMG"[power]
+    shown = f"{_plain(number)} {prefix or 'G'}"
+    if not prefix and number > _MOST_GIGA:  # As ib_write_bw and ethtool print them.
+        return f"{_plain(number / 1000)} GB/s if it is in MB/s, or {_plain(number / 1000)} Gb/s if in Mb/s"
+    return f"{shown}B/s (bytes) or {shown}b/s (bits)"
+
+
+def _time_hint(number: Fraction, unit: str) -> str:
+    if word := next((word for word in _TIME_WORDS if unit.lower().startswith(word)), None):
+        scale, name = _TIME_WORDS[word]
+        return f"{_plain(number * scale)} {name}"
+    shown = _plain(number)
+    if not unit and number < Fraction(1, 100):
+        return f"{_plain(number * 10**6)} us if it is in seconds, or {_plain(number * 1000)} us if in ms"
+    return f"{shown} ns, {shown} us, {shown} ms or {shown} s"
+
+
+def _plain(number: Fraction) -> str:
+    """A number without an exponent."""
+    return f"{Decimal(repr(float(number))).normalize():f}"
 
 
 def parse_time_us(value: object) -> float:
@@ -87,9 +128,8 @@ def _time_us(text: str | None) -> float:
     if number == 0 and not unit:
         return 0.0
     if unit.lower() not in _TIME_UNITS_NS:
-        shown = f"{float(number):g}"
         cause = f"unknown time unit in {quoted(text)}" if unit else f"{text} has no unit"
-        raise InputError(f"{cause}; write {shown} ns, {shown} us, {shown} ms or {shown} s")
+        raise InputError(f"{cause}; write {_time_hint(number, unit)}")
     return float(number * _TIME_UNITS_NS[unit.lower()] / 1000)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sim.base.errors import InputError
 from sim.base.units import format_size, format_time
 from sim.cli.options import AsJson, Force, Jobs, Plugins, ScenarioFile, Settings, open_study
 from sim.cli.output import print_err, print_json, print_out, print_table
@@ -35,11 +36,22 @@ def tune(
     ] = None,
     out: Annotated[Path | None, typer.Option("--out", metavar="FILE", help="The file for --export.")] = None,
     force: Force = False,
+    between: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="A B", help="Find the sizes at which each of these two algorithms is faster."),
+    ] = None,
 ) -> None:
     """Find the best algorithm for a collective or a replay, split for gradients, or layout for training."""
     from sim.studies.tune.frame import refuse_untunable
 
     study = open_study(scenario, settings, plugins)
+    if between:
+        from sim.cli import tune_between
+
+        if export is not None or out is not None:
+            raise InputError("a crossover is not exported; leave out --export and --out", file="--between")
+        tune_between.between(study, between, jobs, as_json)
+        return
     if export is not None or out is not None:
         from sim.cli import tune_export
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sim.base.errors import InputError, quoted, unknown, within
+from sim.base.factors import factor_of, scaled, written_value
 from sim.base.spec import Count, Spec, pick
 from sim.cluster.grid import absent_places, node_sizes, refuse_too_many_ranks, resize, widened
 from sim.cluster.level import Level
@@ -182,9 +183,20 @@ def _changes(
             raise InputError(f"expected keys with values, got {quoted(keys)}", key=f"levels.{key}")
         # Checked here, since a fault's place is this entry and not the level's position in the cluster.
         own = {"bandwidth": "1 GB/s", **levels[names.index(name)]} if name in names else {"name": name}
+        keys = {**keys, **_multiplied(own, keys, key)} if name in names else keys
         _parsed_level({**_fitted_to(own, keys), **keys}, key)
         changes[name] = dict(keys)
     return changes, [{"name": name, **keys} for name, keys in changes.items() if name not in names]
+
+
+def _multiplied(level: Keys, changes: Mapping[str, Any], place: str) -> Keys:
+    """The changes that are factors, such as `bandwidth: 2x`, as values."""
+    values = {}
+    for key, value in changes.items():
+        with within(f"levels.{place}.{key}"):
+            if key != "name" and (factor := factor_of(value)) is not None:
+                values[key] = scaled(written_value(Level.parse(level), key), factor)
+    return values
 
 
 def _is_whole(keys: object) -> bool:

@@ -1,12 +1,15 @@
 """The `algorithm` section of a scenario."""
 
+import json
+import re
 from collections.abc import Mapping
+from functools import lru_cache
 from math import isfinite
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from sim.base.documents import as_text
+from sim.base.documents import Document, as_text
 from sim.base.errors import InputError, quoted, refuse_past_limit
 from sim.base.operations import ROOTED_OPS, SHARDED_OPS
 from sim.base.plugins import ALGORITHM, is_plugin, pick_name
@@ -59,6 +62,10 @@ ALGORITHMS = {
 _ALIASES = {"sole": "flat"}
 BUILT_IN_NAMES = (*ALGORITHMS, *_ALIASES)
 _PLUGIN = Kind(f"{_HOME}.programs.plugin", sees_rank_bytes=True)
+
+_NCCL_CHOICE = re.compile(r"nccl +(?:(\w+)/(\w+)|PXN|SendRecv)", re.I)
+"""What `algorithm_used` says of NCCL. The last two have no alternative, so they pin nothing."""
+_NEEDS_QUOTES = re.compile(r"[][{},#]|: ")
 
 _TEMPLATE_ALIASES = {"H-D_R": "rhd", "halving_doubling": "rhd", "fullmesh": "mesh"}
 
@@ -151,6 +158,15 @@ class Algorithm(Spec):
     def _from_text(cls, data: Any) -> Any:
         if not isinstance(data, str):
             return data
+        if data.lstrip().startswith("{") or " #" in data:  # A cell of `algorithm_used`, given from Python.
+            try:
+                data = Document(data, "algorithm").data
+            except InputError as error:
+                raise InputError(error.message) from None
+            if not isinstance(data, str):
+                return data
+        if pinned := _NCCL_CHOICE.fullmatch(data):
+            return {"name": "nccl", "nccl_algo": pinned[1], "nccl_proto": pinned[2]}
         if ":" in data or "=" in data or "{" in data:
             return {"name": "hccl", "hccl_algo": _check_hccl_algo(data)}
         if data.lower() in TEMPLATES and not is_plugin(ALGORITHM, data):
@@ -195,4 +211,13 @@ class Algorithm(Spec):
 
     def __str__(self) -> str:
         """The algorithm as one line of a scenario."""
-        return self.name if len(self.written()) == 1 else as_text(self)
+        return _line_of(self)
+
+
+@lru_cache(maxsize=4096)
+def _line_of(algorithm: Algorithm) -> str:
+    keys = {
+        key: json.dumps(value) if isinstance(value, str) and _NEEDS_QUOTES.search(value) else value
+        for key, value in algorithm.written().items()
+    }
+    return algorithm.name if len(keys) == 1 else as_text(keys)

@@ -214,7 +214,7 @@ class Schedule:
     request: Request
     shape: Shape
     algorithm: str
-    """The algorithm's name, as the `algorithm_used` column shows it."""
+    """The algorithm's name."""
     loops: Sequence[Loop]
     streams: int
     """The number of streams per rank, the caller's included."""
@@ -226,7 +226,14 @@ class Schedule:
     """What a library chose, and by which rule, for `plan`."""
     message: str = field(default="", kw_only=True)
     """What the result's `message` should say, such as that a setting had no effect."""
+    winner: str = field(default="", kw_only=True)
+    """If the algorithm was chosen, a value of `algorithm` that gives this very schedule."""
     _tree: Node | None = field(default=None, init=False, repr=False)
+
+    @property
+    def algorithm_used(self) -> str:
+        """What ran, as results and plans show it."""
+        return self.winner or self.algorithm
 
     @property
     def tree(self) -> Node:

@@ -189,7 +189,9 @@ def _along(results: Results, by: str | None) -> Comparison:
     kinds, table = results.metadata["swept"], results.table
     if by is None or not kinds:
         choices = (
-            f", or one of its swept keys with --by: {', '.join(kinds)}" if kinds else ": it has no sweep"
+            f", or one of its swept keys with --by (by= in Python): {', '.join(kinds)}"
+            if kinds
+            else ": it has no sweep"
         )
         raise InputError(f"give a second result to compare this one with{choices}")
     if by not in kinds:

@@ -11,7 +11,7 @@ from sim.base.documents import as_text
 from sim.base.errors import InputError, refuse_past_limit
 from sim.results.store import Results
 from sim.results.stored_scenario import upgraded
-from sim.scenario.keys import parse_key
+from sim.scenario.keys import found, parse_key
 from sim.scenario.scenario import Scenario
 from sim.scenario.sweep import cell_of
 
@@ -120,13 +120,3 @@ def _fixed_cell(metadata: Mapping[str, Any], name: str) -> Any:
         cell = cell_of(key, as_text(value["name"]) if is_bare_name else value)
         return cell if len(str(cell)) <= _MAX_FIXED_CHARACTERS else None
     return None
-
-
-def found(data: Any, path: Sequence[str]) -> Any:
-    """The value at a dotted key's path, or None."""
-    for part in path:
-        if isinstance(data, list):
-            names = [str(entry.get("name")) if isinstance(entry, Mapping) else "" for entry in data]
-            data = {str(at): entry for at, entry in enumerate(data)} | dict(zip(names, data, strict=True))
-        data = data.get(part) if isinstance(data, Mapping) else None
-    return data

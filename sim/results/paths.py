@@ -28,7 +28,8 @@ def file_stem(name: str) -> str:
 def refuse_other_format(out: str | PathLike[str]) -> None:
     """Raise if the name promises something other than a Parquet file."""
     if (suffix := Path(out).suffix).lower() in _OTHER_FORMATS:
-        message = f"a result is Parquet, not {suffix}; end the name in .parquet, or print it with --json"
+        others = "for another format, use --json or the DataFrame in Python"
+        message = f"a result is Parquet, not {suffix}; end the name in .parquet, or {others}"
         raise InputError(message, file=str(out))
 
 

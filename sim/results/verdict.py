@@ -98,7 +98,8 @@ class Verdict:
             return None
         lines = [
             f"{self.name} does other work than its baseline at {self.other_work:,} of {self.points:,} "
-            "points, so the times cannot be compared; if that is meant, accept it with --update",
+            "points, so the times cannot be compared; if that is meant, accept it with --update "
+            "(update=True in Python)",
             *self.differences,
             *(f"note: {note}" for note in self.notes),
         ]

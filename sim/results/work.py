@@ -24,9 +24,9 @@ from sim.groups.directory import Directory
 from sim.groups.parallel import Parallel
 from sim.results.cells import format_point
 from sim.results.differences import differences
-from sim.results.join import ABSENT, Joined, found
+from sim.results.join import ABSENT, Joined
 from sim.results.store import Results
-from sim.scenario.keys import assigned
+from sim.scenario.keys import assigned, found
 from sim.scenario.references import READERS
 from sim.scenario.scenario import WORKLOADS, Scenario
 from sim.scenario.study import Study

@@ -1,6 +1,7 @@
 """Dotted keys: what each one names, and setting one in a scenario's raw data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
@@ -11,6 +12,7 @@ from sim.scenario.scenario import Scenario
 # A bare name may stand for a whole section: `algorithm: omnipipe` is `algorithm: {name: omnipipe}`.
 SHORTHANDS = {"algorithm": "name", "device": "base", "split": "name"}
 _UNITS = {"_bytes_per_s": "rate", "_bytes": "size", "_us": "time"}
+EVERY_LEVEL = "*"
 
 Path = tuple[str, ...]
 
@@ -19,13 +21,17 @@ class Key(NamedTuple):
     path: Path
     kind: str
     """`size`, `rate`, `time`, `float`, `text` or `other`: how its values are read."""
+    short_name: str = ""
+    """The name of a key that stands for that key of every level."""
 
     def __str__(self) -> str:
-        return ".".join(self.path)
+        return self.short_name or ".".join(self.path)
 
 
 def parse_key(text: object) -> Key:
     """The key that a dotted text names. One that no scenario can have is refused."""
+    if text in ("bandwidth", "latency"):
+        return Key(("cluster", "levels", EVERY_LEVEL, str(text)), "text", str(text))
     path = tuple(str(text).split("."))
     types: list[Any] = [Scenario]
     field = ""
@@ -75,6 +81,25 @@ def assigned(data: Any, path: Path, value: Any, done: Path = ()) -> Any:
         shorthand = SHORTHANDS.get(done[-1]) if done and data is not None else None
         data = {shorthand: data} if shorthand else {}
     return {**data, part: assigned(data.get(part), rest, value, (*done, part))}
+
+
+def entry_of(holder: Any, part: str, done: Path) -> Any:
+    """What a section, a mapping or a list holds under one part of a key. None if there is nothing."""
+    if isinstance(holder, list | tuple):
+        return holder[_position(holder, part, done)]
+    if isinstance(holder, Spec):
+        fields = type(holder).model_fields.items()
+        return next((getattr(holder, name) for name, info in fields if (info.alias or name) == part), None)
+    return holder.get(part) if isinstance(holder, Mapping) else None
+
+
+def found(data: Any, path: Sequence[str]) -> Any:
+    """The value at `path`, or None."""
+    with suppress(InputError):
+        for depth, part in enumerate(path):
+            data = entry_of(data, part, tuple(path[:depth]))
+        return data
+    return None
 
 
 def path_by_name(data: Any, path: Path) -> Path:

@@ -1,9 +1,11 @@
 """A scenario with its sweep and settings: a sequence of points."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
+from math import prod
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,13 @@ from typing import Any
 from sim.base.cache import Cache
 from sim.base.documents import Document
 from sim.base.errors import InputError, quoted, within
+from sim.base.factors import scaled
 from sim.base.files import collecting_inputs
 from sim.scenario import keys
 from sim.scenario.keys import path_by_name
 from sim.scenario.mappings import plain_copy
 from sim.scenario.references import References
+from sim.scenario.relative import factor_for, present_value, with_factors_applied
 from sim.scenario.scenario import INDEPENDENT, WORKLOADS, Scenario, workload_key
 from sim.scenario.sweep import Sweep
 
@@ -24,6 +28,9 @@ Source = str | PathLike[str] | Mapping[str, Any]
 
 _CHECKED = ()
 """The key, among the kept sections, of a whole point that has passed its checks."""
+_MOST_TRIED = 256
+"""The most combinations of other swept keys in which a key's present value is looked up beforehand."""
+_MOST_LISTED = 10_000
 
 
 class Study:
@@ -78,6 +85,7 @@ class Study:
                 continue
             with within(name):
                 key = keys.parse_key(name)
+                factor_for(key, value)
             self._fixed[key] = self._references.resolve(value, key.path, Path())
         self.data = self._references.resolve(data, (), folder)
         """The scenario without its sweep and settings, with files' contents in place of their names."""
@@ -88,6 +96,9 @@ class Study:
         fixed = {key.path: value for key, value in self._fixed.items()}
         self.sweep = Sweep(section, fixed, partial(keys.path_by_name, self.data))
         self._origins.swept = list(self.sweep.keys)
+        for key in list(self._fixed):
+            if path_by_name(self.data, key.path) in self.sweep.scaled_settings:
+                del self._fixed[key], self.settings[str(key)]
         self._values = {
             name: [self._references.resolve(value, swept.key.path, folder) for value in swept.values]
             if isinstance(swept.values, list) and (len(swept.key.path) <= 2 or "algorithm" in swept.key.path)
@@ -104,13 +115,63 @@ class Study:
         for swept in self.sweep.keys.values():
             self._axes[swept.key.path[0]].append(swept.axis)
         self._swept_sections = {key for key, axes in self._axes.items() if axes}
-        first = self.raw(0)
+        self._relative = {key for key in self._changes if any(self._are_factors(key))}
+        self._make_absolute()
+        first = self._changed(self.data, self.sweep.positions(0), (), with_factors=False)
         self.name = str(first["name"])
         for name in self.written:
             if name != "sweep":
                 with within(str(name)):
                     keys.parse_key(name)
         self.workload_key = workload_key(first)
+
+    def _are_factors(self, key: keys.Key) -> Iterator[bool]:
+        values = self._values.get(str(key)) or [self._fixed[key]]
+        samples = values if isinstance(values, list) else values[:1]
+        return (factor_for(key, value) is not None for value in samples)
+
+    def _make_absolute(self) -> None:
+        """Put values in place of a key's factors if they multiply the same value at every point.
+
+        Otherwise its cells stay factors, and each point multiplies its own value.
+        """
+        values = {key: self._absolute_values(key) for key in self._changes if key in self._relative}
+        # A factor that stays multiplies what its key would be without any of the others.
+        staying = {key.path[0] for key, found in values.items() if found is None and not key.short_name}
+        staying |= {"cluster"} if "parallel" in staying else set()
+        for key, found in values.items():
+            name, swept = str(key), self.sweep.keys.get(str(key))
+            if found is None or key.path[0] in staying:
+                if swept:
+                    self.sweep.keys[name] = swept.with_values(swept.values, key._replace(kind="text"))
+                continue
+            self._relative.remove(key)
+            if swept:
+                self.sweep.keys[name], self._values[name] = swept.with_values(found), found
+            else:
+                self._fixed[key] = self.settings[name] = found[0]
+
+    def _absolute_values(self, key: keys.Key) -> list[Any] | None:
+        values = self._values.get(str(key)) or [self._fixed[key]]
+        sections = {key.path[0], "cluster"} if key.path[0] == "parallel" else {key.path[0]}
+        others = [s for s in self.sweep.keys.values() if s.key.path[0] in sections and s.key != key]
+        axes = sorted({swept.axis for swept in others if not all(self._are_factors(swept.key))})
+        lengths = [self.sweep.lengths[axis] for axis in axes]
+        if key.short_name or prod(lengths) > _MOST_TRIED or len(values) > _MOST_LISTED:
+            return None
+        presents = []
+        try:
+            for combination in product(*map(range, lengths)):
+                at = dict(zip(axes, combination, strict=True))
+                positions = [at.get(axis, 0) for axis in range(len(self.sweep.lengths))]
+                data = self._changed(self.data, positions, (), with_factors=False, without=key)
+                presents.append(present_value(data, key))
+                if presents[-1] != presents[0]:
+                    return None
+        except InputError:  # The points that it concerns will tell.
+            return None
+        with within(str(key)):
+            return [v if (f := factor_for(key, v)) is None else scaled(presents[0], f) for v in values]
 
     def __len__(self) -> int:
         return len(self.sweep)
@@ -165,6 +226,8 @@ class Study:
                 return self._like(checked, positions)
         marks = {key: (key, *(positions[axis] for axis in axes)) for key, axes in self._axes.items()}
         parsed = {key: self._sections[mark] for key, mark in marks.items() if mark in self._sections}
+        if self._relative and any(key.path[0] == "parallel" for key in self._relative):
+            parsed.pop("cluster", None)  # dp's present value is that on the cluster without its factors.
         scenario = Scenario.parse(self._changed(self.data | parsed, positions, parsed))
         if self._swept_sections <= INDEPENDENT.keys():
             self._sections.keep(_CHECKED, scenario)
@@ -187,13 +250,28 @@ class Study:
             sections[key] = section
         return checked.model_copy(update=sections)
 
-    def _changed(self, data: dict[str, Any], positions: list[int], done: Any) -> dict[str, Any]:
+    def _changed(
+        self,
+        data: dict[str, Any],
+        positions: list[int],
+        done: Any,
+        with_factors: bool = True,
+        without: keys.Key | None = None,
+    ) -> dict[str, Any]:
+        factors = {}
         for key in self._changes:
-            if key.path[0] not in done:
+            if key.path[0] not in done and key is not without:
                 swept = self.sweep.keys.get(str(key))
                 value = self._values[str(key)][positions[swept.axis]] if swept else self._fixed[key]
-                data = keys.assigned(data, key.path, value)
-        return data
+                if (
+                    self._relative
+                    and key in self._relative
+                    and (factor := factor_for(key, value)) is not None
+                ):
+                    factors[key] = factor
+                else:
+                    data = keys.assigned(data, key.path, value)
+        return with_factors_applied(data, factors) if factors and with_factors else data
 
     def located(self, error: InputError) -> InputError:
         """The error with where its key was given: the file, a cluster file, the sweep or a setting."""

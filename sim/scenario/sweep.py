@@ -11,7 +11,9 @@ import numpy as np
 from sim.base import units
 from sim.base.documents import as_text
 from sim.base.errors import InputError, quoted, refuse_past_limit, unknown, within
+from sim.base.factors import factor_of, format_factor, scaled
 from sim.scenario.keys import Key, Path, parse_key
+from sim.scenario.relative import factor_for
 
 MAX_POINTS = 5_000_000
 
@@ -40,6 +42,8 @@ class Range(Sequence[Any]):
             raise InputError("a range has `from`, `to`, and one of `factor` and `step`")
         whole = all(isinstance(keys.get(name, 1), Integral) for name in ("from", "to", "step"))
         parse, self._format = _QUANTITIES.get(key.kind, (_number, round if whole else float))
+        if any(factor_of(keys[end]) is not None for end in ("from", "to")):
+            parse, self._format = _factor, format_factor
         # Decimal fractions, so that steps of 0.1 land on 0.3.
         self._first: Fraction | int
         self._first, last = (Fraction(str(parse(keys[end]))) for end in ("from", "to"))
@@ -79,6 +83,12 @@ def refuse_too_many_points(points: int) -> None:
     refuse_past_limit(points, MAX_POINTS, "points", "split the sweep")
 
 
+def _factor(value: Any) -> Fraction:
+    if (factor := factor_of(value)) is None:
+        raise InputError(f"this range is relative, so expected a factor such as 2x, got {quoted(value)}")
+    return factor
+
+
 def _number(value: Any) -> Any:
     if isinstance(value, bool) or not isinstance(value, Real) or not -1e30 < cast(float, value) < 1e30:
         raise InputError(f"expected a number in this range, got {quoted(value)}")
@@ -105,6 +115,8 @@ def cell_of(key: Key, value: Any) -> Any:
     """A quantity in bytes, bytes per second or seconds; a section or a list as text."""
     if value is None:
         return None
+    if factor_for(key, value) is not None:
+        return value
     if key.kind in _QUANTITIES:
         number = _QUANTITIES[key.kind][0](value)
         return number / 1e6 if key.kind == "time" else number
@@ -130,6 +142,9 @@ class Swept(NamedTuple):
     values: Sequence[Any]
     type: type = str
 
+    def with_values(self, values: Sequence[Any], key: Key | None = None) -> "Swept":
+        return Swept(key or self.key, self.axis, values, column_type(key or self.key, values))
+
     def cell(self, position: int) -> Any:
         cell = cell_of(self.key, self.values[position])
         return cell if cell is None else as_text(cell) if self.type is str else self.type(cell)
@@ -145,6 +160,9 @@ class Sweep:
         self.keys: dict[str, Swept] = {}
         self.lengths: list[int] = []
         self._places: dict[str, str] = {}
+        self._before_scaling: dict[str, Sequence[Any]] = {}
+        self.scaled_settings: set[Path] = set()
+        """The keys with a relative `fixed` value that are swept all the same, with every value multiplied."""
         self._fixed, self._canonical = {canonical(path): value for path, value in fixed.items()}, canonical
         for name, given in (section or {}).items():
             if name == "together":
@@ -156,7 +174,7 @@ class Sweep:
             refuse_too_many_points(prod(self.lengths))
         for name, swept in self.keys.items():  # Only now, so that too many points are refused at once.
             with within(f"{self._places[name]}.{name}"):
-                self.keys[name] = swept._replace(type=column_type(swept.key, swept.values))
+                self.keys[name] = swept.with_values(swept.values)
         self._kept = self._without(_mappings((section or {}).get("exclude", []), "sweep.exclude"))
 
     def __len__(self) -> int:
@@ -180,13 +198,19 @@ class Sweep:
         for name, given in keys.items():
             with within(f"{place}.{name}"):
                 key = parse_key(name)
+                factor = None
                 if (path := self._canonical(key.path)) in self._fixed:
-                    continue
+                    if (factor := factor_for(key, self._fixed[path])) is None:
+                        continue
+                    self.scaled_settings.add(path)
                 if path == ("name",) or any(self._canonical(s.key.path) == path for s in self.keys.values()):
                     raise InputError(
                         "the name cannot be swept" if name == "name" else "this key is swept twice"
                     )
                 values = values_of(key, given)
+                if factor is not None:
+                    self._before_scaling[str(key)] = values
+                    values = [_times(key, value, factor) for value in values]
                 self.keys[str(key)] = Swept(key, len(self.lengths), values)
                 self._places[str(key)] = place
                 lengths.add(len(values))
@@ -206,7 +230,9 @@ class Sweep:
                 with within("sweep.exclude"):
                     key = parse_key(name)
                     if name in self.keys:
-                        matches[self.keys[name].axis] &= _matching(self.keys[name], given)
+                        swept = self.keys[name]
+                        as_written = swept._replace(values=self._before_scaling.get(name, swept.values))
+                        matches[swept.axis] &= _matching(as_written, given)
                     elif (path := self._canonical(key.path)) in self._fixed:
                         cell = cell_of(key, self._fixed[path])
                         applies &= cell in _wanted(key, given, [cell])
@@ -217,6 +243,16 @@ class Sweep:
         if not kept.any():
             raise InputError("every point is excluded; remove an entry", key="sweep.exclude")
         return np.flatnonzero(kept).astype(np.int32)
+
+
+def _times(key: Key, value: Any, factor: Fraction) -> Any:
+    """A swept value under a relative setting."""
+    if (own := factor_for(key, value)) is not None:
+        return format_factor(own * factor)
+    if key.kind in _QUANTITIES:
+        parse, write = _QUANTITIES[key.kind]
+        value = (units.format_exact_size if key.kind == "size" else write)(parse(value))
+    return scaled(value, factor)
 
 
 def _matching(swept: Swept, given: Any) -> Any:

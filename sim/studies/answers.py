@@ -1,8 +1,11 @@
 """What `omnipipe plan`, `budget` and `groups` print, for Python: the same data as their `--json`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+from sim.base.errors import InputError
+from sim.base.spec import UNKNOWN_KEY
 from sim.base.types import Row
 from sim.budgets.reservation import HcclOptions
 from sim.scenario.study import Source, Study
@@ -40,7 +43,8 @@ def budget(
     """
     written = {"deterministic": deterministic, "aiv": aiv, "pipeline": pipeline, "offline": offline}
     options = HcclOptions.parse(written)
-    return _plain(budget_study(Study(scenario, settings), options, rank, point))
+    with _as_parameters():
+        return _plain(budget_study(Study(scenario, settings), options, rank, point))
 
 
 def describe_groups(
@@ -50,7 +54,19 @@ def describe_groups(
 
     The scenario needs no workload.
     """
-    return _plain(groups_of_study(Study(scenario, with_a_workload(scenario, settings)), rank, kind))
+    with _as_parameters():
+        return _plain(groups_of_study(Study(scenario, with_a_workload(scenario, settings)), rank, kind))
+
+
+@contextmanager
+def _as_parameters() -> Iterator[None]:
+    """A rank or a kind is checked against the scenario, but it is not written in its file."""
+    try:
+        yield
+    except InputError as error:
+        if error.key in ("rank", "kind") and error.rule != UNKNOWN_KEY:
+            error.file = error.line = None
+        raise
 
 
 def _plain(answers: list[Row]) -> list[Row]:

@@ -52,7 +52,7 @@ def budget_study(
 
 def _budget(scenario: Scenario, options: HcclOptions, rank: int | None) -> Row:
     setting, device = scenario.setting(), scenario.cluster.device
-    check_rank(rank or 0, scenario.cluster.ranks)
+    check_rank(0 if rank is None else rank, scenario.cluster.ranks)
     operations = scenario.workload.lower(setting).operations
     needs = partial(demand_of, known={})
     reserved = {each: reservation(each, scenario.cluster, options) for each in collectives_in(operations)}

@@ -157,6 +157,7 @@ class _Case:
     def read_baseline(self) -> Results:
         if not self.file.exists():
             message = f"{quoted(self.study.name)} has no baseline; write one with `omnipipe check --update`"
+            message += " (update=True in Python)"
             raise InputError(message, file=str(self.file))
         return read_results(self.file)
 

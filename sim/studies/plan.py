@@ -14,7 +14,7 @@ from sim.collectives.schedule import Exchange, Node, Schedule, fold
 from sim.engine.graph import collectives_in
 from sim.scenario.study import Study
 from sim.slicing.plan import Overlap, Plan, PlanStep, level_loads
-from sim.studies.point import POINT_FAULTS, chosen_points, outcome
+from sim.studies.point import POINT_FAULTS, chosen_points, outcome, refuse_common_faults
 
 MAX_POINTS = 200
 
@@ -24,7 +24,10 @@ Entry = dict[str, Any]
 def plan_study(study: Study, points: int | Iterable[int] | None = None) -> list[Entry]:
     """An entry for each point: its swept keys, `status`, `message` and distinct `collectives`."""
     chosen = chosen_points(study, points, MAX_POINTS, "to plan")
-    return [study.cells(point) | _plan_point(study, point) for point in chosen]
+    entries = [study.cells(point) | _plan_point(study, point) for point in chosen]
+    if all(entry["status"] == "invalid" for entry in entries):
+        refuse_common_faults(study)
+    return entries
 
 
 def _plan_point(study: Study, point: int) -> Entry:
@@ -45,7 +48,7 @@ def describe(schedule: Schedule) -> Entry:
     entry: Entry = {
         "op": request.op,
         "size_bytes": request.size_bytes,
-        "algorithm": schedule.algorithm,
+        "algorithm": schedule.algorithm_used,
         "ranks": shape.ranks,
         "machine": shape.machine,
         "levels": {axis.name: axis.size for axis in shape.axes},

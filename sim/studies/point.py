@@ -1,6 +1,6 @@
 """One point, from scenario to row."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 
 from sim.base.errors import InputError, OverBudgetError, VerificationError, quoted, refuse_past_limit
@@ -35,17 +35,23 @@ def measure(scenario: Scenario) -> Row:
         lowered = scenario.workload.lower(setting)
         timeline = simulate(lowered.operations, setting.network)
     schedules = [each.schedule for each in collectives_in(lowered.operations)]
-    algorithms = {schedule.algorithm: None for schedule in schedules}
+    algorithms = {schedule.algorithm_used: None for schedule in schedules}
     columns = lowered.columns(timeline)
     notes = {schedule.message: None for schedule in schedules}
     messages = (columns.get("message"), *notes, _range_message(scenario.cluster, schedules))
     return {
-        "algorithm_used": ", ".join(algorithms),
+        "algorithm_used": _listed(algorithms),
         "time_us": timeline.time_us,
         **timeline.peak._asdict(),
         **columns,
         "message": "; ".join(filter(None, messages)),
     }
+
+
+def _listed(algorithms: Collection[str]) -> str:
+    """Settings and rules have commas of their own."""
+    has_commas = len(algorithms) > 1 and any("{" in one or "#" in one for one in algorithms)
+    return ("; " if has_commas else ", ").join(algorithms)
 
 
 def row_of(study: Study, point: int) -> Row:

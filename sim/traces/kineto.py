@@ -281,7 +281,7 @@ def _from_shapes(name: str, shapes: bytes, outer_name: str, outer_shapes: bytes)
             return call._replace(size_bytes=counts[1] * element_bytes, group_ranks=counts[1] // counts[0])
         if op == "all_gather" or "base" not in name:  # The annotation has one rank's share.
             return call._replace(size_bytes=elements * element_bytes, is_share=True)
-    return call._replace(size_bytes=elements * element_bytes)
+    return call._replace(size_bytes=elements * element_bytes, is_share=op == "scatter")
 
 
 def _numbers(text: object) -> tuple[int, ...]:

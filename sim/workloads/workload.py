@@ -64,6 +64,9 @@ class Setting:
             protocol = combined(schedule.protocol, protocol)
         if (factor := self._residual(schedule, placement, chosen)) != 1:
             protocol = scaled(protocol or schedule.protocol, factor)
+            if chosen and (used := schedule.algorithm_used) != str(chosen):
+                # The residual belongs to the library, so its choice alone would give another time.
+                schedule = replace(schedule, winner=f"{chosen} # {used.removeprefix(f'{chosen.name} ')}")
         return replace(schedule, protocol=protocol) if protocol else schedule
 
     def choice_for(self, request: Request, placement: Placement) -> tuple[Algorithm | None, Protocol | None]:

@@ -70,6 +70,8 @@ def choose(request: Request, shape: Shape, device: Device, cost: Cost) -> Choice
     search.time_us(named("omnipipe", slicing="tuned"))
     if search.best is None:
         raise search.refusals[0]
+    winner, schedule, _ = search.best
+    schedule.winner = schedule.winner or str(winner)
     return search.best
 
 

@@ -21,13 +21,16 @@ def tune(
     Every row has the swept keys of its ranking, `status`, `message`, its `place` from 1 and `time_us`.
     A ranking without an entry keeps one row.
     """
-    import pandas as pd
-
     execution, study = Execution(jobs), Study(scenario, settings)
     refuse_untunable(study)
-    rows = list(_ROWS[study.workload_key](study, execution.jobs))
-    names = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
-    names |= dict.fromkeys(("place", "time_us"))
+    return frame_of(list(_ROWS[study.workload_key](study, execution.jobs)), "place", "time_us")
+
+
+def frame_of(rows: list[Row], *always: str) -> "pd.DataFrame":
+    """The rows as a table. It has the columns named in `always` even if no row does."""
+    import pandas as pd
+
+    names = dict.fromkeys([*(name for row in sorted(rows, key=len, reverse=True) for name in row), *always])
     return pd.DataFrame({name: _column([row.get(name) for row in rows]) for name in names})
 
 

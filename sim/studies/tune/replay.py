@@ -47,7 +47,7 @@ def _tune(scenario: Scenario) -> Row:
                 "op": own.request.op,
                 "size_bytes": own.request.size_bytes,
                 "per_step": len(names) / steps,
-                "own_algorithm": own.algorithm,
+                "own_algorithm": own.algorithm_used,
                 "own_time_us": own_us,
                 "algorithm": algorithm.written() if wins else None,
                 "time_us": time_us if wins else own_us,

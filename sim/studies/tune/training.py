@@ -228,17 +228,21 @@ def _tune(scenario: Scenario, held: Held, execution: Execution) -> Row:
         ranked, simulated = ranked + tight.ranked(), simulated + tight.simulated
         if not ranked:
             raise InputError(f"no layout that fits can run: {search.fault or tight.fault}", key="training")
-    winner, row = ranked[0]
-    settings = [f"parallel={as_text(winner)}", *(f"training.{key}={row[key]}" for key in RECIPE_KEYS)]
+    settings = [f"{key}={as_text(value)}" for key, value in _settings(*ranked[0]).items()]
     return {
         "valid": space.valid,
         "fitting": space.fitting,
         "tight": space.fitting - space.roomy,
         "simulated": simulated,
         "exhaustive": exhaustive,
-        "layouts": [row for _, row in ranked],
+        "layouts": [row | {"settings": _settings(parallel, row)} for parallel, row in ranked],
         "paste": shlex.join(word for setting in settings for word in ("--set", setting)),
     }
+
+
+def _settings(parallel: Parallel, row: Row) -> Row:
+    """The settings that run a layout."""
+    return {"parallel": parallel.written(), **{f"training.{key}": row[key] for key in RECIPE_KEYS}}
 
 
 def _cell(value: int | Recompute) -> int | str:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from sim.base.errors import InputError, within
 from sim.base.integers import round_up
-from sim.base.operations import OPS
+from sim.base.operations import ALL_OPS
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.build import why_not
 from sim.collectives.request import make_request
@@ -131,7 +131,7 @@ class ReplayGraph:
     def _request(self, collective: TracedCollective, ranks: int) -> Request | None:
         call = collective.call
         size_bytes = 0 if call.op == "barrier" else call.size_bytes
-        if size_bytes is None or call.op not in OPS or call.op.endswith("_v") or call.members is None:
+        if size_bytes is None or call.op not in ALL_OPS or call.op.endswith("_v") or call.members is None:
             return None
         if call.op == TRANSFER and not collective.pairs:
             return None

@@ -64,7 +64,8 @@ class Replay(Spec):
                 "the trace has no measured transfer times; simulate them on a cluster", key="replay.times"
             )
         graph = ReplayGraph(trace, setting, self.transfer_scale if is_measured else None, choices or {})
-        if graph.unsized and len(graph.unsized) == len(trace.collectives):
+        with_data = [each for each in trace.collectives if each.call.op != "barrier"]
+        if graph.unsized and len(graph.unsized) >= len(with_data):
             raise InputError(
                 "no collective of the trace has a size, so none can be simulated; record it again with "
                 "record_shapes=True (on Ascend, at Level1), or write `times: measured`",

@@ -1,6 +1,7 @@
 """A transformer, by the fields of its Hugging Face config.json: its tensors, parameters and FLOPs."""
 
 import json
+import os
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import model_validator
 
-from sim.base.errors import InputError, quoted
+from sim.base.errors import InputError, quoted, unknown
 from sim.base.files import read_text
 from sim.base.units import MIB
 from sim.workloads.training.model_config import ModelConfig
@@ -227,7 +228,18 @@ class Model(ModelConfig):
 
 
 def read_model(name: str, folder: Path) -> dict[str, Any]:
-    """The fields that matter of a config.json, or of the one in a model's folder."""
+    """The fields that matter of a config.json, or of the one in a model's folder, or of a well-known model.
+
+    A file or folder of that name comes first.
+    """
+    if not os.path.lexists(folder / name):
+        from sim.workloads.training.known_models import KNOWN_MODELS, known_config
+
+        if config := known_config(name):
+            return config
+        if not name.lower().endswith(".json"):
+            message = f"{unknown('model', name, KNOWN_MODELS)}, or name a config.json or its folder"
+            raise InputError(f"there is no such file, and it is an {message}", key="training.model")
     path = folder / name / "config.json" if (folder / name).is_dir() else folder / name
     try:
         config = json.loads(read_text(path, 16 * MIB))

@@ -6,6 +6,7 @@ from math import prod
 import pytest
 
 import sim
+from sim.collectives.algorithm import Algorithm
 from tests.algorithm_cases import cluster, flat, level, row, scenario
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
@@ -64,7 +65,7 @@ def test_servers_of_4_and_2_cost_their_meshes_and_the_cards_of_the_smaller():
     ],
 )
 def test_hccl_takes_ahc_for_unequal_super_pods(nodes, op, used):
-    assert row(a3(nodes), "hccl", op, MIB).algorithm_used == used
+    assert Algorithm.parse(row(a3(nodes), "hccl", op, MIB).algorithm_used).name == used
 
 
 @pytest.mark.parametrize("size", [MIB, GIB])
@@ -98,7 +99,7 @@ def test_the_vector_cores_run_up_to_their_limit(nodes, op, limit):
 
 def test_hccl_takes_ahc_broke_if_the_cut_groups_are_equal():
     section = cluster(level(2, "mesh"), level(4), level(2), device="a3", absent=[12, 13, 14, 15])
-    assert row(section, "hccl", "all_reduce", MIB).algorithm_used == "ahc_broke"
+    assert Algorithm.parse(row(section, "hccl", "all_reduce", MIB).algorithm_used).name == "ahc_broke"
 
 
 @pytest.mark.parametrize("op", SHARDED)

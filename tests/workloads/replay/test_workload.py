@@ -297,3 +297,16 @@ def test_an_all_to_all_keeps_its_size(tmp_path):
     trace = write_chakra(tmp_path, [[node(1, 7, comm_type=6, comm_size=4000)]] * 4)
     row = replay(trace, cluster=switch(4), algorithm={"name": "flat", "levels": "pairwise"})
     assert row.time_us == pytest.approx(3 * (2 + 1000 / 1e4))
+
+
+@pytest.mark.parametrize(
+    ("comm_type", "op", "size", "expected_us"),
+    [(4, "scatter", {"size": SIZE_BYTES}, 2 + 3 * SIZE_BYTES / 4 / 10_000), (9, "barrier", {}, 2)],
+)
+def test_scatter_and_barrier_are_simulated(tmp_path, comm_type, op, size, expected_us):
+    trace = write_chakra(tmp_path, [[node(1, 7, comm_type=comm_type, comm_size=SIZE_BYTES)]] * 4)
+    keys = {"cluster": switch(4), "algorithm": {"name": "flat", "levels": "mesh"}}
+    row = replay(trace, **keys)
+    assert (row.collectives, row.message) == (1, "")
+    assert row.time_us == pytest.approx(expected_us, rel=1e-3)
+    assert row.time_us == sim.run(keys | {"collective": {"op": op, **size}}).time_us[0]

@@ -10,6 +10,7 @@ from sim.cluster.device import Device
 from sim.collectives.algorithm import Algorithm
 from sim.collectives.algorithms import uneven
 from sim.collectives.algorithms.hccl import a3, uneven_groups
+from sim.collectives.algorithms.hierarchical import lines_of
 from sim.collectives.build import build_schedule, named
 from sim.collectives.hccl_algo import EVERY_OP, parse_hccl_algo
 from sim.collectives.schedule import Cost, Request, Schedule
@@ -27,10 +28,20 @@ _LIKE_A2 = ("a2", "ideal")
 def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
     if algorithm.engine == "aiv" and device.base == "a3" and a3.runs_on_vector_cores(request, shape):
         return a3.vector_schedule(request, shape, device, cost)
-    schedule = build_schedule(choose(algorithm, request, shape, device), request, shape, device, cost)
+    chosen = choose(algorithm, request, shape, device)
+    schedule = build_schedule(chosen, request, shape, device, cost)
+    schedule.winner = str(_without_defaults(chosen, request, shape))
     if algorithm.engine != "aicpu":
         schedule.message = f"{algorithm.engine} does not take this {request.op}, so HCCL runs it on aicpu"
     return schedule
+
+
+def _without_defaults(chosen: Algorithm, request: Request, shape: Shape) -> Algorithm:
+    """The same choice, without `levels` if they are those that it would run anyway."""
+    if chosen.name != "hierarchical" or shape.uneven:
+        return chosen
+    bare = named(chosen.name, merge=chosen.merge, fused=chosen.fused)
+    return bare if lines_of(bare, request, shape) == lines_of(chosen, request, shape) else chosen
 
 
 def choose(algorithm: Algorithm, request: Request, shape: Shape, device: Device) -> Algorithm:

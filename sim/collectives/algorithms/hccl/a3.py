@@ -57,6 +57,7 @@ def runs_on_vector_cores(request: Request, shape: Shape) -> bool:
 
 def vector_schedule(request: Request, shape: Shape, device: Device, cost: Cost) -> Schedule:
     """One kernel, in which every rank exchanges with all its peers directly."""
-    schedule = build_schedule(named("flat", levels="mesh", engine="aiv"), request, shape, device, cost)
-    schedule.algorithm = "flat (mesh) [aiv]"
+    chosen = named("flat", levels="mesh", engine="aiv")
+    schedule = build_schedule(chosen, request, shape, device, cost)
+    schedule.algorithm, schedule.winner = "flat (mesh) [aiv]", str(chosen)
     return schedule

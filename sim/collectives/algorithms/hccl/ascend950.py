@@ -54,12 +54,25 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     else:
         schedule = build_schedule(chosen, request, shape, device, cost)
     schedule.algorithm = f"{choice.executor} ({', '.join(choice.templates)}) [{choice.rule}]"
+    line = _line(chosen, choice, algorithm, request, shape, levels)
     if choice.rule.endswith("HCCL_ALGO") and choice.executor == "sequence":
-        messages.append(f"HCCL_ALGO takes the levels in turn, by HCCL's {schedule.algorithm.split(' [')[0]}")
+        messages.append(f"HCCL_ALGO takes the levels in turn, as {line} does")
         schedule.algorithm = "hierarchical"
+    else:
+        is_plain = all(word in line for word in (choice.executor, *choice.templates))
+        schedule.winner = f"{line} # {choice.rule if is_plain else schedule.algorithm}"
     schedule.choice = {"machine": levels.machine, "sizes": list(levels.sizes), **choice._asdict()}
     schedule.message = "; ".join(messages)
     return schedule
+
+
+def _line(
+    chosen: Algorithm, choice: Selection, asked: Algorithm, request: Request, shape: Shape, levels: HcclLevels
+) -> str:
+    """The choice as a value of `algorithm`, with HCCL's name for `flat`."""
+    if choice.executor == "omnipipe" and not omnipipe.sees_levels(chosen, request, shape, levels.spans):
+        return str(asked)  # Only `hccl` joins several of the cluster's levels into one of OmniPipe's.
+    return str(chosen).replace("name: flat", "name: sole")
 
 
 def _select(algorithm: Algorithm, request: Request, levels: HcclLevels, device: Device) -> Selection:

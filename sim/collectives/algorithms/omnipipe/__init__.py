@@ -106,6 +106,12 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     return builder.schedule(policies)
 
 
+def sees_levels(algorithm: Algorithm, request: Request, shape: Shape, spans: Sequence[range]) -> bool:
+    """Whether `build` gives the schedule that `build_on_levels` gives for these spans."""
+    is_one_each = list(spans) == [range(axis, axis + 1) for axis in range(len(shape.axes))]
+    return is_one_each and not why_not(algorithm, request, shape) and not _needs_tuning(algorithm, shape)
+
+
 def build_on_levels(
     algorithm: Algorithm, request: Request, shape: Shape, spans: Sequence[range], device: Device, cost: Cost
 ) -> Schedule:
