@@ -189,7 +189,7 @@ def _along(results: Results, by: str | None) -> Comparison:
     kinds, table = results.metadata["swept"], results.table
     if by is None or not kinds:
         choices = (
-            f", or one of its swept keys with --by (by= in Python): {', '.join(kinds)}"
+            f", or one of its swept keys with --by: {', '.join(kinds)} (`by` in Python)"
             if kinds
             else ": it has no sweep"
         )
