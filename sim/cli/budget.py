@@ -44,7 +44,7 @@ def budget(
     plugins: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what HCCL reserves, what the simulated schedules use, the device's limits, and how to fit them."""
+    """Compare the streams, tasks and buffers that a job needs with the device's limits, and advise."""
     from sim.budgets.reservation import HcclOptions
     from sim.cli.rows import print_answers
     from sim.studies.budget import budget_study

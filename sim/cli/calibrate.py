@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 _ONCE_OR_EACH = "of the runs whose log does not say. Once, or once for each file."
 Ops = Annotated[list[str] | None, typer.Option("--op", metavar="NAME", help=f"The operation {_ONCE_OR_EACH}")]
 Ranks = Annotated[
-    list[int] | None, typer.Option("--ranks", min=1, metavar="N", help=f"The ranks in all {_ONCE_OR_EACH}")
+    list[int] | None, typer.Option("--ranks", min=1, metavar="N", help=f"The number of ranks {_ONCE_OR_EACH}")
 ]
 Nodes = Annotated[
     list[int] | None,
-    typer.Option("--nodes", min=1, metavar="N", help=f"The nodes {_ONCE_OR_EACH}"),
+    typer.Option("--nodes", min=1, metavar="N", help=f"The number of nodes {_ONCE_OR_EACH}"),
 ]
 Family = Annotated[
     str | None, typer.Option(metavar="NAME", help="The machine, in a table that holds several.")

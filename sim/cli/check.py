@@ -30,7 +30,7 @@ def check(
     fail_on_improvement: Annotated[
         bool, typer.Option("--fail-on-improvement", help="Fail on gains too, so that baselines stay current.")
     ] = False,
-    update: Annotated[bool, typer.Option("--update", help="Write the baselines anew.")] = False,
+    update: Annotated[bool, typer.Option("--update", help="Write new baselines.")] = False,
     out: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Also save the current result, to this file or in this folder."),

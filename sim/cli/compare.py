@@ -30,7 +30,7 @@ def compare(
     rows: Annotated[
         int | None,
         typer.Option(
-            min=0, metavar="N", help=f"List at most so many points a table. By default {_DEFAULT_ROWS}."
+            min=0, metavar="N", help=f"List at most N points in each table. By default {_DEFAULT_ROWS}."
         ),
     ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the tables as Markdown.")] = False,

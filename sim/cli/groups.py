@@ -15,7 +15,7 @@ _LISTED_RANKS = 8
 def groups(
     scenario: ScenarioFile,
     settings: Settings = None,
-    rank: Annotated[int, typer.Option(metavar="N", help="Whose memberships to show.")] = 0,
+    rank: Annotated[int, typer.Option(metavar="N", help="Show the groups of this rank.")] = 0,
     kind: Annotated[
         str | None, typer.Option(metavar="NAME", help="List every group of this kind in full.")
     ] = None,

@@ -16,7 +16,7 @@ EXAMPLES = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKA
 
 
 def init(
-    example: Annotated[str, typer.Argument(help="Which one; --list shows them all.")] = "quickstart",
+    example: Annotated[str, typer.Argument(help="The example's name. --list shows them all.")] = "quickstart",
     list_all: Annotated[bool, typer.Option("--list", help="List the examples, and write nothing.")] = False,
     force: Force = False,
 ) -> None:

@@ -33,7 +33,7 @@ def report(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Draw result files: a page that works offline, or a picture."""
+    """Draw charts of result files, as a page that works offline or as a picture."""
     from sim.base.errors import InputError
     from sim.cli.progress import Progress
     from sim.studies.report import compose

@@ -43,9 +43,9 @@ def run(
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Simulate one point or a sweep: a table on screen, and a Parquet file.
+    """Simulate one point or a sweep, print a table, and write a Parquet file.
 
-    A sweep that was stopped carries on when the same command is given again.
+    A sweep that was stopped continues when the same command is given again.
     """
     from sim.studies.sweep.process import started_early
 
