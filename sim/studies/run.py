@@ -103,7 +103,7 @@ def recorded(study: Study, out: Output | None, execution: Execution) -> Iterator
     execution.refuse_faults(study)
     if len(study) == 1 or not find_spec("fcntl"):
         if len(study) > 1:
-            execution.watcher.note("This system has no POSIX file locks, so a stopped sweep starts afresh.")
+            execution.watcher.note("This system has no POSIX file locks, so a stopped sweep starts again.")
         store = RowStore(len(study))
         yield finish(store), store
         return
