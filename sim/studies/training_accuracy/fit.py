@@ -82,12 +82,18 @@ class Fitter:
         return found
 
     def left_out_s(self, folds: Sequence[Hashable]) -> list[float]:
-        """Each row's time in seconds, with numbers that were fitted without any row of its fold."""
+        """Each row's time in seconds, with numbers that were fitted without any row of its fold.
+
+        It is the row's simulated time, scaled as its lower bound changes with the numbers.
+        """
         fits = {fold: self._fit([other != fold for other in folds]) for fold in set(folds)}
-        return [
-            row.run.time_s(_gpu(row.run, fits[fold][places]))
-            for row, fold, places in zip(watched(self.rows, self._watcher), folds, self._places, strict=True)
-        ]
+        at, times_s = self._linear.at, []
+        for (run, time_s, *_), ratio, fold, places in zip(
+            watched(self.rows, self._watcher), self._linear.ratios, folds, self._places, strict=True
+        ):
+            before_s, after_s = (run.bound_s(_gpu(run, costs[places])) for costs in (at, fits[fold]))
+            times_s.append(float(ratio * time_s * after_s / before_s))
+        return times_s
 
     def _fit(self, kept: Sequence[bool]) -> Floats:
         """Every data set has the same weight, however many rows it has."""

@@ -33,6 +33,7 @@ from sim.workloads.training.workload import OFFLOAD_NOTE, Training
 _TRAINING_KEYS = tuple(Training.keys_by_name())
 _MINDSPEED_CP = {"ring": "megatron_cp_algo", "ulysses": "ulysses_cp_algo", "hybrid": "hybrid_cp_algo"}
 _USUAL_NODE_RANKS = 8
+_LONG_RING_RANKS = 64
 
 
 class _Sizes(Spec):
@@ -100,6 +101,8 @@ class PublishedRun:
             keys.setdefault("scatter_gather", is_early)
         if _is_for_deepep(recipe, self.gpu, sizes.ep, given):
             keys["dispatcher"] = "deepep"
+        if _has_long_rings_beside_tp(Training.parse(keys), self.gpu, parallel):
+            keys.setdefault("algorithms", {"dp-cp": "hierarchical"})
         more = self._mindspeed_keys(flags, parallel, recipe)
         if "expert_grid" in keys or parallel.dp % sizes.ep:
             keys.setdefault("expert_grid", {"ep": sizes.ep})
@@ -192,6 +195,12 @@ def _is_for_deepep(recipe: Recipe, gpu: Accelerator, ep: int, given: Collection[
     if {"dispatcher", "overlap"} & {*given} or not gpu.is_hopper_or_later:
         return False
     return ep > _USUAL_NODE_RANKS and recipe.model.num_experts_per_tok > 2
+
+
+def _has_long_rings_beside_tp(recipe: Recipe, gpu: Accelerator, parallel: Parallel) -> bool:
+    """Whether NCCL's rings would share links with tp for many steps, each of which is timed on its own."""
+    is_long = parallel.dp * parallel.cp >= _LONG_RING_RANKS
+    return is_long and parallel.tp > 1 and "dp" in recipe.overlap and not gpu.is_ascend
 
 
 def _period_defaults(recipe: Recipe, is_early: bool) -> dict[str, Any]:
