@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.terminal import on_a_terminal
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]*)")?\n(.*?)^```$', re.M | re.S)
@@ -39,7 +41,10 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path):
         elif language == "console":
             for session in re.split(r"^\$ ", body, flags=re.M)[1:]:
                 command, *shown = session.splitlines()
-                done = subprocess.run(command, shell=True, **here)
+                if command.endswith("# on a terminal"):
+                    done = on_a_terminal(["sh", "-c", command], cwd=tmp_path, env=environment)
+                else:
+                    done = subprocess.run(command, shell=True, **here)
                 status = re.search(r"# exits (\d)$", command)
                 assert done.returncode == (int(status[1]) if status else 0), f"{command}\n{done.stdout}"
                 printed = {words(line) for line in done.stdout.splitlines()}

@@ -76,11 +76,11 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     names = list(choices)
     close = get_close_matches(str(name).lower(), names, n=1)
     hint = f"did you mean {close[0]!r}? " if close else ""
-    choice = listed(names, 30, 400) or "nothing: none is defined"
+    choice = first_few(names, 30, 400) or "nothing: none is defined"
     return f"unknown {what} {quoted(name)}; {hint}choose from {choice}"
 
 
-def listed(entries: Iterable[object], most: int = 8, characters: int = 160, separator: str = ", ") -> str:
+def first_few(entries: Iterable[object], most: int = 8, characters: int = 160, separator: str = ", ") -> str:
     """The first few entries and the count of the others, so that the rest of a message stays in sight."""
     texts = list(map(str, entries))
     ends = accumulate(len(text) + len(separator) for text in texts[:most])

@@ -91,7 +91,7 @@ def _show_advice(advice: dict[str, Any]) -> None:
             f"{format_time(change['time_us'])}{before}{memory}:"
         )
         settings = (f"{key}={as_text(value)}" for key, value in change["settings"].items())
-        print_arguments([f"--set {shlex.quote(setting)}" for setting in settings])
+        print_arguments([f"--set {shlex.quote(setting)}" for setting in settings], "  ")
 
 
 def _names(names: list[str]) -> str:

@@ -8,7 +8,7 @@ from math import isfinite
 from numbers import Integral, Real
 from typing import Any
 
-from sim.cli.window import columns_of, wrapped
+from sim.cli.window import columns_of, width_of, wrapped
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _TIME_HEADER = " (us)"
@@ -33,10 +33,15 @@ def print_unbroken(text: str = "") -> None:
     print(plain(text))
 
 
-def print_arguments(arguments: Sequence[str]) -> None:
+def print_arguments(arguments: Sequence[str], indent: str = "") -> None:
     """Print quoted arguments to paste into a shell, on continued lines if they are wider than the window."""
-    line, window = "  " + " ".join(arguments), columns_of(sys.stdout)
-    print_unbroken(line if window is None or len(line) <= window else "  " + " \\\n  ".join(arguments))
+    window, lines = columns_of(sys.stdout), [indent + arguments[0]]
+    for argument in arguments[1:]:
+        if window is None or width_of(f"{lines[-1]} {argument} \\") <= window:
+            lines[-1] += f" {argument}"
+        else:
+            lines.append(f"  {argument}")
+    print_unbroken(" \\\n".join(lines))
 
 
 def print_err(message: str) -> None:

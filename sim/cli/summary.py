@@ -75,7 +75,7 @@ class Summary:
         ]
         if spreads:
             headers = ["key", "value", "ok", "least (us)", "geometric mean (us)", "greatest (us)"]
-            print_table(headers, spreads, "\nTime by swept key")
+            print_table(headers, spreads, "\nTime by swept key", keys=2)
         if self._extremes:
             print_out("\nThe fastest point and the slowest")
             print_rows(study, self._extremes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +12,7 @@ import typer
 from sim.base.errors import InputError
 from sim.base.units import format_size, format_time
 from sim.cli.options import AsJson, Force, Jobs, Plugins, ScenarioFile, Settings, open_study
-from sim.cli.output import print_err, print_json, print_out, print_table
+from sim.cli.output import print_arguments, print_err, print_json, print_out, print_table
 
 if TYPE_CHECKING:
     from sim.base.types import Row
@@ -175,6 +176,7 @@ def _print_layouts(answer: Row) -> None:
             ]
             for row in layouts
         ],
+        keys=len(keys),
     )
     print_out()
     if layouts[-1]["fit"] == "tight":
@@ -189,7 +191,8 @@ def _print_layouts(answer: Row) -> None:
         f"Of {answer['valid']:,} valid candidates {answer['fitting']:,} fit on {layouts[0]['gpu']}{tight}. "
         f"{answer['simulated']:,} were simulated; {rest}. To run the best, add"
     )
-    print_out(answer["paste"])
+    words = shlex.split(answer["paste"])
+    print_arguments([shlex.join(words[at : at + 2]) for at in range(0, len(words), 2)])
 
 
 def _tune_replay(study: Study, jobs: int | None, as_json: bool) -> None:

@@ -28,6 +28,11 @@ def verify(
     else:
         names = [name for name in rows[0] if name != "message" or any(each.message for each in found)]
         headers = [name if name in study.sweep.keys else name.replace("_", " ") for name in names]
-        print_table(headers, [[format_cell(study, name, row[name]) for name in names] for row in rows])
+        print_table(
+            headers,
+            [[format_cell(study, name, row[name]) for name in names] for row in rows],
+            keys=len(study.sweep.keys),
+            context=headers,
+        )
     require_proof(study, found)
     print_err(f"Verified {sum(each.status == 'ok' for each in found):,} of {len(found):,} points")

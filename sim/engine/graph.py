@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sim.base.errors import InputError
+from sim.base.errors import InputError, first_few, quoted
 from sim.collectives.schedule import Fork, Repeat, Schedule, Serial
 from sim.groups.cohort import Cohort
 from sim.groups.placement import Placement
@@ -112,7 +112,7 @@ def issue_order(waits: Waits) -> list[Operation]:
                 issued[path.popitem()[0]] = None
             elif awaited in path:
                 cycle = [*list(path)[list(path).index(awaited) :], awaited]
-                names = " waits for ".join(repr(member.name) for member in cycle)
+                names = first_few((quoted(member.name) for member in cycle), separator=" waits for ")
                 raise InputError(f"deadlock: {names}; reorder them, or move one to another stream", key="ops")
             else:
                 path[awaited] = iter(waits[awaited])

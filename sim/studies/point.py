@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 
-from sim.base.errors import InputError, OverBudgetError, VerificationError, quoted, refuse_past_limit
+from sim.base.errors import InputError, OverBudgetError, VerificationError, first_few, quoted, refuse_past_limit
 from sim.base.garbage import rare_collections
 from sim.base.spec import UNKNOWN_KEY
 from sim.base.types import Row
@@ -37,8 +37,8 @@ def measure(scenario: Scenario) -> Row:
     schedules = [each.schedule for each in collectives_in(lowered.operations)]
     algorithms = {schedule.algorithm_used: None for schedule in schedules}
     columns = lowered.columns(timeline)
-    notes = {schedule.message: None for schedule in schedules}
-    messages = (columns.get("message"), *notes, _range_message(scenario.cluster, schedules))
+    notes = first_few(dict.fromkeys(each.message for each in schedules if each.message), 5, 800, "; ")
+    messages = (columns.get("message"), notes, _range_message(scenario.cluster, schedules))
     return {
         "algorithm_used": _listed(algorithms),
         "time_us": timeline.time_us,

@@ -64,6 +64,12 @@ WRITERS = {
     "check": Writer(
         "o.parquet", {"baseline", "result"}, "check study.yaml --update --baseline o.parquet", "study.yaml"
     ),
+    "check --out": Writer(
+        "o.parquet",
+        {"result"},
+        "check study.yaml --update --baseline b.parquet --out o.parquet",
+        "study.yaml",
+    ),
     "sim.check": Writer(
         "o.parquet",
         {"baseline", "result"},

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
-from sim.base.errors import InputError
+from sim.base.errors import InputError, first_few
 from sim.calibration.measurements.run import LogRun
 from sim.traces.names import TRANSFER
 from sim.traces.trace import Trace, TracedCollective
@@ -54,7 +54,9 @@ def read_trace_runs(paths: Sequence[Path], nodes: int | None) -> tuple[list[LogR
             f"{upper_bounds} times are upper bounds"
         )
     if not times_us:
-        raise InputError("; ".join(["the trace has no collective to measure", *notes]), file=str(paths[0]))
+        raise InputError(
+            first_few(["the trace has no collective to measure", *notes], 4, 600, "; "), file=str(paths[0])
+        )
     typical = min if upper_bounds else median  # Of times that include waiting, the least has least of it.
     runs = [
         LogRun(

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
-from sim.base.errors import InputError, quoted, within
+from sim.base.errors import InputError, first_few, quoted, within
 from sim.base.operations import ELEMENT_BYTES, Dtype
 from sim.base.spec import Spec, Time, one_of
 from sim.base.types import Row
@@ -63,9 +63,7 @@ class Gradients(Spec):
         group = str(data.get("group", "world"))
         split = {"by_index": strategies.by_index(group), "by_size": strategies.by_size(group)}
         if strategies.groups and not any(split.values()):
-            message = (
-                f"strategies are set for {', '.join(strategies.groups)} only, so {group} gets the default"
-            )
+            message = f"strategies are set for {first_few(strategies.groups)} only, so {group} gets the default"
             warnings.warn(message, stacklevel=2)
         return {**data, "split": split}
 

@@ -5,7 +5,7 @@ from math import gcd
 from statistics import fmean
 from typing import ClassVar
 
-from sim.base.errors import InputError
+from sim.base.errors import InputError, first_few
 from sim.base.integers import divisors
 from sim.base.types import Row
 from sim.engine.simulate import Timeline
@@ -149,6 +149,6 @@ def _notes(iteration: Iteration, setting: Setting) -> str:
     if job.calibration_note:
         notes.append(job.calibration_note)
     if setting.algorithm and iteration.placer.passed_over:
-        others = ", ".join(f"{what} ({name})" for what, name in iteration.placer.passed_over.items())
+        others = first_few(f"{what} ({name})" for what, name in iteration.placer.passed_over.items())
         notes.append(f"{setting.algorithm.name} cannot run {others}")
     return "; ".join(notes)
