@@ -15,7 +15,7 @@ _Entry = dict[str, Any]
 
 _MOST_IN_FULL = 3
 """Of a point with more distinct collectives, those that differ only in size share a table."""
-_MOST_STEPS_IN_A_ROW = 6
+_MOST_STEPS_IN_A_ROW = 32
 
 
 def plan(
@@ -64,7 +64,11 @@ def _show_point(number: int, collectives: list[_Entry], first_points: dict[str, 
         else:
             _show(collective)
     for alike in kinds.values():
-        _show_sizes(alike)
+        # One collective of many steps is easier to read with a row for each step.
+        if len(alike) == 1 and len(alike[0]["loops"][0]["steps"]) > _MOST_IN_FULL:
+            _show(alike[0])
+        else:
+            _show_sizes(alike)
 
 
 def _mark(value: object) -> str:
@@ -118,6 +122,7 @@ def _show_sizes(collectives: list[_Entry]) -> None:
             for collective in sorted(collectives, key=lambda collective: collective["size_bytes"])
             for at, loop in enumerate(collective["loops"])
         ],
+        keys=2,
     )
     print_out()
 

@@ -3,7 +3,14 @@
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 
-from sim.base.errors import InputError, OverBudgetError, VerificationError, first_few, quoted, refuse_past_limit
+from sim.base.errors import (
+    InputError,
+    OverBudgetError,
+    VerificationError,
+    first_few,
+    quoted,
+    refuse_past_limit,
+)
 from sim.base.garbage import rare_collections
 from sim.base.spec import UNKNOWN_KEY
 from sim.base.types import Row

@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 """Output fits a terminal of 80 columns, and loses nothing by it."""
 
 import json
@@ -52,9 +51,11 @@ def test_a_real_terminal_gets_labels_and_units_and_a_wide_one_the_whole_names():
     assert any(line.startswith("{name: omnipipe, slicing: tuned}") for line in wide)
 
 
-@pytest.mark.parametrize("name", ["run", "groups", "plan", "budget"])
-def test_a_training_sweep_fits(name, screen):
-    lines = screen(command, name, SCENARIOS / "dense-70b.yaml", *["--jobs", "1"] * (name == "run"))
+@pytest.mark.parametrize(
+    ("name", "options"), [("run", ["--jobs", 1]), ("groups", []), ("plan", []), ("budget", ["--point", 0])]
+)
+def test_a_training_sweep_fits(name, options, screen):
+    lines = screen(command, name, SCENARIOS / "dense-70b.yaml", *options)
     assert 10 < len(lines) < 200 and max(map(len, lines)) <= 80
 
 
@@ -84,7 +85,10 @@ def test_a_pipe_gets_every_column_and_a_terminal_gets_units(screen, capsys):
 
 def test_two_texts_never_share_a_label(screen):
     names = [f"{{name: omnipipe, {key}: 2}}" for key in ("max_steps", "alignment")]
-    rows = [[name, "x" * 21 + mark, "y" * 21 + mark, "z" * 9 + mark] for name, mark in zip(names, "ab", strict=True)]
+    rows = [
+        [name, "x" * 21 + mark, "y" * 21 + mark, "z" * 9 + mark]
+        for name, mark in zip(names, "ab", strict=True)
+    ]
     lines = screen(print_table, list("abcd"), rows)
     assert lines[-2:] == [f"omnipipe/2 = {names[0]}", f"[2] {names[1]}"]
 

@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 """What a check says of the causes of a change, and the result that it saves."""
 
 import os

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sim.base.columns import match_columns
-from sim.base.errors import first_few, InputError, quoted, unknown
+from sim.base.errors import InputError, first_few, quoted, unknown
 from sim.base.operations import OPS, parse_op
 from sim.base.tables import Row, read_table
 from sim.base.units import MAX_SIZE_BYTES
@@ -82,7 +82,9 @@ class Readings:
         """The rows of the named machine; with no name, all rows, which must then be of one machine."""
         families = sorted({row.family for row in self.rows} - {""})
         if family is None and len(families) > 1:
-            raise InputError(f"the rows are of several machines; choose {first_few(families, 30, 400)}", key="family")
+            raise InputError(
+                f"the rows are of several machines; choose {first_few(families, 30, 400)}", key="family"
+            )
         if family is not None and family not in families:
             raise InputError(unknown("family", family, families), key="family")
         return [row for row in self.rows if family in (None, row.family)]

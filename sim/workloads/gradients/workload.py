@@ -63,7 +63,9 @@ class Gradients(Spec):
         group = str(data.get("group", "world"))
         split = {"by_index": strategies.by_index(group), "by_size": strategies.by_size(group)}
         if strategies.groups and not any(split.values()):
-            message = f"strategies are set for {first_few(strategies.groups)} only, so {group} gets the default"
+            message = (
+                f"strategies are set for {first_few(strategies.groups)} only, so {group} gets the default"
+            )
             warnings.warn(message, stacklevel=2)
         return {**data, "split": split}
 
