@@ -62,7 +62,7 @@ def test_without_file_locks_a_sweep_still_runs(omnipipe, monkeypatch):
     monkeypatch.setitem(sys.modules, "fcntl", None)
     monkeypatch.setitem(sys.modules, "sim.studies.sweep.checkpoint", None)
     ran = omnipipe("run", saved(scenario()), "--out", "a.parquet")
-    assert "starts afresh" in ran.err and len(pd.read_parquet("a.parquet")) == 6
+    assert "starts again" in ran.err and len(pd.read_parquet("a.parquet")) == 6
 
 
 def test_a_long_sweep_is_summed_up(omnipipe):
