@@ -6,7 +6,7 @@ from sim import InputError
 from sim.base.errors import OverBudgetError
 from sim.cluster.cluster import Cluster
 from sim.cluster.presets import PRESETS
-from sim.collectives.algorithms.best import lower_bound_us
+from sim.collectives.algorithms.best.lower_bounds import lower_bound_us
 from sim.collectives.templates import TEMPLATES
 from sim.scenario.scenario import Scenario
 from sim.studies.point import measure

@@ -12,6 +12,7 @@ that two levels never add into it at once.
 from collections import defaultdict
 from functools import lru_cache
 from math import prod
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ _MAX_LEVELS_WITH_EARLY_SENDS = 4
 _MAX_SIMPLEX_MOVES = 500  # Beyond that the interior-point method is faster, at times five-fold.
 _MAX_ITERATIONS = 5000
 _NEGLIGIBLE = 1e-9
+_TIE_COST, _STEP_COST = 0.1, 1e4
 
 Span = tuple[int, float, float]
 """A class, and a range of its blocks as shares of their size."""
@@ -151,19 +153,28 @@ def _solve(
             if handed_on.ahead:
                 entries.append((rows[handed_on], column, 1.0 - sizes[level]))
     at_rows, at_columns, values = map(np.array, zip(*entries, strict=True))
-    matrix = coo_array((values, (at_rows, at_columns))).tocsr()
+    # In the program a flow is a share of the blocks that can have its duty, so that all are of one scale.
+    blocks = {duty: prod(sizes[i] for i in levels if not (duty.ahead | duty.skipped) >> i & 1) for duty in rows}
+    row_scales = np.array([1] * busy_rows + [*blocks.values()], dtype=np.float64)
+    scales = np.array([blocks[move.duty] for move in moves] + [1] * steps, dtype=np.float64)
+    matrix = coo_array((values * scales[at_columns] / row_scales[at_rows], (at_rows, at_columns))).tocsr()
+    # Many plans are equally fast. A slight, different cost on each move leaves only one that is best, so
+    # that any solver finds the same.
+    tie_breakers = Random(0)
+    costs = [tie_breakers.random() * _TIE_COST for _ in moves] + [_STEP_COST] * steps
     result = linprog(  # type: ignore[call-overload]  # The stubs lack sparse matrices.
-        np.concatenate([np.zeros(len(moves)), np.ones(steps)]),
+        costs,
         A_ub=matrix[:busy_rows],
         b_ub=np.zeros(busy_rows),
         A_eq=matrix[busy_rows:],
         b_eq=np.eye(1, len(rows))[0],  # One block enters, as the owner's duty.
         method="highs-ds" if len(moves) <= _MAX_SIMPLEX_MOVES else "highs-ipm",
-        options={"maxiter": _MAX_ITERATIONS},
+        options={"maxiter": _MAX_ITERATIONS, "dual_feasibility_tolerance": 1e-9, "primal_feasibility_tolerance": 1e-9},
     )
-    if not result.success or result.x is None or result.fun is None:
+    if not result.success or result.x is None:
         return None
-    return result.x[: len(moves)].tolist(), result.fun * unit_time
+    shares = np.where(result.x > _NEGLIGIBLE, result.x, 0.0)
+    return (shares * scales)[: len(moves)].tolist(), float(shares[len(moves) :].sum()) * unit_time
 
 
 def _lay_out(moves: list[_Move], flows: list[float], sizes: tuple[int, ...], steps: int) -> FlatPolicy:

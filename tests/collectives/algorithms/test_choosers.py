@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import sim
 from sim.base.operations import OPS
-from sim.collectives.algorithms.best import chain_lower_bound_us, lower_bound_us
+from sim.collectives.algorithms.best.lower_bounds import chain_lower_bound_us, lower_bound_us
 from tests.algorithm_cases import SIZES, built, cluster, flat, level, levels, row, scenario
 from tests.bound_trials import pruning_limits_over_times
 
