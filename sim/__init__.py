@@ -16,6 +16,7 @@ _HOMES: dict[str, str] = {
     "Program": "sim.collectives.algorithms.programs.program",
     "SplitStrategies": "sim.workloads.gradients.hccl",
     "assert_no_regression": "sim.testing",
+    "bench": "sim.studies.bench",
     "budget": "sim.studies.answers",
     "calibrate": "sim.calibration.fit",
     "calibrate_iterations": "sim.studies.training_accuracy.calibrate",
@@ -68,6 +69,7 @@ if TYPE_CHECKING:
     from sim.slicing.plan import Job, Overlap, Piece
     from sim.slicing.plugins import register_policy
     from sim.studies.answers import budget, describe_groups, plan
+    from sim.studies.bench import bench
     from sim.studies.check import check
     from sim.studies.report.compose import report
     from sim.studies.run import run
@@ -91,6 +93,7 @@ __all__ = [
     "VerificationError",
     "__version__",
     "assert_no_regression",
+    "bench",
     "budget",
     "calibrate",
     "calibrate_iterations",

@@ -8,14 +8,26 @@ from sim.collectives.templates import TEMPLATES
 from tests.algorithm_cases import built
 from tests.collectives.algorithms.test_multipath import OPS, random_machine
 
-NAMES = ("hierarchical", "ahc", "omnipipe", "pipeline", "multipath", "flat", "sequence", "parallel", "concurrent")
+NAMES = (
+    "hierarchical",
+    "ahc",
+    "omnipipe",
+    "pipeline",
+    "multipath",
+    "flat",
+    "sequence",
+    "parallel",
+    "concurrent",
+)
 WITH_TEMPLATES = ("hierarchical", "flat", "omnipipe", "sequence", "parallel", "concurrent")
 
 
 def rivals(rng, levels):
     """Every algorithm, with every template on all levels, and with random ones on each."""
     yield from (*NAMES, "hccl", "nccl", {"name": "omnipipe", "slicing": "tuned"})
-    mixed = [[rng.choice(["mesh", "nhr", "double_ring", "rhd", "mesh_chunk"]) for _ in levels] for _ in range(3)]
+    mixed = [
+        [rng.choice(["mesh", "nhr", "double_ring", "rhd", "mesh_chunk"]) for _ in levels] for _ in range(3)
+    ]
     for templates in (*TEMPLATES, *mixed):
         yield from ({"name": name, "levels": templates} for name in WITH_TEMPLATES)
     for templates in ("mesh", "double_ring", "nhr", mixed[0]):
@@ -36,7 +48,10 @@ def loss(seed):
             continue
     winner, best = min(times_us, key=times_us.get), built(section, "best", op, size_bytes)
     factor = best.time_us / times_us[winner] if times_us[winner] else 1.0
-    return factor, f"seed {seed}: {op} of {size_bytes} B on {section}: {best.schedule.algorithm} against {winner}"
+    return (
+        factor,
+        f"seed {seed}: {op} of {size_bytes} B on {section}: {best.schedule.algorithm} against {winner}",
+    )
 
 
 if __name__ == "__main__":

@@ -147,6 +147,11 @@ def pick_name(kind: PluginKind, name: object, built_in: Collection[str]) -> str:
         raise InputError(f"{unknown(kind.noun, name, names)}, {remedy}", key=kind.key) from None
 
 
+def plugin_names(kind: PluginKind) -> list[str]:
+    """The registered and the installed names."""
+    return [name for own, name in dict.fromkeys([*_registered, *_entry_points()]) if own == kind]
+
+
 def is_plugin(kind: PluginKind, name: str) -> bool:
     return (kind, name) in _registered or (kind, name) in _entry_points()
 

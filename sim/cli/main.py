@@ -27,6 +27,7 @@ COMMANDS = (
     "groups",
     "budget",
     "tune",
+    "bench",
     "schema",
     "calibrate",
     "validate",

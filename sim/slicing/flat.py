@@ -154,7 +154,9 @@ def _solve(
                 entries.append((rows[handed_on], column, 1.0 - sizes[level]))
     at_rows, at_columns, values = map(np.array, zip(*entries, strict=True))
     # In the program a flow is a share of the blocks that can have its duty, so that all are of one scale.
-    blocks = {duty: prod(sizes[i] for i in levels if not (duty.ahead | duty.skipped) >> i & 1) for duty in rows}
+    blocks = {
+        duty: prod(sizes[i] for i in levels if not (duty.ahead | duty.skipped) >> i & 1) for duty in rows
+    }
     row_scales = np.array([1] * busy_rows + [*blocks.values()], dtype=np.float64)
     scales = np.array([blocks[move.duty] for move in moves] + [1] * steps, dtype=np.float64)
     matrix = coo_array((values * scales[at_columns] / row_scales[at_rows], (at_rows, at_columns))).tocsr()
@@ -169,7 +171,11 @@ def _solve(
         A_eq=matrix[busy_rows:],
         b_eq=np.eye(1, len(rows))[0],  # One block enters, as the owner's duty.
         method="highs-ds" if len(moves) <= _MAX_SIMPLEX_MOVES else "highs-ipm",
-        options={"maxiter": _MAX_ITERATIONS, "dual_feasibility_tolerance": 1e-9, "primal_feasibility_tolerance": 1e-9},
+        options={
+            "maxiter": _MAX_ITERATIONS,
+            "dual_feasibility_tolerance": 1e-9,
+            "primal_feasibility_tolerance": 1e-9,
+        },
     )
     if not result.success or result.x is None:
         return None

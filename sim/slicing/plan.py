@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from sim.cluster.device import Device
+
 MAX_STEPS = 5
 ALIGNMENT_BYTES = 512
 """HCCL's step cap and alignment."""
@@ -44,6 +46,12 @@ Plan = Sequence[PlanStep | Overlap]
 """Stages in turn. Each sees only what finished before it began."""
 
 
+class LevelsInTurn(tuple[PlanStep | Overlap, ...]):
+    """The plan of `Job.in_turn`. The buffer can be laid out for it so that each transfer is one write."""
+
+    __slots__ = ()
+
+
 class Job(NamedTuple):
     """One loop of a collective. Only levels larger than 1 appear, innermost first."""
 
@@ -60,6 +68,27 @@ class Job(NamedTuple):
     alignment_bytes: int = ALIGNMENT_BYTES
     """A multiple of `element_bytes`."""
     element_bytes: int = 1
+    shares_port: tuple[bool, ...] = ()
+    """Whether each level is reached by the same port as the level before it."""
+    adds_in_link: tuple[bool, ...] = ()
+    """Whether each level's template adds as data lands. If not, it needs scratch and the local engine."""
+    alone: int | None = None
+    """The level that overlaps no other, if there is one."""
+    device: Device = Device.parse("ideal")
+    time_us: Callable[[Plan], float] | None = None
+    """The simulated time of a plan for this job, with the launch but without the copies."""
+
+    def in_turn(self) -> Plan:
+        """The levels one after another, as `hierarchical` takes them."""
+        steps = [
+            [
+                Piece(level, differs, 0, self.block_bytes)
+                for differs in self.classes
+                if differs % (2 << level) == 1 << level
+            ]
+            for level in range(len(self.sizes))
+        ]
+        return LevelsInTurn(steps[::-1] if self.op == "all_gather" else steps)
 
     @property
     def classes(self) -> range:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from sim.base.plugins import POLICY, Plugin, find_plugin, pick_name, register
 from sim.slicing.check import checked
-from sim.slicing.plan import Job, Plan, Policy
+from sim.slicing.plan import Job, LevelsInTurn, Plan, Policy
 
 BUILT_IN = ("hccl", "equal", "tuned")
 
@@ -21,7 +21,10 @@ class CheckedPolicy:
     def __call__(self, job: Job) -> Plan:
         what = f"{job.op} of {job.block_bytes}-byte blocks on {' x '.join(map(str, job.sizes))} ranks"
         with self.plugin.working_on(what):
-            return checked(self.plugin.function(job), job)
+            plan = self.plugin.function(job)
+            copy = checked(plan, job)
+        is_in_turn = isinstance(plan, LevelsInTurn) and plan == job.in_turn()
+        return LevelsInTurn(copy) if is_in_turn else copy
 
 
 def register_policy(policy: AnyPolicy, name: str | None = None) -> AnyPolicy:

@@ -78,8 +78,11 @@ def outcome(study: Study, error: Exception) -> Row:
     """The `status` and `message` of a point that raised one of `POINT_FAULTS`. Alone, bad input is raised."""
     if isinstance(error, InputError) and not study.is_sweep:
         raise study.located(error) from None
-    status = next(status for fault, status in _STATUSES.items() if isinstance(error, fault))
-    return {"status": status, "message": str(error)}
+    return {"status": status_of(error), "message": str(error)}
+
+
+def status_of(error: Exception) -> str:
+    return next(status for fault, status in _STATUSES.items() if isinstance(error, fault))
 
 
 def refuse_many_points(study: Study, limit: int, purpose: str) -> None:

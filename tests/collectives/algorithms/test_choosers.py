@@ -8,6 +8,7 @@ import sim
 from sim.base.operations import OPS
 from sim.collectives.algorithms.best.lower_bounds import chain_lower_bound_us, lower_bound_us
 from tests.algorithm_cases import SIZES, built, cluster, flat, level, levels, row, scenario
+from tests.best_trials import loss
 from tests.bound_trials import pruning_limits_over_times
 
 KIB, MIB = 2**10, 2**20
@@ -175,3 +176,16 @@ def test_best_keeps_within_the_device():
     assert row(tight, "hierarchical", "all_reduce", MIB).status == "over_budget"
     assert row(tight, "best", "all_reduce", MIB).streams <= 3
     assert row(cluster(level(8), device={"streams": 1}), "best", "all_reduce", MIB).status == "over_budget"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_best_is_no_slower_than_any_algorithm_with_any_template(seed):
+    factor, case = loss(seed)
+    assert factor <= 1 + 1e-8, case
+
+
+def test_best_tries_the_templates_inside_omnipipe_on_a_torus():
+    torus = cluster(*[level(8, "ring", 50, 1)] * 3)
+    rival = {"name": "omnipipe", "levels": "double_ring", "slicing": "tuned"}
+    best, named, plain = (built(torus, one, "all_reduce", 1024 * MIB) for one in ("best", rival, "omnipipe"))
+    assert best.time_us <= named.time_us < 0.55 * plain.time_us

@@ -16,7 +16,12 @@ from sim.collectives.algorithms.best.lower_bounds import (
     lower_bound_us,
     omnipipe_lower_bound_us,
 )
-from sim.collectives.algorithms.best.shortlist import SHORT_LINE, level_options, templates_for, widest_template
+from sim.collectives.algorithms.best.shortlist import (
+    SHORT_LINE,
+    level_options,
+    templates_for,
+    widest_template,
+)
 from sim.collectives.algorithms.hierarchical import lines_of
 from sim.collectives.algorithms.loops import is_staged
 from sim.collectives.bounds import bound_us
@@ -114,7 +119,9 @@ class _Search:
         """HCCL's executors. The templates that suit `hierarchical` are among the most promising."""
         shape = self.shape
         # Their outer line may span several levels, and so be too long for the templates of one.
-        starts = [self.defaults, in_turn, self._widest] if shape.ranks <= _MAX_VARIED_RANKS else [self.defaults]
+        starts = (
+            [self.defaults, in_turn, self._widest] if shape.ranks <= _MAX_VARIED_RANKS else [self.defaults]
+        )
         for name in ("sequence", "parallel"):
             if not why_not(named(name), self.request, shape):
                 candidate = partial(self._on_levels, name)

@@ -19,7 +19,7 @@ from sim.collectives.schedule import Cost, Request, Schedule
 from sim.collectives.templates import default_template, level_templates
 from sim.groups.shape import Shape
 from sim.slicing import nested, tuned
-from sim.slicing.plan import Job, Policy
+from sim.slicing.plan import Job, LevelsInTurn, Policy
 from sim.slicing.plugins import find_policy
 
 _HALVES_OF = {
@@ -57,13 +57,13 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
 
 
 def _joins_dies(algorithm: Algorithm, request: Request, shape: Shape) -> bool:
-    """Whether HCCL's slicing sees an A3's chips and server as one level. Keys by level keep them apart."""
+    """Whether the policy sees an A3's chips and server as one level. Keys by level keep them apart."""
     return (
         shape.axes[0].name == "chip"
         and len(shape.axes) > 2
         and min(shape.sizes[:2]) > 1
         and request.op in SHARDED_OPS
-        and algorithm.slicing == "hccl"
+        and algorithm.slicing != "tuned"
         and algorithm.levels is None
         and isinstance(algorithm.planning_bandwidth, str)
     )
@@ -90,20 +90,37 @@ def build(algorithm: Algorithm, request: Request, shape: Shape, device: Device, 
     levels = levels_of(algorithm, shape, request.element_bytes)
     if not levels.sizes or not request.size_bytes:
         return Schedule(request, shape, "omnipipe", (), 1, 0)
-    builder = ScheduleBuilder(request, shape, device, levels, algorithm)
-    halves = _HALVES_OF[request.op]
-    if not isinstance(slicing, str):
-        return _replayed(builder.schedule(dict.fromkeys(halves, slicing)), device)
-    if slicing in _NESTED:
+    builder = ScheduleBuilder(request, shape, device, levels, algorithm, cost)
+    if slicing != "tuned":
+        return _by_policy(builder, algorithm, request, shape, device, cost)
+    policies, time_us = _tuned(builder, levels, _HALVES_OF[request.op], device, cost)
+    return _packed(time_us, algorithm, request, shape, device, cost) or builder.schedule(policies)
+
+
+def _by_policy(
+    builder: ScheduleBuilder, algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost
+) -> Schedule:
+    """The schedule of any policy but `tuned`."""
+    slicing, halves = find_policy(algorithm.slicing), _HALVES_OF[request.op]
+    if isinstance(slicing, str):
         return builder.schedule(dict.fromkeys(halves, _NESTED[slicing]))
-    policies, time_us = _tuned(builder, levels, halves, device, cost)
-    # With the levels in turn, `hierarchical` lays the buffer out so that each transfer is one write.
+    schedule = builder.schedule(dict.fromkeys(halves, slicing))
+    plans = [plan for loop in schedule.plans for op, plan in loop.items() if op != "scatter"]
+    is_in_turn = bool(plans) and all(isinstance(plan, LevelsInTurn) for plan in plans)
+    packed = _packed(cost(schedule), algorithm, request, shape, device, cost) if is_in_turn else None
+    return packed or _replayed(schedule, device)
+
+
+def _packed(
+    time_us: float, algorithm: Algorithm, request: Request, shape: Shape, device: Device, cost: Cost
+) -> Schedule | None:
+    """The levels in turn, laid out so that each transfer is one write, if that beats the given time."""
     with suppress(OverBudgetError):
         packed = hierarchical.build(algorithm, request, shape, device, cost)
         packed.protocol = engine_protocol(algorithm.engine, device)
         if cost(packed) < time_us * (1 - _ROUNDING):
             return replace(packed, algorithm="omnipipe (levels in turn)")
-    return builder.schedule(policies)
+    return None
 
 
 def sees_levels(algorithm: Algorithm, request: Request, shape: Shape, spans: Sequence[range]) -> bool:
@@ -115,7 +132,7 @@ def sees_levels(algorithm: Algorithm, request: Request, shape: Shape, spans: Seq
 def build_on_levels(
     algorithm: Algorithm, request: Request, shape: Shape, spans: Sequence[range], device: Device, cost: Cost
 ) -> Schedule:
-    """HCCL's own slicing, with each span of axes as one level. `algorithm.levels` has a template for each."""
+    """Any policy but `tuned`, with each span of axes as a level. `algorithm.levels` has their templates."""
     spanned = [tuple(axis for axis in span if shape.sizes[axis] > 1) for span in spans]
     if request.op not in SHARDED_OPS:
         by_level = zip(spanned, algorithm.templates, strict=True)
@@ -131,9 +148,9 @@ def build_on_levels(
     )
     levels = levels_of(algorithm, replace(shape, axes=merged), request.element_bytes)
     builder = ScheduleBuilder(
-        request, shape, device, levels._replace(tiers=tuple(filter(None, spanned))), algorithm
+        request, shape, device, levels._replace(tiers=tuple(filter(None, spanned))), algorithm, cost
     )
-    return builder.schedule(dict.fromkeys(_HALVES_OF[request.op], nested.hccl))
+    return _by_policy(builder, algorithm.model_copy(update={"levels": None}), request, shape, device, cost)
 
 
 def _replayed(schedule: Schedule, device: Device) -> Schedule:

@@ -16,11 +16,12 @@ from sim.collectives.algorithms.omnipipe.levels import ROOTED_HALVES, Levels
 from sim.collectives.algorithms.omnipipe.rooted import rooted_steps
 from sim.collectives.payload import Part, Payload, PayloadRoutes
 from sim.collectives.request import largest_block_bytes
-from sim.collectives.schedule import Fork, Local, Loop, Node, Request, Schedule, Serial
+from sim.collectives.schedule import Cost, Fork, Local, Loop, Node, Request, Schedule, Serial
 from sim.collectives.templates.rounds import Mode, Rounds, check_steps
 from sim.collectives.templates.template import Template, rounds_of
 from sim.groups.shape import Shape
 from sim.slicing import nested, tuned
+from sim.slicing.check import checked
 from sim.slicing.loops import (
     GATHER_ALIGNMENT_BYTES,
     MAX_TRANSFER_BYTES,
@@ -50,11 +51,13 @@ class ScheduleBuilder:
     """
 
     def __init__(
-        self, request: Request, shape: Shape, device: Device, levels: Levels, algorithm: Algorithm
+        self, request: Request, shape: Shape, device: Device, levels: Levels, algorithm: Algorithm, cost: Cost
     ) -> None:
+        self._cost = cost
         self._request, self._shape, self._device = request, shape, device
         self._levels, self._borrows_streams = levels, algorithm.slicing == "tuned"
         self._batched, self._engine = algorithm.batched, algorithm.engine
+        self._protocol = None if self._engine == "aicpu" else engine_protocol(self._engine, device)
         self._copies = copies_of(algorithm, request.op, shape)
         self._is_unbuffered = request.op == "all_gather" and self._copies is Copies.OWN_BLOCK
         self._ranks = shape.ranks
@@ -69,7 +72,7 @@ class ScheduleBuilder:
             self._block_bytes if buffer_bytes is None else min(self._block_bytes, buffer_bytes // self._ranks)
         )
 
-    def schedule(self, policies: Mapping[str, Policy]) -> Schedule:
+    def schedule(self, policies: Mapping[str, Policy]) -> SlicedSchedule:
         """The schedule that performs each half in `policies`, in order, by its policy."""
         scatter = policies.get("reduce_scatter")
         loops, plans = [], []
@@ -92,15 +95,23 @@ class ScheduleBuilder:
             notifies,
             self._levels,
             plans,
-            protocol=None if self._engine == "aicpu" else engine_protocol(self._engine, self._device),
+            protocol=self._protocol,
         )
 
     def _plan(self, policy: Policy, op: str, block_bytes: int) -> Plan:
         key = policy, op, block_bytes
         if key not in self._plans:
-            job = self._levels.jobs[op]._replace(block_bytes=block_bytes)
+            job = self._levels.jobs[op]._replace(block_bytes=block_bytes, device=self._device)
+            job = job._replace(time_us=partial(self._time_us, job))
             self._plans[key] = _scatter_plan(policy, job) if op == "scatter" else policy(job)
         return self._plans[key]
+
+    def _time_us(self, job: Job, plan: Plan) -> float:
+        """The time of one plan's steps by themselves."""
+        loop = Loop(Serial(self._nodes(checked(plan, job), job.op)), 1, job.block_bytes, 0)
+        return self._cost(
+            Schedule(self._request, self._shape, "omnipipe", [loop], 1, 0, protocol=self._protocol)
+        )
 
     def _nodes(self, plan: Plan, op: str) -> list[Node]:
         if op in ROOTED_HALVES:
@@ -156,7 +167,7 @@ class ScheduleBuilder:
 
         def copy(blocks: int, label: str) -> Node:
             copies = Local(blocks * block_bytes, blocks, False, label)
-            if op == "all_gather" or self._borrows_streams or not inner_levels:
+            if op == "all_gather" or not inner_levels:
                 return copies
             branches: list[Node] = [copies, Serial(())]  # HCCL forks both inner levels around them.
             return Fork(branches[:inner_levels])
@@ -204,9 +215,15 @@ def _nodes_of(plan: Plan, op: str, levels: Levels, batched: bool) -> list[Node]:
 
 
 def _scatter_plan(policy: Policy, job: Job) -> Plan:
-    if policy in (nested.hccl, tuned.pruned_hccl) and len(job.sizes) == 2:
+    """A policy's all-gather run backwards. HCCL's, whoever returns it, has a scatter of its own."""
+    plan = policy(job)
+    if (
+        len(job.sizes) == 2
+        and policy is not nested.equal
+        and (policy is tuned.pruned_hccl or checked(plan, job) == checked(nested.hccl(job), job))
+    ):
         return hccl_scatter(job)
-    return backwards(policy(job))
+    return backwards(plan)
 
 
 def _rooted_nodes(plan: Plan, op: str, levels: Levels, root: int, sizes: tuple[int, ...]) -> list[Node]:

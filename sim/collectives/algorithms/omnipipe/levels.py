@@ -65,6 +65,10 @@ def levels_of(algorithm: Algorithm, shape: Shape, element_bytes: int) -> Levels:
     )
     # No piece may end inside an element.
     alignment_bytes = lcm(algorithm.alignment_bytes, element_bytes)
+    alone = None if algorithm.outer_overlap else outer
+    higher_tiers = {index for tiers in shape.networks for index in tiers[1:]}
+    shares_port = tuple(index in higher_tiers for index in busy)
+    adds_in_link = tuple(not template.needs_scratch for template in templates)
     jobs = {}
     for op in (*HALVES, *ROOTED_HALVES):
         by_index = _planning_bandwidths(algorithm.planning_bandwidth, op, shape, by_axis, places)
@@ -72,8 +76,7 @@ def levels_of(algorithm: Algorithm, shape: Shape, element_bytes: int) -> Levels:
         planned = "all_gather" if op in ROOTED_HALVES else op
         jobs[op] = Job(
             planned, 0, sizes, bandwidths, latencies_us, algorithm.max_steps, alignment_bytes, element_bytes
-        )
-    alone = None if algorithm.outer_overlap else outer
+        )._replace(shares_port=shares_port, adds_in_link=adds_in_link, alone=alone)
     return Levels(busy, tuple(axis.name for axis in axes), sizes, templates, outer, alone, jobs)
 
 
