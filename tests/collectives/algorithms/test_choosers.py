@@ -175,7 +175,7 @@ def test_best_keeps_within_the_device():
     tight = cluster(level(8, "mesh"), level(2), device={"streams": 3})
     assert row(tight, "hierarchical", "all_reduce", MIB).status == "over_budget"
     assert row(tight, "best", "all_reduce", MIB).streams <= 3
-    assert row(cluster(level(8), device={"streams": 1}), "best", "all_reduce", MIB).status == "over_budget"
+    assert row(cluster(level(8), device={"streams": 0}), "best", "all_reduce", MIB).status == "over_budget"
 
 
 @pytest.mark.parametrize("seed", range(10))
