@@ -10,7 +10,7 @@ SIZES = (MIB, 16 * MIB, 256 * MIB, 4096 * MIB)
 
 
 def scaled_950(times=1.0, local=1.0):
-    """The device with its fixed times, and its times per byte copied or added, multiplied by these factors."""
+    """The 950, with these factors on its fixed times and on its times per byte copied or added."""
     times_us = {"launch": 20, "task": 2, "piece": 0.05, "notify": 0.03}
     rates = {"copy_bandwidth": f"{750 / local} GB/s", "reduce_bandwidth": f"{483 / local} GB/s"}
     return {"base": "950", **rates} | {key: f"{us * times} us" for key, us in times_us.items()}
@@ -22,7 +22,7 @@ def ratios(machine, device, algorithm, size_bytes):
         built(cluster_of(machine, device), a, "all_reduce", size_bytes) for a in (algorithm, "hccl")
     )
     time_us = ours.time_us
-    return time_us / ours.bound_us, theirs.time_us / time_us, ours.schedule.algorithm
+    return time_us / ours.bound_us, theirs.time_us / time_us
 
 
 def means(found):
@@ -40,7 +40,6 @@ if __name__ == "__main__":
             print_row(name_of(machine), cells)
         print_row(f"Mean on `{device}`", map(means, zip(*table, strict=True)))
         print(
-            [[one[2] for one in column].count("multipath") for column in zip(*table, strict=True)],
             {one[2] for c in table for one in c},
         )
     for key, name in (("times", "Launch, task, piece and notify"), ("local", "Copies and sums")):
