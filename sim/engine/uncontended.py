@@ -88,16 +88,17 @@ class UncontendedTimer(TreeTimer[Collective]):
             self._checked.add(collective)
         return clock + launch_us(schedule.protocol, self.network.device, schedule.request.op)
 
-    def leave(self, collective: Collective, before: Clock, end: Clock) -> Clock:
+    def leave(self, collective: Collective, before: Clock, end: Clock, contended: bool = False) -> Clock:
         """The cohort's clocks, given the placement's at the end and the cohort's own before."""
         placement, device, op = collective.placement, self.network.device, collective.schedule.request.op
         protocol = collective.schedule.protocol
-        if self.step_timer(collective).steps_may_overlap:
+        if (timer := self.step_timer(collective)).steps_may_overlap:
             # Each step had the links to itself, but all the steps together must not beat a link's rate.
-            start_us = float(np.min(self.enter(collective, before)))
-            elapsed_us = latest(end) - start_us
-            busy_us = busiest_link_us(self.step_timer(collective), collective.schedule.tree, elapsed_us)
-            end = end + (busy_us - elapsed_us)
+            start, tree = self.enter(collective, before), collective.schedule.tree
+            alone_us = latest(timer.end_if_uncontended(tree, start) if contended else end) - float(
+                np.min(start)
+            )
+            end = end + (busiest_link_us(timer, tree, alone_us) - alone_us)
         if least_us := floor_us(protocol, device, op):
             end = later(end, self.enter(collective, before) + (least_us - launch_us(protocol, device, op)))
         if placement.size == self.cohort.size and (isinstance(end, float) or self.cohort.clocks == 1):

@@ -244,7 +244,7 @@ class Contention:
             self._steady.forget(frame, len(branch.frames))
         elif frame.claim and self._conflicts and branch.timer:
             self._conflicts.drop(frame.claim)
-            branch.clock = branch.timer.leave(frame.node, frame.start, branch.clock)
+            branch.clock = branch.timer.leave(frame.node, frame.start, branch.clock, contended=True)
             branch.collective = branch.step_timer = None
 
     def _next_round(self, branch: Branch, frame: Frame) -> Any:

@@ -60,7 +60,8 @@ class Traffic:
         alike = all(isinstance(value, float) for value in (*crossed.values(), *loads.values()))
         self.even = alike and (not isinstance(pattern, Pairs | Periodic) or pattern.involves_all(span.length))
         """Whether every rank takes as long as every other."""
-        self.may_overlap = span.has_common_links and not (self.even or is_together(pattern))
+        end_together = is_together(pattern) and prod(self.shape) == len(self.sources)
+        self.may_overlap = span.has_common_links and not (self.even or end_together)
         """Whether the next step of a rank that ends early can meet this step on a link."""
 
     def routes(self) -> Routes:

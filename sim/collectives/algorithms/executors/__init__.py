@@ -25,6 +25,7 @@ from sim.collectives.templates import TEMPLATES, default_template, level_templat
 from sim.collectives.templates.ascend950 import HostMesh, MeshChunk, MeshOneShot
 from sim.collectives.templates.detour import can_detour, through_switch
 from sim.collectives.templates.direct import Mesh
+from sim.collectives.templates.in_switch import SwitchReduce
 from sim.collectives.templates.logarithmic import Nb, Nhr
 from sim.collectives.templates.template import OUTWARDS_AND_INWARDS, Line, Template
 from sim.groups.shape import Shape
@@ -53,7 +54,7 @@ def why_not(algorithm: Algorithm, request: Request, shape: Shape) -> str | None:
     if algorithm.name == "parallel" and len(shape.spanned_axes) < 2:
         return "the group spans only one level; use flat"
     for template, axes, _, _ in _lines(algorithm, request, shape):
-        if template.chunked_ops or template.name == "in_switch":
+        if template.chunked_ops or isinstance(template, SwitchReduce):
             return f"it has no stage for {template.name}; use hierarchical or flat"
         if request.op == "all_to_all" and template.name != "mesh":
             return f"it runs an all_to_all by mesh, not {template.name}; remove `levels`"
@@ -89,7 +90,11 @@ def _is_sole(algorithm: Algorithm, request: Request, template: Template, device:
         return False
     if request.op == "all_to_all":
         return type(template) in (Mesh, HostMesh)
-    return request.op in _OPS and isinstance(template, Mesh | Nhr) and not isinstance(template, Nb)
+    return (
+        request.op in _OPS
+        and isinstance(template, Mesh | Nhr)
+        and not isinstance(template, Nb | SwitchReduce)
+    )
 
 
 def _lines(algorithm: Algorithm, request: Request, shape: Shape) -> list[Line]:
