@@ -74,14 +74,16 @@ class PlainModel:
     def collective(self, schedule, path, rank):
         device, op, start_us = self.device, schedule.request.op, self.env.now
         yield self.env.timeout(
-            either(schedule.protocol, "launch_us", dict(device.launch_by_op).get(op, device.launch_us))
+            self.time_factor(path[0])
+            * either(schedule.protocol, "launch_us", dict(device.launch_by_op).get(op, device.launch_us))
         )
         for number, loop in enumerate(schedule.loops):
             yield from self.walk(Repeat(loop.body, loop.count), (*path, number), path[:1], rank)
         yield self.env.timeout(
             max(
                 start_us
-                + either(schedule.protocol, "floor_us", dict(device.floor_by_op).get(op, device.floor_us))
+                + self.time_factor(path[0])
+                * either(schedule.protocol, "floor_us", dict(device.floor_by_op).get(op, device.floor_us))
                 - self.env.now,
                 0,
             )
@@ -95,21 +97,21 @@ class PlainModel:
             ):
                 yield from self.walk(part, (*path, index), branch, rank)
         elif isinstance(node, Fork):
-            yield self.env.timeout(device.notify_us * len(node.parts))
+            yield self.env.timeout(self.time_factor(path[0]) * device.notify_us * len(node.parts))
             yield self.env.all_of(
                 [
                     self.env.process(self.walk(part, (*path, i), (*branch, i), rank))
                     for i, part in enumerate(node.parts)
                 ]
             )
-            yield self.env.timeout(device.notify_us * len(node.parts))
+            yield self.env.timeout(self.time_factor(path[0]) * device.notify_us * len(node.parts))
         elif isinstance(node, Local):
             protocol, key = self.ops[path[0]].schedule.protocol, "reduce" if node.reduces else "copy"
             rate = either(protocol, f"{key}_bytes_per_s", getattr(device, f"{key}_bytes_per_s"))
             work_us = node.tasks * either(protocol, "task_us", device.task_us) + (
                 node.size_bytes / rate * 1e6 if rate else 0
             )
-            if work_us:
+            if work_us := work_us * self.time_factor(path[0]):
                 queue = self.engines[rank]
                 queue.append((self.env.now, branch, work_us, done := self.env.event()))
                 if len(queue) == 1:
@@ -159,11 +161,12 @@ class PlainModel:
         device_us = step.writes * either(schedule.protocol, "task_us", self.device.task_us)
         device_us = step.turns * (device_us + step.batched * self.device.piece_us)
         device_us += 2 * (streams - 1) * self.device.notify_us
+        factor = self.time_factor(index)
         table = self.tables[index, step] = defaultdict(list)
         for number, (ranks, size, levels, rates) in enumerate(transfers):
             holds_us = {
                 link: sum(min(size, other) for other in on_link[link])
-                / (rate * self.efficiency(link[0], index, size))
+                / (rate * min(self.efficiency(link[0], index, size) / factor, 1))
                 for link, rate in rates.items()
                 if size
             }
@@ -174,9 +177,12 @@ class PlainModel:
                 for level in levels
             )
             for rank in ranks:
-                before_us = device_us + (step.turns - 1) * latency_us
-                table[rank].append((number, len(ranks), before_us, holds_us, wires_us, latency_us))
+                before_us = (device_us + (step.turns - 1) * latency_us) * factor
+                table[rank].append((number, len(ranks), before_us, holds_us, wires_us, latency_us * factor))
         return table
+
+    def time_factor(self, index):
+        return either(self.ops[index].schedule.protocol, "time_factor", 1)
 
     def own(self, schedule, level):
         """The protocol's figures for a level."""
