@@ -129,7 +129,10 @@ def _show_sizes(collectives: list[_Entry]) -> None:
 
 def _show_head(collective: _Entry, what: str) -> None:
     levels = " x ".join(f"{size} {name}" for name, size in collective["levels"].items())
-    print_out(f"{what} by {collective['algorithm']} on {collective['ranks']:,} ranks ({levels})")
+    algorithm, _, comment = collective["algorithm"].partition(" # ")
+    print_out(f"{what} by {algorithm} on {collective['ranks']:,} ranks ({levels})")
+    if comment:
+        print_out(f"Choice: {comment}")
     if "paths" in (choice := collective.get("choice", {})):
         print_out(f"Chunks in a loop: {choice['chunks']}. Paths: {choice['paths']}")
     elif choice:

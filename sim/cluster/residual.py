@@ -42,7 +42,7 @@ class Scale(NamedTuple):
 
 
 Curves = tuple[tuple[str, Curve], ...]
-"""Factors by size, for each schedule as the `algorithm_used` column names it."""
+"""Factors by size, for each schedule by the name of its algorithm, without its settings."""
 
 
 def _parse_factors(value: object) -> Curves:

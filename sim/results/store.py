@@ -168,7 +168,17 @@ def about(study: "Study") -> dict[str, Any]:
         "scenario": _resolved(study),
         "written": {key: study.written[key] for key in ("cluster", "parallel") if key in study.written},
         "settings": study.settings,
+        **({"before_factors": _before_factors(study)} if study.multiplied_sections else {}),
     }
+
+
+def _before_factors(study: "Study") -> dict[str, Any]:
+    """The sections that factors such as 2x apply to. In `scenario` they are already multiplied."""
+    texts = {
+        key: json.dumps(study.data.get(key), default=lambda each: getattr(each, "written", each.__str__)())
+        for key in study.multiplied_sections
+    }
+    return {key: json.loads(text) for key, text in texts.items() if len(text) <= MAX_SECTION_BYTES}
 
 
 def _resolved(study: "Study") -> dict[str, Any]:

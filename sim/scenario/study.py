@@ -98,7 +98,7 @@ class Study:
         self._origins.swept = list(self.sweep.keys)
         for key in list(self._fixed):
             if path_by_name(self.data, key.path) in self.sweep.scaled_settings:
-                del self._fixed[key], self.settings[str(key)]
+                del self._fixed[key]
         self._values = {
             name: [self._references.resolve(value, swept.key.path, folder) for value in swept.values]
             if isinstance(swept.values, list) and (len(swept.key.path) <= 2 or "algorithm" in swept.key.path)
@@ -116,6 +116,8 @@ class Study:
             self._axes[swept.key.path[0]].append(swept.axis)
         self._swept_sections = {key for key, axes in self._axes.items() if axes}
         self._relative = {key for key in self._changes if any(self._are_factors(key))}
+        self.multiplied_sections = sorted({key.path[0] for key in self._relative})
+        """The sections in which a setting or a swept value is a factor."""
         self._make_absolute()
         first = self._changed(self.data, self.sweep.positions(0), (), with_factors=False)
         self.name = str(first["name"])

@@ -64,7 +64,7 @@ class Setting:
             protocol = combined(schedule.protocol, protocol)
         if (factor := self._residual(schedule, placement, chosen)) != 1:
             protocol = scaled(protocol or schedule.protocol, factor)
-            if chosen and (used := schedule.algorithm_used) != str(chosen):
+            if chosen and chosen.name != "best" and (used := schedule.algorithm_used) != str(chosen):
                 # The residual belongs to the library, so its choice alone would give another time.
                 schedule = replace(schedule, winner=f"{chosen} # {used.removeprefix(f'{chosen.name} ')}")
         return replace(schedule, protocol=protocol) if protocol else schedule
@@ -80,7 +80,9 @@ class Setting:
         record, request, shape = self.cluster.calibration, schedule.request, schedule.shape
         if not (record and record.residual) or shape.ranks == 1:
             return 1.0
-        if chosen != self._first_fit(record.algorithm, request, placement)[0]:
+        library = self._first_fit(record.algorithm, request, placement)[0]
+        is_best = chosen is not None and chosen.name == "best"
+        if library != (Algorithm.parse(schedule.winner) if is_best else chosen):
             return 1.0
         scale = scale_of(shape, self.cluster)
         return residual_factor(record.residual, request.op, schedule.algorithm, request.size_bytes, scale)

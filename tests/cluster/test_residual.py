@@ -104,3 +104,15 @@ def test_a_row_outside_the_range_gives_the_tested_error(point, test, is_small):
 def test_a_slip_is_placed(factors):
     with pytest.raises(sim.InputError, match=r"calibration\.residual\.0\.factors"):
         row(calibrated(factors))
+
+
+@pytest.mark.parametrize("library", ["hierarchical", "hccl"])
+@pytest.mark.parametrize("algorithm", ["best", "hccl"])
+def test_a_pasted_winner_keeps_its_time(library, algorithm):
+    cluster = calibrated({"1 MiB": 2, "1 GiB": 2}, op="send_recv")
+    cluster["calibration"]["algorithm"] = library
+    cluster["calibration"]["residual"][0]["factors"]["flat"] = {"1 MiB": 2, "1 GiB": 2}
+    first = row(cluster, op="send_recv", algorithm=algorithm)
+    assert row(cluster, op="send_recv", algorithm=first.algorithm_used).time_us == first.time_us
+    is_the_library = library in (algorithm, first.algorithm_used)
+    assert factor(cluster, op="send_recv", algorithm=algorithm) == pytest.approx(2 if is_the_library else 1)

@@ -1,9 +1,14 @@
 """Settings and sweep values such as `2x` give what the same values written out give."""
 
+from pathlib import Path
+
 import pytest
 
 import sim
 from sim.scenario.study import Study
+from sim.studies.report.selected_points import _rerun
+from sim.studies.report.source import Source
+from sim.studies.sweep.checkpoint import fingerprint_of
 from tests.sweeps import fresh_folder, omnipipe, saved  # noqa: F401
 
 NETWORK = "cluster.levels.network.bandwidth"
@@ -132,3 +137,24 @@ def test_results_with_factors_pass_through_the_gate_and_compare(omnipipe):  # no
     assert omnipipe("check", file, "--set", "latency=2x")[0] == 1
     assert omnipipe("run", file, "--out", "r.parquet")[0] == 0
     assert omnipipe("compare", "r.parquet", "--by", "bandwidth")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("sweep", "settings"),
+    [
+        ({"collective.size": ["0.5x", "2x"]}, {}),
+        ({"collective.size": ["1 MiB", "2 MiB"]}, {"collective.size": "4x", "bandwidth": "2x"}),
+        ({"cluster.preset": ["atlas-a2", "ubx"], NETWORK: ["2x", "4x"]}, {}),
+    ],
+)
+def test_a_report_simulates_the_same_point_again(sweep, settings):
+    keys = A2 | {"cluster": saved(A2["cluster"], "cluster.yaml"), "sweep": sweep}
+    rows = sim.run(keys, settings=settings, out="r.parquet", jobs=1)
+    for source in Source(rows, "frame"), Source(Path("r.parquet"), "file"):
+        for row in range(len(rows)):
+            assert _rerun(source, row).timeline.time_us == rows.time_us[row]
+
+
+def test_a_stopped_sweep_is_not_resumed_under_another_factor():
+    keys = A2 | {"sweep": {"collective.size": ["1 MiB", "2 MiB"]}}
+    assert fingerprint_of(Study(keys)) != fingerprint_of(Study(keys, {"collective.size": "2x"}))

@@ -1,5 +1,6 @@
 """What `nccl`, `hccl` or `best` chose at each point of a sweep."""
 
+import re
 from dataclasses import replace
 
 import pandas as pd
@@ -14,6 +15,7 @@ _MOST_NAMES = 16
 _MOST_PANELS = 12
 _MOST_CHOICES = 24
 _CHOOSERS = ("nccl", "hccl", "best")
+_RULE = re.compile(r"\b\w+ on \w+: ")
 
 
 def choices_section(source: Source) -> Section | None:
@@ -39,12 +41,12 @@ def choices_section(source: Source) -> Section | None:
         values = [
             {
                 "x": x.labels[code] if x.numbers is None else float(x.numbers[code]),
-                "choice": name.partition(" [")[0],  # The rule that led to it follows in brackets.
+                "choice": _without_rule(name),
                 "tip": f"{x.labels[code]}: {name}",
             }
             for code, name in sorted(zip(own["x"], own["used"], strict=True))
         ]
-        choices = list(dict.fromkeys(value["choice"] for value in values))
+        choices = list(dict.fromkeys(str(value["choice"]) for value in values))
         y = vega.names("choice", choices, axis={"ticks": False, "grid": True})
         title = {"text": panel.format(own["panel"].iloc[0]), "fontSize": 12, "offset": 6}
         charts.append(
@@ -64,3 +66,12 @@ def _chooses(source: Source) -> "pd.Series[bool]":
     algorithm = scenario.get("algorithm") or scenario.get("cluster", {}).get("algorithm")
     name = algorithm.get("name") if isinstance(algorithm, dict) else algorithm
     return pd.Series(name in _CHOOSERS, source.frame.index)
+
+
+def _without_rule(used: str) -> str:
+    """The choice alone. A comment holds the rule that led to it, or the choice if a library is named."""
+    line, _, comment = used.partition(" # ")
+    is_library = line.removeprefix("{name: ").startswith(_CHOOSERS)
+    if is_library and comment and not _RULE.match(comment):
+        return _RULE.split(comment)[0].removesuffix(" [").removesuffix(" # ")
+    return line

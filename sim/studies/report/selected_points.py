@@ -188,7 +188,7 @@ def _rerun(source: Source, row: int) -> Rerun:
     metadata = source.metadata
     written = metadata.get("written", {}).items()
     inline = {key: keys for key, keys in written if isinstance(keys, dict) and "rank_table" not in keys}
-    stored = metadata.get("scenario", {})
+    stored = metadata.get("scenario", {}) | metadata.get("before_factors", {})
     reruns, reason = [], ""
     # A preset may have been corrected since, and then only its stored levels give the file's time.
     for scenario in (stored | inline, stored | inline | {"cluster": stored.get("cluster")}):

@@ -238,8 +238,8 @@ def read_model(name: str, folder: Path) -> dict[str, Any]:
         if config := known_config(name):
             return config
         if not name.lower().endswith(".json"):
-            message = f"{unknown('model', name, KNOWN_MODELS)}, or name a config.json or its folder"
-            raise InputError(f"there is no such file, and it is an {message}", key="training.model")
+            message = unknown("model or file", name, KNOWN_MODELS)
+            raise InputError(f"{message}; or name a config.json or its folder", key="training.model")
     path = folder / name / "config.json" if (folder / name).is_dir() else folder / name
     try:
         config = json.loads(read_text(path, 16 * MIB))
