@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from simpy import Environment, Event
+from simpy import Environment, Event, Timeout
 
 from sim.base.errors import OverBudgetError
 from sim.collectives.schedule import Cost, Schedule
@@ -123,7 +123,7 @@ class _Run:
                 clock = later(clock, (yield from self._unblocked(stall)))
             demand = self.demands[operation]
             if delay_us := self._until(clock):
-                yield env.timeout(delay_us)
+                yield Timeout(env, delay_us)
             if devices.can_run_out:
                 asked_us = env.now
                 yield from devices.wait_for(alike, demand)
@@ -135,7 +135,7 @@ class _Run:
             held = devices.begin(alike, demand)
             clock = yield from self.executor.play(operation, timer, clock)
             if delay_us := self._until(clock):
-                yield env.timeout(delay_us)
+                yield Timeout(env, delay_us)
             devices.end(alike, demand, held)
             ends[operation] = clock
             if operation in finished:
@@ -143,7 +143,7 @@ class _Run:
 
     def _until(self, clock: Clock) -> float:
         """How far SimPy's clock is behind the slowest rank, beyond rounding."""
-        time_us = latest(clock)
+        time_us = clock if isinstance(clock, float) else latest(clock)
         delay_us = time_us - self.env.now
         return delay_us if delay_us > ROUNDING * time_us else 0.0
 

@@ -143,4 +143,6 @@ def send_recv_peers(request: Request, ranks: int) -> int:
     """The greatest number of peers that one rank has."""
     if not request.pairs:
         return min(ranks - 1, 2)
+    if ranks == 2:  # A pipeline's sends.
+        return 1
     return int(np.bincount(np.unique(np.sort(request.pairs), axis=0).ravel()).max())

@@ -157,7 +157,9 @@ def _sharers(links: Ints, sizes: Floats) -> Floats:
 
     The transfers on a link advance equally, and each leaves the link to the others when it ends.
     """
-    order = np.lexsort((sizes, links))
+    order = sizes.argsort()
+    narrow = links.astype(np.min_scalar_type(links.max(initial=0)))  # 16 bits are sorted in linear time.
+    order = order[narrow[order].argsort(kind="stable")]
     links, sizes = links[order], sizes[order]
     edges = np.flatnonzero(np.diff(links, prepend=links[:1] - 1, append=links[-1:] + 1))
     first, beyond = (np.repeat(ends, np.diff(edges)) for ends in (edges[:-1], edges[1:]))

@@ -24,7 +24,7 @@ from sim.studies.progress import SILENT, watched
 from sim.studies.run import run_study
 from sim.studies.sweep.execute import Execution, Watcher
 from sim.workloads.training.accelerator import accelerator_of
-from sim.workloads.training.bound import bound_us, compute_bound_us
+from sim.workloads.training.bound import SharedWork, bound_us, compute_bound_us
 from sim.workloads.training.chunks import chunks_in
 from sim.workloads.training.job import TrainingJob
 from sim.workloads.training.memory import FITS, NO_MARGIN, TIGHT, TOO_BIG, capacity_text, footprint
@@ -270,6 +270,7 @@ class _Search:
         self._scenario, self._candidates, self._execution = scenario, candidates, execution
         self._healthy = scenario.model_copy(update={"faults": None}).setting()
         self._placer: dict[Parallel, MessagePlacer] = {}
+        self._shared = SharedWork()
         self.best: dict[Sizes, tuple[Parallel, Row]] = {}
         self.simulated = 0
         self.fault = ""
@@ -279,7 +280,9 @@ class _Search:
         alike = {likeness(job): job for job in self._candidates}
         watcher = self._execution.watcher
         with watcher.part(0, done := 0.1):
-            bounds_us = {key: compute_bound_us(job) for key, job in watched(alike.items(), watcher)}
+            bounds_us = {
+                key: compute_bound_us(job, self._shared) for key, job in watched(alike.items(), watcher)
+            }
         queue = [(bounds_us[likeness(job)], index, False) for index, job in enumerate(self._candidates)]
         heapify(queue)
         while True:
@@ -326,7 +329,7 @@ class _Search:
         if job.parallel not in self._placer:
             self._placer[job.parallel] = MessagePlacer(job, self._healthy)
         try:
-            return bound_us(job, self._placer[job.parallel])
+            return bound_us(job, self._placer[job.parallel], self._shared)
         except (InputError, OverBudgetError) as error:
             self.fault = str(error)
             return inf

@@ -1,6 +1,7 @@
 """Lower bounds on an iteration's time, which are far quicker to find than the time itself."""
 
 from collections.abc import Callable
+from functools import cache
 from itertools import accumulate
 
 from sim.workloads.training.iteration import pipeline_message, sends_block
@@ -12,23 +13,44 @@ from sim.workloads.training.replicas import closing_messages, segments_of
 from sim.workloads.training.work import WorkTimer, serial
 
 
-def compute_bound_us(job: TrainingJob) -> float:
+class SharedWork:
+    """What the bounds of one search share. Its jobs differ only in the keys that are searched."""
+
+    def __init__(self) -> None:
+        self._passes: dict[tuple[object, ...], Passes] = {}
+        self._timers: dict[MessagePlacer | None, WorkTimer] = {None: WorkTimer()}
+
+    def of(self, job: TrainingJob, placer: MessagePlacer | None = None) -> tuple[Passes, WorkTimer]:
+        """The job's passes, and their timer. Without a placer, messages are free."""
+        if placer and placer not in self._timers:
+            self._timers[placer] = WorkTimer(placer.alone_us)
+        timer = self._timers[placer]
+        key = (job.tp, job.cp, job.pp, job.ep, job.recipe.micro_batch, job.recipe.recompute)
+        known = self._passes.get(key)
+        passes = self._passes[key] = known.interleaved_as(job, timer) if known else Passes(job, timer)
+        return passes, timer
+
+
+def compute_bound_us(job: TrainingJob, shared: SharedWork | None = None) -> float:
     """A lower bound, in µs, on an iteration whose messages are free. It is never above `bound_us`."""
-    passes = Passes(job)
-    return max(_stage_ends_us(passes, WorkTimer(), lambda chunk: 0.0)) + passes.update(0).duration_us
+    passes, timer = (shared or SharedWork()).of(job)
+    return max(_stage_ends_us(passes, timer, lambda chunk: 0.0)) + passes.update(0).duration_us
 
 
-def bound_us(job: TrainingJob, placer: MessagePlacer) -> float:
+def bound_us(job: TrainingJob, placer: MessagePlacer, shared: SharedWork | None = None) -> float:
     """A lower bound, in µs, on an iteration's time.
 
     Every message takes as long as it does alone on the first stage. `placer` must have no faults.
     """
-    timer, pipeline = WorkTimer(placer.alone_us), job.pipeline
-    passes, message, blocks = Passes(job, timer), pipeline_message(job, ((0, 1),)), sends_block(job)
+    (passes, timer), pipeline = (shared or SharedWork()).of(job, placer), job.pipeline
+    message, blocks = pipeline_message(job, ((0, 1),)), sends_block(job)
 
+    @cache
     def send_us(chunk: int) -> float:
         if not blocks:
             return 0.0
+        if chunk >= job.pp and pipeline.order.route == "loop":
+            return send_us(chunk % job.pp)
         ways = [{pipeline.stage_of(chunk + step, copy) for step in (0, 1)} for copy in range(pipeline.copies)]
         return min(placer.alone_us(message, (min(way), max(way))) if len(way) > 1 else 0 for way in ways)
 
@@ -54,6 +76,10 @@ def _stage_ends_us(passes: Passes, timer: WorkTimer, send_us: Callable[[int], fl
     sends_us = [0.0, *map(send_us, range(pipeline.chunks - 1)), 0.0]
 
     def turn_us(stage: int, chunks: tuple[int, ...], turn: Turn) -> float:
+        if len(turn) == 1:
+            ((kind, own),) = turn
+            held = sends_us[chunks[own] + (kind == "F")] if kind != "W" else 0.0
+            return timer.total_us(passes.chunk(chunks[own], kind)) + held
         held_us = [sends_us[chunks[own] + (kind == "F")] for kind, own in turn if kind != "W"]
         return timer.total_us(passes.turn(stage, turn)) + max(held_us, default=0.0)
 

@@ -1,6 +1,7 @@
 """One micro-batch through some of the model, forward or backward, and the optimizer's step."""
 
 from collections import Counter
+from copy import copy
 from itertools import groupby
 from typing import Any
 
@@ -66,6 +67,14 @@ class Passes:
             }
             self._parts["W"] = {u: [Compute(max(us, 0.0), "weight gradients")] for u, us in left_us.items()}
 
+    def interleaved_as(self, job: TrainingJob, timer: WorkTimer) -> "Passes":
+        """The passes of a job that differs only in its virtual stages, or in the order of its ranks."""
+        if job.pairs_passes or self.job.pairs_passes:
+            return Passes(job, timer)
+        other = copy(self)
+        other.job = job
+        return other
+
     def turn(self, stage: int, turn: Turn) -> Work:
         """The work of one of a stage's turns."""
         chunks = self.job.pipeline.chunks_of(stage)
@@ -78,7 +87,8 @@ class Passes:
         return self._known[key]
 
     def chunk(self, index: int, kind: str) -> Work:
-        return self.through(self.job.chunks[index], kind, self.arrives(index, kind))
+        gathers = self.job.recipe.scatter_gather and self.arrives(index, kind)
+        return self.through(self.job.chunks[index], kind, gathers)
 
     def arrives(self, index: int, kind: str) -> bool:
         """Whether a pass through the chunk starts from another stage's message."""
