@@ -11,7 +11,6 @@ from zlib import crc32
 
 import typer
 
-from sim.base.documents import as_text
 from sim.base.units import format_size, format_time
 from sim.cli.groups import format_ranks
 from sim.cli.options import AsJson, Plugins, Points, ScenarioFile, Settings, naming_options, open_study
@@ -66,6 +65,8 @@ def _show(answer: dict[str, Any], first_points: dict[str, int]) -> None:
 
 
 def _show_advice(advice: dict[str, Any]) -> None:
+    from sim.base.documents import as_text
+
     waits = advice["time_us"] is not None
     for limit in advice["limits"]:
         resource, holders = limit["resource"], limit["holders"]

@@ -14,7 +14,7 @@ from sim.cli.window import columns_of
 from sim.results.cells import format_swept
 from sim.scenario.study import Study
 from sim.studies.sweep.rows import Cells
-from sim.workloads.training.breakdown import PARTS
+from sim.workloads.training.recipe import PARTS
 
 _HIDDEN = {
     "status",

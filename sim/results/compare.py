@@ -17,7 +17,7 @@ from sim.results.cells import format_swept
 from sim.results.join import ABSENT, Joined, join_results, join_rows, numbered
 from sim.results.store import Results, read_results
 from sim.scenario.keys import parse_key
-from sim.workloads.training.breakdown import PARTS
+from sim.workloads.training.recipe import PARTS
 
 MAX_SIDES = 1000
 TIE = 1e-9

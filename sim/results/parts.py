@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sim.base.units import format_time
-from sim.workloads.training.breakdown import PARTS
+from sim.workloads.training.recipe import PARTS
 
 Parts = dict[str, float]
 """Times in µs, by the name of the part."""

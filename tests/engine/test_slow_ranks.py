@@ -5,7 +5,7 @@ from pytest import approx
 
 import sim
 from sim.base.errors import InputError
-from sim.workloads.training.breakdown import PARTS
+from sim.workloads.training.recipe import PARTS
 from tests.detail_cases import details_of, level
 from tests.training_cases import FREE, llama, row_of
 

@@ -7,11 +7,9 @@ from sim.engine.clocks import latest
 from sim.engine.graph import Program
 from sim.engine.simulate import Timeline
 from sim.workloads.training.iteration import REPLICAS, Iteration
-from sim.workloads.training.recipe import DIMENSIONS
+from sim.workloads.training.recipe import DIMENSIONS, PARTS
 from sim.workloads.training.steady import Period
 from sim.workloads.training.work import Message, WorkTimer, messages_in, scaled
-
-PARTS = {"compute": "compute_us", "bubble": "bubble_us"} | {name: f"exposed_{name}_us" for name in DIMENSIONS}
 
 
 def time_by_stage(iteration: Iteration, timeline: Timeline, period: Period) -> list[dict[str, float]]:

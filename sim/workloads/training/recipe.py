@@ -24,6 +24,8 @@ KINDS = {
     **dict.fromkeys(["dp-cp", "dp_modulo_exp_cp", "mirror", "mp", "world"], "dp"),
 }
 """The dimension of each kind of group that carries messages."""
+PARTS = {"compute": "compute_us", "bubble": "bubble_us"} | {name: f"exposed_{name}_us" for name in DIMENSIONS}
+"""The parts of an iteration's time, and their result columns."""
 
 OVERLAPS = ("tp", "ep", "pp", "dp")
 RECOMPUTES = ("none", "selective", "full")

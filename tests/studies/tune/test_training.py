@@ -1,7 +1,6 @@
 import json
 import shlex
 from itertools import pairwise, product
-from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
@@ -9,6 +8,7 @@ from typer.testing import CliRunner
 import sim
 from sim.base.errors import OverBudgetError
 from sim.cli.main import app
+from sim.cli.progress import Progress
 from sim.scenario.study import Study
 from sim.studies.tune import training as search
 from tests.training_cases import llama, on_preset, row_of
@@ -60,12 +60,12 @@ def test_other_swept_keys_get_an_answer_each():
     assert {(row["tp"], row["recompute"]) for row in roomy["layouts"]} == {(2, "full")}
 
 
-def test_every_phase_tells_its_progress_and_ends_it():
-    heard = []
-    watcher = Mock(progress=lambda done, points: heard.append(done == points))
+def test_the_phases_fill_one_bar(monkeypatch):
+    shares, watcher = [], Progress()
+    monkeypatch.setattr(watcher, "_show", lambda share, *_: shares.append(share))
     search.tune_training(Study(scenario(), {"parallel.tp": 2, "parallel.cp": 1}), 1, watcher)
-    # Listing the candidates, their two bounds, and the simulations.
-    assert list(pairwise(heard)).count((False, True)) >= 4 and heard[-1]
+    assert shares == sorted(shares) and shares[0] == 0 and 0.5 < shares[-1] <= 1
+    assert max(after - before for before, after in pairwise(shares)) < 0.5
 
 
 def test_the_command_prints_keys_that_give_its_time(tmp_path):

@@ -11,8 +11,8 @@ from sim.cluster.presets import PRESETS
 from sim.engine.simulate import simulate
 from sim.scenario.scenario import Scenario
 from sim.workloads.training.bound import bound_us, compute_bound_us
-from sim.workloads.training.breakdown import PARTS
 from sim.workloads.training.placer import MessagePlacer
+from sim.workloads.training.recipe import PARTS
 from tests.training_cases import (
     FREE,
     GPT_175B,

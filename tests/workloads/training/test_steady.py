@@ -7,9 +7,9 @@ import pytest
 from sim.engine.simulate import simulate
 from sim.scenario.scenario import Scenario
 from sim.workloads.training.bound import bound_us, compute_bound_us
-from sim.workloads.training.breakdown import PARTS
 from sim.workloads.training.orders import ORDERS
 from sim.workloads.training.placer import MessagePlacer
+from sim.workloads.training.recipe import PARTS
 from tests.training_cases import llama, on_switches
 
 MOE = llama(9, 1024, 16, 8, 2048, 8192, model_type="mixtral", num_local_experts=4, num_experts_per_tok=2)
