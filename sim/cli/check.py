@@ -13,7 +13,7 @@ from sim.cli.output import escaped, print_err, print_json, print_markdown, print
 from sim.cli.run import Scheduler
 
 if TYPE_CHECKING:
-    from sim.results.verdict import Verdict
+    from sim.results.verdict import Change, Verdict
 
 
 def check(
@@ -121,13 +121,17 @@ def _print_changes(verdict: "Verdict") -> None:
             print_unbroken()
             shown = f"; here are {len(changes):,} of them" if count > len(changes) else ""
             rows = [
-                [change.place, change.what, "; ".join(map(str, change.parts)) or None] for change in changes
+                [change.place, _told(change), "; ".join(map(str, change.parts)) or None] for change in changes
             ]
             print_markdown(
                 ["point", "change", f"what {verb}"], rows, f"Points that are {what}: {count:,}{shown}."
             )
     for note in verdict.notes:
         print_unbroken(f"\nNote: {escaped(note)}.")
+
+
+def _told(change: "Change") -> str:
+    return f"{change.what}; algorithm used: {change.algorithms}" if change.algorithms else change.what
 
 
 def _as_data(verdict: "Verdict") -> dict[str, Any]:

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import warnings
 from importlib import import_module
 from typing import Annotated
 
@@ -67,6 +68,7 @@ def main() -> None:
     # Searching the libraries' objects for garbage, as they load and again at exit, is a sixth of a small run.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    warnings.showwarning = _print_warning
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Tidy up as after Ctrl-C.
     try:
         with BAR.shown():
@@ -77,6 +79,13 @@ def main() -> None:
         _fail(str(error), 1)
     except OSError as error:
         _fail(": ".join(str(part) for part in (error.filename, error.strerror or error) if part), 1)
+
+
+def _print_warning(message: Warning | str, *_place: object, **_more: object) -> None:
+    """Print the warning without the line of source that Python would add."""
+    from sim.cli.output import print_err
+
+    print_err(f"warning: {message}")
 
 
 def _fail(message: str, status: int) -> None:

@@ -161,15 +161,20 @@ def _shorten(columns: Sequence[Column], window: int) -> None:
         if (excess := _least_width(columns) - window) > 0 and column.cell_width > _LONG_CELL:
             widths = [each.cell_width for each in long[at:] if each.cell_width > _LONG_CELL]
             room = max((sum(widths) - excess) // len(widths), _LONG_CELL)
-            column.cells = [folded(cell, room) if width_of(cell) > room else cell for cell in column.cells]
+            column.cells = [_on_more_lines(cell, room) for cell in column.cells]
+
+
+def _on_more_lines(cell: str, width: int) -> str:
+    """The later lines are indented, so that they do not look like rows."""
+    return cell if width_of(cell) <= width else folded(cell, width - 1).replace("\n", "\n ")
 
 
 def _label(column: Column, legend: dict[str, str]) -> None:
     """`legend` has the labels of the whole table, so that none stands for two texts."""
-    labels = {}
+    labels, earlier = {}, {text: label for label, text in legend.items()}
     for text in dict.fromkeys(column.cells):
         if width_of(text) > _LONG_CELL:
-            labels[text] = next(
+            labels[text] = earlier.get(text) or next(
                 label
                 for label in _labels(text, len(legend) + 1)
                 if legend.get(label, text) == text and label not in column.cells
@@ -186,7 +191,8 @@ def _labels(text: str, number: int) -> Iterator[str]:
         label = "/".join(key if value == "true" else value for key, _, value in pairs)
         if width_of(label) <= _LONG_CELL and "false" not in label:
             yield label
-    start = re.split(r"[,:;]| ?[(\[]", text.removeprefix("{name: ").lstrip("{[ "))[0]
+    chosen = text.split(" # ", 1)[-1]  # A library's name is followed by what it chose.
+    start = re.split(r"[,:;}]| ?[(\[]", chosen.removeprefix("{name: ").lstrip("{[ "))[0]
     head, *rest = folded(start, _LONG_CELL - 8).split("\n")
     while True:
         yield f"{head}{'…' * bool(rest)} [{number}]".lstrip()

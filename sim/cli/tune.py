@@ -216,6 +216,7 @@ def _print_choices(answer: Row) -> None:
             ]
             for row in answer["collectives"]
         ],
+        keys=3,
     )
     print_out()
     times = f"{answer['own_time_us']:,.1f} us to {answer['time_us']:,.1f} us"

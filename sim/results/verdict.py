@@ -42,6 +42,8 @@ class Change(NamedTuple):
     """The rest of `text`."""
     parts: tuple[MovedPart, ...] = ()
     """The parts of the time that moved with it, the greatest change first."""
+    algorithms: str | None = None
+    """`algorithm_used` before and after, if it differs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +119,7 @@ class Verdict:
             for change in changes:
                 lines.append(f"  {what}: {change.text}")
                 lines += [f"    {verb}: {part}" for part in change.parts]
+                lines += [f"    algorithm used: {change.algorithms}"] * bool(change.algorithms)
             if count > len(changes):
                 lines.append(f"  {what}: {count - len(changes):,} more")
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
@@ -203,7 +206,9 @@ class _Changes:
             ]
             columns = [self._figures[index] for index in moved]
             parts = self._moved_parts(point, observed) if "time_us" in columns else []
-            changes.append(self._change(point, columns)._replace(parts=tuple(parts)))
+            was, now = (self._cell(side, point, "algorithm_used") for side in (0, 1))
+            algorithms = None if was == now else f"{was} -> {now}"
+            changes.append(self._change(point, columns)._replace(parts=tuple(parts), algorithms=algorithms))
         return changes
 
     def _moved_parts(self, point: int, observed: dict[int, Parts]) -> list[MovedPart]:

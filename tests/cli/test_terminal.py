@@ -93,6 +93,18 @@ def test_two_texts_never_share_a_label(screen):
     assert lines[-2:] == [f"omnipipe/2 = {names[0]}", f"[2] {names[1]}"]
 
 
+def test_one_text_has_one_label_in_all_columns(screen):
+    first, second = (
+        f"{{name: hierarchical, levels: [mesh, {name}], chunks: 4}}"
+        for name in ("ring", "nhr")
+    )
+    lines = screen(print_table, ["below", "above"], [[first, second], [second, first]])
+    assert lines[2:] == [
+        *("hierarchical [1]  hierarchical [2]", "hierarchical [2]  hierarchical [1]"),
+        *(f"[1] {first}", f"[2] {second}"),
+    ]
+
+
 def test_broken_lines_can_be_pasted_and_markdown_stays_whole(screen):
     split = f"split: {{by_index: {list(range(60))}, size: 64 MiB}}"
     lines = screen(print_out, split)

@@ -53,6 +53,12 @@ def test_a_gain_names_the_part_that_fell():
     assert verdict and "fell: latency on pod -3 us (6 us -> 3 us)" in str(verdict)
 
 
+def test_another_algorithm_is_named():
+    verdict = checked(RING, {"algorithm": {"name": "hierarchical", "levels": "mesh"}})
+    assert "algorithm.name: flat -> hierarchical" in verdict.inputs
+    assert verdict.improvements[0].algorithms == "flat -> hierarchical"
+
+
 def test_a_new_fault_is_an_input():
     verdict = checked(RING, {"faults.late_ranks": [{"ranks": [2], "delay": "5 us"}]})
     assert [text.partition(" -> ")[0] for text in verdict.inputs] == ["faults.late_ranks: not set"]
