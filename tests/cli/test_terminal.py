@@ -94,10 +94,7 @@ def test_two_texts_never_share_a_label(screen):
 
 
 def test_one_text_has_one_label_in_all_columns(screen):
-    first, second = (
-        f"{{name: hierarchical, levels: [mesh, {name}], chunks: 4}}"
-        for name in ("ring", "nhr")
-    )
+    first, second = (f"{{name: hierarchical, levels: [mesh, {name}], chunks: 4}}" for name in ("ring", "nhr"))
     lines = screen(print_table, ["below", "above"], [[first, second], [second, first]])
     assert lines[2:] == [
         *("hierarchical [1]  hierarchical [2]", "hierarchical [2]  hierarchical [1]"),
