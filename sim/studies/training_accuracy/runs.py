@@ -80,6 +80,7 @@ class PublishedRun:
 
     def __init__(self, row: Mapping[str, Any]) -> None:
         """`row` has no nulls."""
+        self.row = dict(row)
         machine = Machine.parse({key: row[key] for key in Machine.model_fields if key in row})
         sizes = _Sizes.parse({key: row[key] for key in _Sizes.model_fields if key in row})
         flags = LaunchFlags.parse(row.get("options", {}))

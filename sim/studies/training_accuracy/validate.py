@@ -19,6 +19,7 @@ from sim.base.units import GIB
 from sim.studies.progress import SILENT, watched
 from sim.studies.sweep.execute import Watcher
 from sim.studies.training_accuracy.runs import CONFIGURATION_KEYS, PublishedRun, configuration_of
+from sim.studies.training_accuracy.workers import early_times
 from sim.workloads.training.calibration import Calibration, read_calibration
 from sim.workloads.training.memory import TOO_BIG, footprint
 from sim.workloads.training.model import read_model
@@ -56,19 +57,23 @@ def validate_iterations(
     frame, runs = read_runs(table)
     if stack:
         runs = [run if isinstance(run, str) else run.calibrated(stack) for run in runs]
-    predictions = [predict(run) for run in watched(runs, watcher)]
+    with early_times(runs) as futures:
+        predictions = [
+            predict(run, None if future.cancel() else future.result())
+            for run, future in zip(watched(runs, watcher), futures, strict=True)
+        ]
     added = pd.DataFrame(predictions, columns=list(Prediction._fields))
     added = added.astype({"predicted_s": float, "predicted_memory_gib": float})
     return frame.assign(**{str(name): column.array for name, column in added.items()})
 
 
-def predict(run: PublishedRun | str) -> Prediction:
-    """The prediction for an entry of `read_runs`."""
+def predict(run: PublishedRun | str, known_s: float | None = None) -> Prediction:
+    """The prediction for an entry of `read_runs`. `known_s` is its time, if a worker has found that."""
     if isinstance(run, str):
         return Prediction(message=run)
     memory, notes, time_s = footprint(run.job), list(run.notes), nan
     try:
-        time_s = run.time_s()
+        time_s = known_s or run.time_s()
     except _ROW_FAULTS as error:
         notes.insert(0, _reason(error))
     if run.job.calibration_note:
