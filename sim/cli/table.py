@@ -152,10 +152,10 @@ def _shorten(columns: Sequence[Column], window: int) -> None:
     """Give labels to settings and to very long texts that repeat, and more lines to other long cells."""
     long = sorted((each for each in columns if each.cell_width > _LONG_CELL), key=lambda each: -each.width)
     legend: dict[str, str] = {}
-    for column in long:
+    for column in long if _least_width(columns) > window else ():
         texts = [cell for cell in column.cells if width_of(cell) > _LONG_CELL]
         repeats = 2 * len(set(texts)) <= len(column.cells) and column.cell_width > 2 * _LONG_CELL
-        if _least_width(columns) > window and (repeats or any(text.startswith("{") for text in texts)):
+        if any(text.startswith("{") for text in texts) or (repeats and _least_width(columns) > window):
             _label(column, legend)
     for at, column in enumerate(long):
         if (excess := _least_width(columns) - window) > 0 and column.cell_width > _LONG_CELL:
