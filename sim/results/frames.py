@@ -82,7 +82,7 @@ def _swept(frame: "pd.DataFrame", known: dict[str, str], workload: str) -> dict[
     """The kinds of the columns that tell rows apart: scenario keys, and labels that the user has added."""
     kinds = {}
     for name in map(str, frame.columns):
-        is_text = frame[name].dtype.kind not in "biuf"
+        is_text = frame[name].dtype.kind not in "biuf" and frame[name].notna().any()
         if name in known:
             kinds[name] = known[name]
         elif name not in (*_COMMON_TEXTS, *WORKLOADS[workload].COLUMNS):

@@ -27,7 +27,13 @@ def comparable(first: Source, second: Source) -> bool:
 
 def _matches(baseline: Source, current: Source) -> pd.DataFrame:
     """For each point that both have: its two rows, its two times and the change, as a share."""
-    rows = join_results(baseline.results, current.results).rows
+    # A key with one value on each side is what is being compared, and not a part of the point.
+    varying = {key.path for side in (baseline, current) for key in side.keys if key.count > 1}
+    first, second = (
+        side.results._replace(metadata=side.metadata | {"swept": {key: kind for key, kind in side.metadata["swept"].items() if key in varying}})
+        for side in (baseline, current)
+    )
+    rows = join_results(first, second).rows
     pairs = pd.DataFrame(rows[(rows != ABSENT).all(axis=1)], columns=["before", "after"])
     pairs["before_us"], pairs["after_us"] = (
         baseline.times_us[pairs["before"]],

@@ -196,7 +196,7 @@ def _sections(
             sides += [draw(selection) for name, draw in _OF_POINTS.items() if name in charts]
         yield from _named(sides, current.label if len(families) > 1 else "")
         if notes:
-            yield Section("Points whose steps are missing", notes, None)
+            yield Section("Points whose steps are missing", list(dict.fromkeys(notes)), None)
 
 
 def _named(sections: list[Section | None], file: str) -> list[Section]:
@@ -207,10 +207,15 @@ def _not_ok(source: Source) -> Section | None:
     rows = source.frame[~source.ok]
     if rows.empty:
         return None
-    counts = (
-        rows["status"].astype(str).str.replace("_", " ") + ": " + rows.get("message", "")
-    ).value_counts()
-    notes = [f"{count:,} × {text}" for text, count in counts.head(_MOST_MESSAGES).items()]
+    statuses = rows["status"].astype(str).str.replace("_", " ")
+    messages = rows["message"].fillna("") if "message" in rows else ""
+    causes = pd.DataFrame({"status": statuses, "message": messages, "row": rows.index})
+    found = causes.groupby(["status", "message"], as_index=False).agg(n=("row", "size"), row=("row", "first"))
+    found = found.sort_values("n", ascending=False, kind="stable")
+    counts, notes = found["n"], list[str]()
+    for cause in found.head(_MOST_MESSAGES).to_dict("records"):
+        where = f", {'first ' * (cause['n'] > 1)}at {source.name_of(cause['row'])}" if len(source) > 1 else ""
+        notes.append(f"{cause['n']:,} × {cause['status']}{where}: {cause['message']}")
     if rest := counts.iloc[_MOST_MESSAGES:].sum():
         notes.append(f"{rest:,} more, with other messages.")
     return Section(f"Not ok, and left out: {len(rows):,} of {len(source):,} points", notes, None)

@@ -85,7 +85,7 @@ def _shares(
 
 def link_kinds_section(selection: Sequence[SelectedPoint]) -> Section | None:
     """Drawn where ranks share links. Elsewhere a level has one kind of link, and its own chart shows it."""
-    drawn = [each for each in selection if each.links]
+    drawn = [each for each in selection if any(row["size_bytes"] for row in each.links)]
     if not any(row["link_kind"] in ("card", "uplink") for each in drawn for row in each.links):
         return None
     panels = [_link_kinds(each, each is drawn[-1]) for each in drawn]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sim.base.errors import InputError
-from sim.base.units import format_time, parse_time_us
+from sim.base.units import format_time
 from sim.results.charts import Section
 from sim.results.stored_scenario import upgraded
 from sim.scenario.keys import assigned
@@ -51,17 +51,18 @@ def _facts(source: Source) -> dict[str, str]:
         describe = _WORKLOADS.get(kind) if isinstance(workload, Mapping | list) else None
         facts = {
             "Cluster": _cluster(source, scenario.get("cluster", {})),
-            "Workload": describe(workload) if describe else f"{kind}: {value_in_words(workload)}",
+            "Workload": describe(workload) if describe else f"{word(kind)}: {value_in_words(workload)}",
             "Layout": _layout(source, scenario),
             "Algorithm": _algorithm(source, scenario.get("algorithm")),
             "Faults": _faults(scenario.get("faults") or {}),
         }
-        if len(counts := np.unique(source.figures("parameters")[source.ok])) == 1 and counts[0] > 0:
+        counts = source.figures("parameters")[source.ok]
+        if (counts > 0).any() and not any(key.path.startswith("training.model") for key in source.keys):
             facts["Workload"] += f"\n{counts[0] / 1e9:,.2f} billion parameters"
     else:
         facts = {
             "Cluster": _ranks(source),
-            "Workload": f"{kind}. These rows do not carry their scenario; give the result file to see it.",
+            "Workload": f"{word(kind)}. These rows lack their scenario, which the result file has.",
         }
     version = source.metadata.get("package_version")
     origin = source.path.name if source.path else "a DataFrame"
@@ -69,7 +70,7 @@ def _facts(source: Source) -> dict[str, str]:
         "Sweep": "\n".join(f"{key.name}: {_range(key)}" for key in source.keys if key.count > 1),
         "Result": _result(source),
         "Remarks": _remarks(source),
-        "From": origin + (f", by omnipipe {version}" if version else ""),
+        "Source": origin + (f", by omnipipe {version}" if version else ""),
     }
 
 
@@ -123,7 +124,7 @@ def _cluster(source: Source, cluster: Any) -> str:
         lines.append(
             _level(level, "" if len(lines) > known else f"{value_in_words(level.get('size'))} × {unit} on ")
         )
-    return "\n".join(lines)
+    return "\n".join(lines).lstrip()
 
 
 def _level(level: Mapping[str, Any], members: str) -> str:
@@ -133,14 +134,17 @@ def _level(level: Mapping[str, Any], members: str) -> str:
     elif "bandwidth" in level:
         parts.append(str(level["bandwidth"]))
     named = ("latency", "nics", "oversubscription", "rails", "switch_reduce")
-    parts += [setting_in_words(name, level[name]) for name in named if level.get(name)]
+    given = [name for name in named if level.get(name)]
+    parts += [word(name) if level[name] is True else setting_in_words(name, level[name]) for name in given]
     return f"{level.get('name')}: {', '.join(parts)}"
 
 
 def _operation(operation: Any, *told: str) -> str:
     if not isinstance(operation, Mapping):
         return value_in_words(operation)
-    head = str(operation.get("op", "")) + (f" of {operation['size']}" if "size" in operation else "")
+    head = str(operation.get("op", "")) + (
+        f" of {value_in_words(operation['size'])}" if "size" in operation else ""
+    )
     return ", ".join(filter(None, [head, *_others(operation, "op", "size", *told)]))
 
 
@@ -160,11 +164,15 @@ def _gradients(gradients: Mapping[str, Any]) -> str:
 
 
 def _training(training: Mapping[str, Any]) -> str:
-    model = training.get("model")
+    model, gpu = training.get("model"), training.get("gpu")
+    if isinstance(gpu, Mapping):  # Its other figures are efficiencies.
+        training = {**training, "gpu": {name: gpu[name] for name in ("base", "tflops", "memory") if name in gpu}}
     if isinstance(model, Mapping):
         sizes = ("model_type", "num_hidden_layers", "hidden_size", "num_experts", "num_experts_per_tok")
         model = {name: value for name, value in model.items() if name in sizes}
-    return f"one training iteration of {value_in_words(model)}\n" + ", ".join(_others(training, "model"))
+    return f"one training iteration of {value_in_words(model)}\n" + ", ".join(
+        _others(training, "model", "pipeline_schedule")
+    )
 
 
 def _replay(replay: Mapping[str, Any]) -> str:
@@ -196,14 +204,19 @@ def _layout(source: Source, scenario: Mapping[str, Any]) -> str:
             parallel = {**parallel, "dp": "over the remaining ranks"}
         sizes = [setting_in_words(name, parallel[name]) for name in _DIMENSIONS if parallel.get(name, 1) != 1]
         lines.append(", ".join(sizes + _others(parallel, *_DIMENSIONS)))
-        if parallel.get("pp", 1) != 1 and isinstance(training := scenario.get("training"), Mapping):
-            lines.append(setting_in_words("pipeline_schedule", training.get("pipeline_schedule", "1f1b")))
     elif parallel:
         lines.append(value_in_words(parallel))
+    elif source.metadata["workload"] == "training":
+        lines.append("chosen by omnipipe, as the remarks say")
+    training = scenario.get("training")
+    if isinstance(training, Mapping) and ("pipeline_schedule" in training or word("pp") in lines[0]):
+        lines.append(setting_in_words("pipeline_schedule", training.get("pipeline_schedule", "1f1b")))
     if groups:
         lines.append(f"groups: {listed([*groups]) if isinstance(groups, Mapping) else groups}")
-    unsaid = {"training": "chosen by omnipipe; see the remarks", "replay": "the groups of the profiled job"}
-    return "\n".join(lines) or unsaid.get(source.metadata["workload"], "one group of all ranks")
+    is_replay = source.metadata["workload"] == "replay"
+    return "\n".join(filter(None, lines)) or (
+        "the groups of the profiled job" if is_replay else "one group of all ranks"
+    )
 
 
 def _algorithm(source: Source, algorithm: Any) -> str:
@@ -234,10 +247,7 @@ def _fault(kind: str, fault: Mapping[str, Any]) -> str:
     ranks, factor = fault.get("ranks"), value_in_words(fault.get("factor"))
     whose = f"rank{'s' * (not isinstance(ranks, list) or len(ranks) > 1)} {value_in_words(ranks)}"
     if kind == "late_ranks":
-        delay = fault.get("delay")
-        with suppress(InputError):  # It may be the range of a sweep.
-            delay = format_time(parse_time_us(delay))
-        return f"{whose}: a start that is late by {delay}"
+        return f"{whose}: a start that is late by {value_in_words(fault.get('delay'))}"
     what = "compute" if kind == "slow_ranks" else f"{fault.get('level') or 'all'} links"
     return f"{whose}: {what} at {factor} times the normal speed"
 

@@ -92,6 +92,9 @@ def select_points(
             rows.sort(key=lambda row: -current.times_us[row])
     selection, spent_steps, unobserved = list[SelectedPoint](), 0, list[str]()
     for source, row in watched(sides_of(family, list(dict.fromkeys(rows))), watcher):
+        if source.path is None and "scenario" not in source.metadata:
+            notes.append(f"No steps are shown for {source.label}, since it comes without its scenario.")
+            continue
         label, time_us = source.name_of(row, len(family) > 1), float(source.times_us[row])
         try:
             if (tables := _stored(source, row, is_training)) is None:
@@ -182,8 +185,6 @@ def _operations(rerun: Rerun) -> pd.DataFrame:
 def _rerun(source: Source, row: int) -> Rerun:
     if not source.ok[row]:
         raise InputError("it is not ok")
-    if "scenario" not in source.metadata:
-        raise InputError("it comes without its scenario; give the file that `omnipipe run` wrote")
     # A preset, or a dp left out, resolves differently at each point. A file may be gone by now.
     metadata = source.metadata
     written = metadata.get("written", {}).items()

@@ -19,6 +19,7 @@ from sim.scenario.study import Study
 from sim.studies.report.words import cell_in_words, key_in_words
 
 _POLICIES = ("algorithm", "gradients.split")
+_MOST_NEIGHBOURS = 100
 _SEED = "faults.seed"
 _PLAIN = ("collective.size", "collective.op", "algorithm", "algorithm.name")
 
@@ -190,8 +191,10 @@ def _key(name: str, path: str, kind: str, column: "pd.Series[Any]") -> Key:
     codes, uniques = pd.factorize(column, sort=are_numbers, use_na_sentinel=False)
     values = [None if pd.isna(value) else value for value in uniques.tolist()]
     numbers = np.array(values, dtype=float) if are_numbers else None
-    return Key(name, codes, len(values), lambda code: _format_value(kind, values[code]), numbers, kind, path)
+    neighbours = [value for value in values[:_MOST_NEIGHBOURS] if isinstance(value, str)]
 
+    def format_code(code: int) -> str:
+        value = values[code]
+        return "not set" if value is None else cell_in_words(format_swept(kind, value), neighbours)
 
-def _format_value(kind: str, cell: Any) -> str:
-    return "not set" if cell is None else cell_in_words(format_swept(kind, cell))
+    return Key(name, codes, len(values), format_code, numbers, kind, path)

@@ -2,16 +2,22 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import yaml
 
+from sim.base.units import format_size, format_time, parse_size_bytes
 from sim.scenario.keys import path_by_name
 
 _WORDS = {
     "op": "operation",
+    "ops": "operations",
+    "switch_reduce": "reduction in the switch",
     "dtype": "data type",
     "gpu": "accelerator",
+    "tflops": "TFLOP/s",
     "nics": "network cards",
     "tp": "tensor parallel",
     "pp": "pipeline parallel",
@@ -44,7 +50,9 @@ _WORDS = {
     "repeat": "repeats",
 }
 _SECTIONS = ("cluster", "collective", "faults", "gradients", "parallel", "replay", "training")
+_HEADS = ("name", "preset", "base", "model_type")
 _MOST_ENTRIES = 6
+_LONG_CELL = 70
 
 
 def word(name: str) -> str:
@@ -82,7 +90,7 @@ def key_in_words(key: str, scenario: Mapping[str, Any]) -> str:
 def value_in_words(value: Any) -> str:
     """`{name: omnipipe, slicing: tuned}` is `omnipipe (slicing tuned)`. Long lists are cut short."""
     if isinstance(value, Mapping):
-        head = next((key for key in ("name", "preset", "base", "model_type") if key in value), None)
+        head = next((key for key in _HEADS if key in value), None)
         rest = listed([setting_in_words(key, inner) for key, inner in value.items() if key != head])
         return f"{value[head]}{rest and f' ({rest})'}" if head else rest or "none"
     if isinstance(value, list | tuple):
@@ -93,22 +101,67 @@ def value_in_words(value: Any) -> str:
         return "on" if value else "off"
     if isinstance(value, int | float):
         return f"{value:,}" if isinstance(value, int) else f"{value:g}"
-    return "none" if value is None else str(value)
+    return "none" if value is None else _in_a_fitting_unit(str(value))
+
+
+def _in_a_fitting_unit(text: str) -> str:
+    """A stored scenario has exact quantities, such as `2500 us` and `1000000 B`."""
+    if re.fullmatch(r"\d+(\.\d+)? us", text):
+        return format_time(float(text.removesuffix(" us")))
+    if not re.fullmatch(r"\d{1,18} B", text):
+        return text
+    size_bytes = parse_size_bytes(text)
+    units = (("GB", 10**9), ("MB", 10**6))
+    exact = [f"{size_bytes / unit:g} {name}" for name, unit in units if size_bytes >= unit]
+    return next(
+        (x for x in (*exact, format_size(size_bytes)) if parse_size_bytes(x) == size_bytes),
+        f"{size_bytes:,} B",
+    )
 
 
 def setting_in_words(name: object, value: Any) -> str:
     text = value_in_words(value)
-    return f"{word(str(name))} {f'({text})' if isinstance(value, Mapping | list) and ',' in text else text}"
+    is_named = isinstance(value, Mapping) and any(key in value for key in _HEADS)
+    is_many = isinstance(value, Mapping | list) and "," in text and not is_named
+    return f"{word(str(name))} {f'({text})' if is_many else text}"
 
 
-def cell_in_words(text: str) -> str:
-    """A result's cell. One that holds a section or a list, as a line of YAML, is put into words."""
-    if re.fullmatch(r"\{.*\}|\[.*\]", text):
-        try:
-            return value_in_words(yaml.safe_load(text))
-        except yaml.YAMLError:
-            pass
-    return {"true": "on", "false": "off"}.get(text, text)
+def cell_in_words(text: str, neighbours: Sequence[str] = ()) -> str:
+    """A result's cell. One that holds a section or a list, as a line of YAML, is put into words.
+
+    If that is long, what it shares with all its `neighbours` is left out, so that a label shows what differs.
+    """
+    value = _parsed(text)
+    if isinstance(value, str):
+        return {"true": "on", "false": "off"}.get(text, text)
+    others = [_parsed(other) for other in neighbours if other != text] if len(text) > _LONG_CELL else []
+    return value_in_words(_difference(value, others) if others else value)
+
+
+@lru_cache(256)
+def _parsed(text: str) -> Any:
+    with suppress(yaml.YAMLError):
+        if re.fullmatch(r"\{.*\}|\[.*\]", text):
+            return yaml.safe_load(text)
+    return text
+
+
+def _difference(value: Any, others: Sequence[Any]) -> Any:
+    """The value without the entries that all the others have too. Sections keep their names."""
+    if not all(type(other) is type(value) for other in others):
+        return value
+    if isinstance(value, dict):
+        return {
+            key: _difference(inner, [other.get(key) for other in others])
+            for key, inner in value.items()
+            if key in _HEADS or any(other.get(key) != inner for other in others)
+        }
+    if isinstance(value, list) and all(isinstance(inner, dict) for inner in value):
+        return [
+            _difference(inner, [other[at] if at < len(other) else None for other in others])
+            for at, inner in enumerate(value)
+        ]
+    return value
 
 
 def listed(texts: Sequence[str], separator: str = ", ", count: int | None = None) -> str:

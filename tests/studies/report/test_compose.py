@@ -156,7 +156,7 @@ def test_a_file_with_no_ok_point_gives_the_reasons():
     scenario = two_levels(sweep=SIZES)
     scenario["cluster"]["device"] = {"base": "ideal", "streams": 1}
     page = Page(ran(scenario))
-    assert not page.charts and "3 × over budget" in page.text
+    assert not page.charts and "3 × over budget, first at 1 KiB (point 0): " in page.text
     with pytest.raises(sim.InputError, match="nothing to draw: 3 × over budget"):
         sim.report("a.parquet", "a.svg")
 
@@ -297,3 +297,12 @@ def test_a_replay_of_two_steps_gets_its_steps_and_no_made_up_cluster(tmp_path):
     assert len(page.panels("Step timeline")) == 2
     [shares] = page.panels("Link use by level")
     assert 0 < sum(part["share"] for part in shares) < 0.25
+
+
+def test_two_parts_of_one_sweep_are_compared_point_by_point():
+    rows = sim.run(two_levels(sweep=SIZES | ALGORITHMS), jobs=1)
+    page = Page(dict(iter(rows.groupby("algorithm"))))
+    times = rows.pivot(index="collective.size", columns="algorithm", values="time_us")
+    changes = [bar["change"] for bar in page.values("omnipipe against the baseline hierarchical")]
+    assert changes == approx((times["omnipipe"] / times["hierarchical"] - 1).tolist())
+    assert len(page.panels("Step timeline")) == 6

@@ -26,6 +26,17 @@ def test_sections_and_lists():
     assert [cell_in_words(text) for text in ("[]", "[tp, dp]", "{: [}")] == ["none", "tp, dp", "{: [}"]
 
 
+def test_a_long_label_keeps_what_differs():
+    cells = [
+        f"{{name: leaf, topology: switch, bandwidth: 25 GB/s, latency: 2 us, size: {n}}}" for n in (2, 4)
+    ]
+    assert cell_in_words(cells[1], cells) == "leaf (size 4)"
+
+
+def test_quantities_get_a_fitting_unit_and_sizes_stay_exact():
+    assert cell_in_words("[2500 us, 1500000 B, 1234567 B]") == "2.5 ms, 1.5 MB, 1,234,567 B"
+
+
 def test_a_coordinate_counts_the_units_of_the_level_below():
     assert position_in_words("server 1, network 2", ["server", "network"]) == "device 1 of server 2"
     assert position_in_words("a, 1 0, b 3, c 4", ["a, 1", "b", "c"]) == "device 0 of a, 1 3 of b 4"
