@@ -198,7 +198,7 @@ def no_work(writer, monkeypatch):
         (fit, "fit_cluster"),
         (calibrate, "_ratios"),
         (tune_export, "export_tuning"),
-        (compose, "_sources"),
+        (compose, "Source"),
         (validate, "_validate_collectives"),
     ):
         monkeypatch.setattr(module, name, None)

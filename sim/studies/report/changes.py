@@ -30,7 +30,10 @@ def _matches(baseline: Source, current: Source) -> pd.DataFrame:
     # A key with one value on each side is what is being compared, and not a part of the point.
     varying = {key.path for side in (baseline, current) for key in side.keys if key.count > 1}
     first, second = (
-        side.results._replace(metadata=side.metadata | {"swept": {key: kind for key, kind in side.metadata["swept"].items() if key in varying}})
+        side.results._replace(
+            metadata=side.metadata
+            | {"swept": {key: kind for key, kind in side.metadata["swept"].items() if key in varying}}
+        )
         for side in (baseline, current)
     )
     rows = join_results(first, second).rows

@@ -166,7 +166,10 @@ def _gradients(gradients: Mapping[str, Any]) -> str:
 def _training(training: Mapping[str, Any]) -> str:
     model, gpu = training.get("model"), training.get("gpu")
     if isinstance(gpu, Mapping):  # Its other figures are efficiencies.
-        training = {**training, "gpu": {name: gpu[name] for name in ("base", "tflops", "memory") if name in gpu}}
+        training = {
+            **training,
+            "gpu": {name: gpu[name] for name in ("base", "tflops", "memory") if name in gpu},
+        }
     if isinstance(model, Mapping):
         sizes = ("model_type", "num_hidden_layers", "hidden_size", "num_experts", "num_experts_per_tok")
         model = {name: value for name, value in model.items() if name in sizes}
