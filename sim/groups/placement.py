@@ -50,7 +50,14 @@ class Placement:
     @classmethod
     def of(cls, sizes: tuple[int, ...], places: Ints) -> Self:
         """Groups given as a row of places each, in the order of their group ranks."""
-        tables = tuple(_table(c) for c in _coordinates(places, sizes))
+        coordinates = _coordinates(places, sizes)
+        if (
+            len(places) == 1
+            and places.size <= 64
+            and prod(len(set(c[0].tolist())) for c in coordinates) != places.size
+        ):
+            return cls(sizes, None, places)  # A quick answer, since there may be thousands of small groups.
+        tables = tuple(map(_table, coordinates))
         candidate = cls(sizes, tables, None)
         fits = (candidate.group_ranks, candidate.size) == (places.shape[1], places.size)
         by_first_place = places[places[:, 0].argsort()]

@@ -26,6 +26,9 @@ from sim.groups.directory import Directory
 from sim.groups.placement import Placement
 from sim.groups.shape import Shape
 
+_FEW_RANKS = 16
+"""Up to so many, a loop is quicker than NumPy."""
+
 
 class Setting:
     """The cluster, groups and algorithm that a workload runs with."""
@@ -94,8 +97,10 @@ class Setting:
         levels = sum(size > 1 for size in shape.sizes)
         for rule in rules:
             if rule.fits(request.op, request.size_bytes, shape.ranks, levels, nodes):
-                with within("cluster.algorithm"):
-                    algorithm = Algorithm.parse(rule.use)
+                # The network holds its cluster's rules, so their ids stay theirs.
+                if (algorithm := self.network.derived.get(key := (Rule, id(rule)))) is None:
+                    with within("cluster.algorithm"):
+                        algorithm = self.network.derived.keep(key, Algorithm.parse(rule.use))
                 if not why_not(algorithm, request, shape):
                     return algorithm, rule.protocol
         return None, None
@@ -112,6 +117,8 @@ def _nodes_of(placement: Placement, cluster: Cluster) -> int:
     """How many nodes a group spans; the most, if the groups differ."""
     if placement.tables:
         return prod(table.shape[1] for table in placement.tables[cluster.levels_in_node :])
+    if placement.size == placement.group_ranks <= _FEW_RANKS:
+        return len({place // cluster.ranks_per_node for place in placement.places[0].tolist()})
     nodes = np.sort(placement.places // cluster.ranks_per_node, axis=1)
     return 1 + int(np.count_nonzero(np.diff(nodes, axis=1), axis=1).max())
 

@@ -42,7 +42,7 @@ def tables():
 
 @pytest.fixture
 def time_command(benchmark, slowness, tables, request):
-    """Also notes the CPU time of all the command's processes, and the memory of the largest."""
+    """Also notes the CPU time of all its processes. It returns the MiB of the largest."""
 
     def run(*arguments, rounds=1):
         command, runs = [sys.executable, "-c", METER, *OMNIPIPE, *arguments], []
@@ -54,6 +54,7 @@ def time_command(benchmark, slowness, tables, request):
             "CPU at the yardstick (s)": cpu_s / slowness,
         }
         tables["Whole commands"].append({"case": request.node.name, **figures, "peak (MiB)": round(peak_mib)})
+        return peak_mib
 
     return run
 

@@ -24,6 +24,13 @@ CASES = {
 
 
 @pytest.mark.benchmark(group="whole commands")
+def test_30000_different_operations(time_command):
+    ops = [{"op": "all_reduce", "size": 2**20 + 4096 * index} for index in range(30_000)]
+    scenario = {"cluster": all_reduce((4, 4, 8), 0)["cluster"], "ops": ops}
+    assert time_command("run", saved(scenario)) <= 400
+
+
+@pytest.mark.benchmark(group="whole commands")
 @pytest.mark.parametrize("name", CASES)
 def test_command(time_command, name):
     time_command(*(["run", saved(CASES[name])] if CASES[name] else [name]), rounds=5)

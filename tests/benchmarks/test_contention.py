@@ -15,10 +15,11 @@ CASES = {
 
 
 @pytest.mark.parametrize("count", [300, 3000])
-def test_many_streams(benchmark, count):
-    ops = [
-        {"op": "all_reduce", "size": 2**20 + 4096 * index, "stream": f"s{index}"} for index in range(count)
-    ]
+@pytest.mark.parametrize("spread_bytes", [0, 2**22], ids=["equal", "different"])
+def test_many_streams(benchmark, count, spread_bytes):
+    """The target: ten times the streams take at most ten times as long. Both have the same range of sizes."""
+    sizes = [2**20 + spread_bytes * index // count for index in range(count)]
+    ops = [{"op": "all_reduce", "size": size, "stream": f"s{index}"} for index, size in enumerate(sizes)]
     assert (
         benchmark.pedantic(sim.run, ({"cluster": {"levels": LEVELS}, "ops": ops},), rounds=1).status[0]
         == "ok"

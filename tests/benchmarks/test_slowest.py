@@ -25,6 +25,14 @@ CASES = {
     },
     "1,000,000 ranks, jitter": {"cluster": switched(8, 125, 1000), "faults": JITTER},
     "1,000,000 ranks, one absent": {"cluster": switched(8, 125_000, absent=[5])},
+    "nccl's tree on 4,096 trays in uneven racks": {"cluster": {"preset": "gb200-nvl72", "nodes": 4096}},
+    "nccl's all-gather of a size for each of 1,024 ranks": {
+        "cluster": {"preset": "dgx-h100", "nodes": 128},
+        "collective": {
+            "op": "all_gather_v",
+            "rank_bytes": [2**20 + 1024 * (k * k % 997) for k in range(1024)],
+        },
+    },
     "two streams of 1,000 that contend": {
         "cluster": switched(8, 128),
         "collective": None,

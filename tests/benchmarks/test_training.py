@@ -1,5 +1,6 @@
 """One training iteration from its keys to its row, the layout search, and all the published runs."""
 
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -57,6 +58,16 @@ CASES = {
 def test_iteration(benchmark, name):
     row = benchmark.pedantic(lambda: measure(Scenario.parse(CASES[name])), rounds=3)
     assert 0.1 < row["mfu"] < 0.8
+
+
+@pytest.mark.benchmark(timer=time.process_time)
+@pytest.mark.parametrize("preset", ["dgx-h100", "atlas-a2"])
+def test_layout_search_of_70b_on_64_ranks(benchmark, preset):
+    """The target is 5 s on one core."""
+    recipe = {"model": "llama-3-70b", "global_batch": 256, "micro_batch": 1, "seq_len": 4096}
+    study = Study({"cluster": {"preset": preset, "nodes": 8}, "training": recipe})
+    (answer,) = benchmark.pedantic(tune_training, (study, 1), rounds=1)
+    assert answer["exhaustive"]
 
 
 def test_layout_search_on_1024_ranks(benchmark):

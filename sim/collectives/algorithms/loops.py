@@ -1,5 +1,6 @@
 """Cutting a collective into loops that fit the communication buffer, and staging each loop there."""
 
+from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -79,8 +80,8 @@ def _buffered_blocks(request: Request, ranks: int) -> int:
 
 def _busiest(request: Request) -> tuple[int, int]:
     """The most blocks that a rank of a `send_recv` sends, and receives."""
-    sent, received = (np.bincount(ends).max() for ends in zip(*request.pairs or [(0, 1)], strict=True))
-    return int(sent), int(received)
+    sent, received = (max(Counter(ends).values()) for ends in zip(*request.pairs or [(0, 1)], strict=True))
+    return sent, received
 
 
 def _fitting_bytes(request: Request, blocks: int, device: Device) -> int | None:
@@ -100,8 +101,7 @@ def _staged(steps: Node, request: Request, ranks: int, block_bytes: int, left_by
         "all_gather": (1, ranks),
         "reduce_scatter": (ranks, 1),
         "scatter": (ranks, 1),
-        "send_recv": _busiest(request),
-    }.get(request.op, (ranks, ranks))
+    }.get(request.op) or (_busiest(request) if request.op == "send_recv" else (ranks, ranks))
     in_bytes, out_bytes = blocks_in * block_bytes, blocks_out * block_bytes
     if left_bytes is not None:
         table = np.clip(left_bytes, 0, block_bytes).reshape(ranks, ranks)

@@ -70,7 +70,9 @@ class Fabric:
         links = {}
         for kind in self.kinds_on(levels):
             if own := [hops[level] for level in kind.crossed_on if level in hops]:
-                transfers, starts, finishes = map(np.concatenate, zip(*own, strict=True))
+                transfers, starts, finishes = (
+                    map(np.concatenate, zip(*own, strict=True)) if own[1:] else own[0]
+                )
                 found = kind.crossings(starts, finishes, fold)
                 links[kind] = [each._replace(transfer=transfers[each.transfer]) for each in found]
         return Routes({level: hops[level][0] for level in sorted(hops)}, links)

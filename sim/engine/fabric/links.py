@@ -15,6 +15,7 @@ from sim.cluster.cluster import Cluster
 from sim.cluster.tiers import port_level, same_port_figures
 from sim.cluster.topologies import TOPOLOGIES
 
+_FEW_CROSSINGS = 32
 MAX_CROSSINGS = 20_000_000
 
 _WIRING_KEYS = attrgetter("name", "size", "topology", "oversubscription", "shares_port", "nics", "rails")
@@ -209,6 +210,9 @@ def check_crossings(count: int) -> None:
 
 def crossings_per_link(links: Ints) -> Floats:
     """For each crossing, how many crossings its link has."""
+    if len(links) <= _FEW_CROSSINGS:
+        counts: Floats = (links[:, None] == links).sum(axis=1, dtype=np.float64)
+        return counts
     links = links - links.min()
     if links.max() > 16 * len(links):  # Too sparse to count in place.
         links = np.unique(links, return_inverse=True)[1]

@@ -137,7 +137,7 @@ def _turn_counts(pipeline: Pipeline, stage: int) -> dict[Turn, int]:
 @lru_cache(maxsize=4096)
 def _peak_held(pipeline: Pipeline, stage: int, amounts: tuple[float, ...]) -> float:
     signs, chunks = _changes(pipeline, stage)
-    peak: float = np.cumsum(signs * np.array(amounts)[chunks]).max().item()
+    peak: float = (signs * np.array(amounts).take(chunks)).cumsum().max().item()
     return peak
 
 
