@@ -59,4 +59,4 @@ if __name__ == "__main__":
         factor, case = loss(seed)
         if factor > 1 + 1e-8:
             print(f"{factor:.4f} {case}", flush=True)
-    print("Done")
+    print(f"Compared up to seed {seed}")

@@ -58,6 +58,15 @@ def test_a_fast_switch_carries_a_slow_meshs_exchanges():
     verify_schedule(case.schedule, 400 * MIB)
 
 
+def test_one_mesh_uses_the_switch_above_it():
+    section = cluster(level(8, "mesh", 50), level(1, "switch", 400), device="950")
+    case = built(section, "multipath", "all_reduce", GIB + 6)
+    assert (
+        case.bound_us < case.time_us < 0.6 * 2 * (GIB / 8) / 50e3
+    )  # The mesh alone needs two shares a link.
+    verify_schedule(case.schedule, 400 * MIB)
+
+
 def totals(schedule):
     """The bytes that a rank sends in a transfer, copies and adds locally."""
 

@@ -54,6 +54,13 @@ def omnipipe_lower_bound_us(request: Request, shape: Shape, device: Device) -> f
     return wire_us + blocks * (device.task_us + copy_us)
 
 
+def ring_lower_bound_us(request: Request, shape: Shape) -> float:
+    """In a ring over the whole group, a block passes every rank, and each hop pays a latency."""
+    if request.op not in SHARDED_OPS or shape.uneven or not request.size_bytes:
+        return 0.0
+    return (shape.ranks - 1) * min((latency_us for latency_us, _ in _crossings(shape).values()), default=0.0)
+
+
 def chain_lower_bound_us(request: Request, shape: Shape) -> float:
     """In a chain broadcast, at best every hop is over the quickest level."""
     hops_us = [latency_us + request.size_bytes * cost for latency_us, cost in _crossings(shape).values()]

@@ -15,6 +15,7 @@ from sim.collectives.algorithms.best.lower_bounds import (
     chain_lower_bound_us,
     lower_bound_us,
     omnipipe_lower_bound_us,
+    ring_lower_bound_us,
 )
 from sim.collectives.algorithms.best.shortlist import (
     SHORT_LINE,
@@ -39,6 +40,7 @@ _WITHIN_REACH = 1.3
 _MAX_SEARCHED_RANKS = 1024
 """A larger group tries only the most promising templates in HCCL's executors and OmniPipe."""
 _MAX_VARIED_RANKS = 65_536
+"""A larger group runs the executors only with their defaults, and not `nccl`, which is slow to build there."""
 
 Levels = tuple[str, ...]
 """The name of a template for each axis."""
@@ -71,7 +73,8 @@ def choose(request: Request, shape: Shape, device: Device, cost: Cost) -> Choice
     if not shape.uneven:
         search.try_executors(in_turn)
         search.try_omnipipe(in_turn)
-    search.time_us(named("nccl"))
+    if shape.ranks <= _MAX_VARIED_RANKS:
+        search.time_us(named("nccl"))
     if search.best is None:
         raise search.refusals[0]
     winner, schedule, _ = search.best
@@ -210,6 +213,9 @@ class _Search:
         if self._bound_us >= self._to_beat_us:
             return inf
         if self.is_chain(algorithm) and chain_lower_bound_us(self.request, self.shape) >= self._to_beat_us:
+            return inf
+        is_ring = algorithm.name == "flat" and algorithm.levels in ("ring", "multi_ring")
+        if is_ring and ring_lower_bound_us(self.request, self.shape) >= self._to_beat_us:
             return inf
         schedule = build_schedule(algorithm, self.request, self.shape, self.device, self.cost)
         if lower_bound_us(schedule) >= to_beat_us:

@@ -12,6 +12,7 @@ from sim.collectives.algorithms.executors.stages import Stage, Stages
 from sim.collectives.build import named
 from sim.collectives.schedule import Local, Request, Serial, fold
 from sim.collectives.templates import TEMPLATES
+from sim.collectives.templates.detour import SWITCH_LEVEL, can_detour
 from sim.collectives.templates.direct import Mesh
 from sim.collectives.templates.template import OUTWARDS_AND_INWARDS, Line, Template
 from sim.groups.shape import Axis, Shape
@@ -27,7 +28,8 @@ class Hop(NamedTuple):
     """A level that a path crosses, and the level whose links carry it.
 
     The two differ in a bypass. A rank then sends to its peer's counterpart in the next unit of an outer
-    switch. That one holds the same blocks, as long as the path has yet to reduce over the switch.
+    switch. That one holds the same blocks, as long as the path has yet to reduce over the switch. A group in
+    one mesh has no next unit, and takes HCCL's detour through the switch.
     """
 
     axis: int
@@ -74,6 +76,11 @@ class Path(NamedTuple):
         return sum(size_bytes * min(slots, chunks) for size_bytes, slots in self.holds)
 
 
+def networks_of(shape: Shape) -> list[list[int]]:
+    """The levels of each network that can carry data. A group in one mesh may have the switch above it too."""
+    return [*shape.networks, [SWITCH_LEVEL]] if can_detour(shape, range(len(shape.axes))) else shape.networks
+
+
 def routes_of(shape: Shape) -> list[Route]:
     """The networks in every order, innermost first to begin with. A network's tiers keep their order."""
     networks = shape.networks
@@ -88,7 +95,7 @@ def routes_of(shape: Shape) -> list[Route]:
             for axis in tiers
         ]
         routes += product(*choices)
-    return routes
+    return [*routes, (Hop(0, SWITCH_LEVEL),)] if networks_of(shape) != networks else routes
 
 
 def _bypasses(shape: Shape, axis: int, later: Sequence[list[int]]) -> list[int]:

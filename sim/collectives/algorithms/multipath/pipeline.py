@@ -14,7 +14,14 @@ from sim.base.integers import ceil_div, round_up
 from sim.cluster.device import Device
 from sim.collectives.algorithms.executors.buffer_loops import ALIGNMENT_BYTES
 from sim.collectives.algorithms.loops import buffer_too_small
-from sim.collectives.algorithms.multipath.paths import Crossing, Hop, Lane, Path, streams_and_notifies
+from sim.collectives.algorithms.multipath.paths import (
+    Crossing,
+    Hop,
+    Lane,
+    Path,
+    networks_of,
+    streams_and_notifies,
+)
 from sim.collectives.algorithms.multipath.planner import Design
 from sim.collectives.patterns import Pattern, Periodic
 from sim.collectives.payload import Part, Payload, parts_of
@@ -113,7 +120,7 @@ class _Pipeline:
     def __init__(self, stretches: Sequence[Stretch], shape: Shape, duplex: bool) -> None:
         self._stretches, self._shape, self._duplex = stretches, shape, duplex
         self._sizes, self._chunk_bytes = shape.sizes, stretches[-1][2]
-        self._networks = {axis: tiers[0] for tiers in shape.networks for axis in tiers}
+        self._networks = {axis: tiers[0] for tiers in networks_of(shape) for axis in tiers}
 
     def body(self, chunks: int) -> Node:
         """The pipeline fills, repeats its full slot, and drains."""
@@ -164,7 +171,9 @@ class _Pipeline:
             exchange = step.body if isinstance(step, Repeat) else step
             assert isinstance(exchange, Exchange)
             exchange.moves = partial(_in_later_chunk, exchange.moves, self._chunk_bytes, exchange is not step)
-            if hop.axis != hop.carrier:
+            if self._sizes[hop.carrier] == 1:
+                exchange.via = hop.carrier
+            elif hop.axis != hop.carrier:
                 exchange.axes = range(hop.axis, hop.carrier + 1)
                 exchange.pattern = _to_next_unit(exchange.pattern, self._sizes[hop.axis : hop.carrier])
                 exchange.moves = partial(_in_next_unit, exchange.moves, hop.carrier)

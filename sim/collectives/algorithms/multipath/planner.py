@@ -17,6 +17,7 @@ from sim.cluster.topologies import TOPOLOGIES
 from sim.collectives.algorithms.multipath.paths import (
     Lane,
     Path,
+    networks_of,
     path_of,
     routes_of,
     streams_and_notifies,
@@ -73,7 +74,7 @@ class _Mix:
 
     def __init__(self, loads: Sequence[_Load], shares: Floats, shape: Shape, device: Device) -> None:
         self.paths, self.shares = tuple(load.path for load in loads), shares
-        depth, resources = max(path.depth for path in self.paths), len(shape.networks) + 1
+        depth, resources = max(path.depth for path in self.paths), len(networks_of(shape)) + 1
         windows, self._repeats = _slots(depth)
         per_byte, fixed = np.zeros((len(loads), depth, resources)), np.zeros((depth, resources))
         lanes: dict[Lane, list[int]] = {}
@@ -210,7 +211,7 @@ def _subsets(totals: Floats, bypasses: Floats) -> Iterator[tuple[list[int], Floa
 
 
 def _load(path: Path, shape: Shape, device: Device) -> _Load:
-    (per_byte, fixed), tasks = np.zeros((2, path.depth, len(shape.networks) + 1)), np.zeros(path.depth)
+    (per_byte, fixed), tasks = np.zeros((2, path.depth, len(networks_of(shape)) + 1)), np.zeros(path.depth)
     for position, lane, _, blocks, pieces in path.crossings:
         costs = _lane_costs(lane, shape, device)
         per_byte[position, costs.network] += blocks * costs.us_per_byte
@@ -226,7 +227,7 @@ def _load(path: Path, shape: Shape, device: Device) -> _Load:
 @lru_cache(maxsize=1024)
 def _lane_costs(lane: Lane, shape: Shape, device: Device) -> _LaneCosts:
     n, carrier = shape.sizes[lane.hop.axis], shape.axes[lane.hop.carrier]
-    network = next(index for index, tiers in enumerate(shape.networks) if lane.hop.carrier in tiers)
+    network = next(index for index, tiers in enumerate(networks_of(shape)) if lane.hop.carrier in tiers)
     sets, on_a_link, setup_us, tasks = 0.0, 0.0, 0.0, 0
     for one in rounds_of(lane.template, lane.op, n):
         shares_port = isinstance(one.pattern, AllPairs) and TOPOLOGIES[carrier.topology].switched
