@@ -14,12 +14,13 @@ from itertools import zip_longest
 from sim.cli.window import folded, width_of, words_of, wrapped
 
 _FIGURE = re.compile(r"[-+<>]?[\d.,]+(e[-+]?\d+)?( ?([%x×]|[nµum]?s|[KMGTP]?i?B(/s)?))?")
+_EMPTY = ("", "-")
 _GAP = 2
 _LONG_CELL = 22
 """A text of more characters than this may get a label, or more lines."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Column:
     header: str
     cells: list[str]
@@ -44,7 +45,7 @@ class Column:
 
     @property
     def has_figures(self) -> bool:
-        cells = [cell for cell in self.cells if cell not in ("", "-")]
+        cells = [cell for cell in self.cells if cell not in _EMPTY]
         return 2 * sum(bool(_FIGURE.fullmatch(cell)) for cell in cells) >= len(cells)
 
     def narrowest(self) -> "Column":
@@ -78,8 +79,9 @@ def fitted(columns: Sequence[Column], headings: Mapping[int, str], window: int) 
     if len(columns[0].cells) == 1 and _least_width(columns) > window:
         return _as_list(columns, window)
     constants = _constants(columns, window)
-    above = _packed([f"{each.name}: {' '.join(each.cells[0].split())}" for each in constants], window)
-    kept = [replace(column) for column in columns if not any(column is each for each in constants)]
+    filled = [column for column in constants if column.cells[0] not in _EMPTY]
+    above = _packed([f"{column.name}: {column.cells[0].strip()}" for column in filled], window)
+    kept = [replace(column) for column in columns if column not in constants]
     _shorten(kept, window)
     lines, headings = above, {at: wrapped(text, window) for at, text in headings.items()}
     for index, part in enumerate(_parts(kept, window)):
@@ -134,7 +136,11 @@ def _constants(columns: Sequence[Column], window: int) -> list[Column]:
         if len(column.cells) > 1 and len(set(column.cells)) == 1 and names[column.name] == 1
         if is_wide or column.is_context
     ]
-    return constants if len(constants) < len(columns) else []
+    others = [column for column in columns if not column.is_key] or columns
+    # Keys alone would make no table, so the last of the other columns stays.
+    return (
+        [each for each in constants if each is not others[-1]] if set(others) <= set(constants) else constants
+    )
 
 
 def _packed(entries: Sequence[str], window: int) -> list[str]:
