@@ -197,7 +197,7 @@ def _labels(text: str, number: int) -> Iterator[str]:
         label = "/".join(key if value == "true" else value for key, _, value in pairs)
         if width_of(label) <= _LONG_CELL and "false" not in label:
             yield label
-    chosen = text.split(" # ", 1)[-1]  # A library's name is followed by what it chose.
+    chosen = re.sub(r"^\w+ # ", "", text)  # A library's bare name is followed by what it chose.
     start = re.split(r"[,:;}]| ?[(\[]", chosen.removeprefix("{name: ").lstrip("{[ "))[0]
     head, *rest = folded(start, _LONG_CELL - 8).split("\n")
     while True:

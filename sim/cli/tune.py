@@ -207,7 +207,7 @@ def _print_choices(answer: Row) -> None:
     from sim.base.units import format_size
 
     print_table(
-        ["group", "op", "size", "per step", "now", "now (us)", "best", "best (us)"],
+        ["group", "op", "size", "per step", "now", "time now (us)", "best", "best time (us)"],
         [
             [
                 *(row["group"], row["op"], format_size(row["size_bytes"]), f"{row['per_step']:g}"),
@@ -219,5 +219,5 @@ def _print_choices(answer: Row) -> None:
         keys=3,
     )
     print_out()
-    times = f"{answer['own_time_us']:,.1f} us to {answer['time_us']:,.1f} us"
+    times = f"{format_time(answer['own_time_us'])} to {format_time(answer['time_us'])}"
     print_out(f"With the best algorithms the step goes from {times}, a gain of {answer['gain']:.2%}.")

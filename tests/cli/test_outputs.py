@@ -239,7 +239,7 @@ def test_force_replaces_no_input_through_a_link_and_no_folder(writer, no_work):
         assert "input" in refusal(writer, force=True)
         assert contents() == before
         file.unlink()
-    if "baseline" not in writer.own:  # For the gate, a folder is a folder of baselines.
+    if "baseline" not in writer.own and writer != WRITERS["check --out"]:  # The gate also takes folders.
         file.mkdir()
         assert "folder" in refusal(writer, force=True)
 

@@ -44,8 +44,8 @@ def command(*words):
 
 def test_a_real_terminal_gets_labels_and_units_and_a_wide_one_the_whole_names():
     run = [OMNIPIPE, "run", SCENARIOS / "ubx.yaml", "--set", "collective.size=16MiB", "--jobs", "1"]
-    narrow, wide = (on_a_terminal(run, columns).stdout.splitlines() for columns in (80, 200))
-    assert max(map(len, narrow)) <= 80 < max(map(len, wide)) <= 200
+    narrow, wide = (on_a_terminal(run, columns).stdout.splitlines() for columns in (80, 300))
+    assert max(map(len, narrow)) <= 80 < max(map(len, wide)) <= 300
     assert "ranks: 128" in narrow[0] and "omnipipe/tuned = {name: omnipipe, slicing: tuned}" in narrow
     assert any(line.startswith("omnipipe/ubx/2") and " ms " in line for line in narrow)
     assert any(line.startswith("{name: omnipipe, slicing: tuned}") for line in wide)
