@@ -40,7 +40,7 @@ _WITHIN_REACH = 1.3
 _MAX_SEARCHED_RANKS = 1024
 """A larger group tries only the most promising templates in HCCL's executors and OmniPipe."""
 _MAX_VARIED_RANKS = 65_536
-"""A larger group runs the executors only with their defaults, and not `nccl`, which is slow to build there."""
+"""A larger group runs the executors only with their defaults, and leaves out `nccl`."""
 
 Levels = tuple[str, ...]
 """The name of a template for each axis."""

@@ -77,7 +77,7 @@ class Path(NamedTuple):
 
 
 def networks_of(shape: Shape) -> list[list[int]]:
-    """The levels of each network that can carry data. A group in one mesh may have the switch above it too."""
+    """The levels of each network that can carry data. One mesh may have the switch above it too."""
     return [*shape.networks, [SWITCH_LEVEL]] if can_detour(shape, range(len(shape.axes))) else shape.networks
 
 
