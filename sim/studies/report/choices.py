@@ -1,6 +1,5 @@
 """What `nccl`, `hccl` or `best` chose at each point of a sweep."""
 
-import re
 from dataclasses import replace
 
 import pandas as pd
@@ -9,13 +8,12 @@ from sim.results.charts import Section
 from sim.studies.report import vega
 from sim.studies.report.source import Source, combined, drawable
 from sim.studies.report.vega import Json
+from sim.studies.report.words import CHOOSERS, algorithm_in_words
 
 _MOST_X = 128
 _MOST_NAMES = 16
 _MOST_PANELS = 12
 _MOST_CHOICES = 24
-_CHOOSERS = ("nccl", "hccl", "best")
-_RULE = re.compile(r"\b\w+ on \w+: ")
 
 
 def choices_section(source: Source) -> Section | None:
@@ -41,7 +39,7 @@ def choices_section(source: Source) -> Section | None:
         values = [
             {
                 "x": x.labels[code] if x.numbers is None else float(x.numbers[code]),
-                "choice": _without_rule(name),
+                "choice": algorithm_in_words(name),
                 "tip": f"{x.labels[code]}: {name}",
             }
             for code, name in sorted(zip(own["x"], own["used"], strict=True))
@@ -61,17 +59,8 @@ def _chooses(source: Source) -> "pd.Series[bool]":
     """Which rows leave the choice of an algorithm to a library's rules, or to a search."""
     key = next((key for key in source.keys if key.path in ("algorithm", "algorithm.name")), None)
     if key:
-        return pd.Series(key.labels).str.split().str[0].isin(_CHOOSERS)[key.codes].reset_index(drop=True)
+        return pd.Series(key.labels).str.split().str[0].isin(CHOOSERS)[key.codes].reset_index(drop=True)
     scenario = source.metadata.get("scenario", {})
     algorithm = scenario.get("algorithm") or scenario.get("cluster", {}).get("algorithm")
     name = algorithm.get("name") if isinstance(algorithm, dict) else algorithm
-    return pd.Series(name in _CHOOSERS, source.frame.index)
-
-
-def _without_rule(used: str) -> str:
-    """The choice alone. A comment holds the rule that led to it, or the choice if a library is named."""
-    line, _, comment = used.partition(" # ")
-    is_library = line.removeprefix("{name: ").startswith(_CHOOSERS)
-    if is_library and comment and not _RULE.match(comment):
-        return _RULE.split(comment)[0].removesuffix(" [").removesuffix(" # ")
-    return line
+    return pd.Series(name in CHOOSERS, source.frame.index)

@@ -13,7 +13,7 @@ from sim.results.charts import Section
 from sim.results.stored_scenario import upgraded
 from sim.scenario.keys import assigned
 from sim.studies.report.source import Key, Source
-from sim.studies.report.words import listed, setting_in_words, value_in_words, word
+from sim.studies.report.words import algorithm_in_words, listed, setting_in_words, value_in_words, word
 
 _MOST_COLUMNS = 3
 _MOST_REMARKS = 3
@@ -231,7 +231,7 @@ def _algorithm(source: Source, algorithm: Any) -> str:
     )
     if not (used := [name for name in used if name]) or all(name in asked for name in used):
         return asked if algorithm or source.metadata["workload"] != "replay" else ""
-    return f"{asked}\nwhat ran: {listed(list(dict.fromkeys(name.partition(' [')[0] for name in used)), '; ')}"
+    return f"{asked}\nwhat ran: {listed(list(dict.fromkeys(map(algorithm_in_words, used))), '; ')}"
 
 
 def _faults(faults: Any) -> str:

@@ -50,6 +50,8 @@ _WORDS = {
     "repeat": "repeats",
 }
 _SECTIONS = ("cluster", "collective", "faults", "gradients", "parallel", "replay", "training")
+CHOOSERS = ("nccl", "hccl", "best")
+_RULE = re.compile(r"\b\w+ on \w+: ")
 _HEADS = ("name", "preset", "base", "model_type")
 _MOST_ENTRIES = 6
 _LONG_CELL = 70
@@ -136,6 +138,21 @@ def cell_in_words(text: str, neighbours: Sequence[str] = ()) -> str:
         return {"true": "on", "false": "off"}.get(text, text)
     others = [_parsed(other) for other in neighbours if other != text] if len(text) > _LONG_CELL else []
     return value_in_words(_difference(value, others) if others else value)
+
+
+def algorithm_in_words(used: str) -> str:
+    """A cell of `algorithm_used`, without the rules that led to its choices."""
+    choices = "; ".join(map(_without_rule, used.split("; ")))
+    return re.sub(r"\{(?:[^{}]|\{[^{}]*\})*\}", lambda found: cell_in_words(found[0]), choices)
+
+
+def _without_rule(used: str) -> str:
+    """The choice alone. A comment holds the rule that led to it, or the choice if a library is named."""
+    line, _, comment = used.partition(" # ")
+    is_library = line.removeprefix("{name: ").startswith(CHOOSERS)
+    if is_library and comment and not _RULE.match(comment):
+        return _RULE.split(comment)[0].removesuffix(" [").removesuffix(" # ")
+    return line
 
 
 @lru_cache(256)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sim.studies.report.words import cell_in_words, key_in_words, position_in_words
+from sim.studies.report.words import algorithm_in_words, cell_in_words, key_in_words, position_in_words
 
 SCENARIO = {"cluster": {"levels": [{"name": "server"}, {"name": "pod"}]}, "faults": {"late_ranks": [{}, {}]}}
 
@@ -24,6 +24,12 @@ def test_keys(key, words):
 def test_sections_and_lists():
     assert cell_in_words("{name: nccl, nccl_algo: Tree}") == "nccl (NCCL algorithm Tree)"
     assert [cell_in_words(text) for text in ("[]", "[tp, dp]", "{: [}")] == ["none", "tp, dp", "{: [}"]
+
+
+def test_an_algorithm_keeps_its_settings_and_loses_its_rule():
+    used = "{name: parallel, levels: [mesh, nhr]} # aicpu on mesh_clos: S > 32M; pipeline"
+    assert algorithm_in_words(used) == "parallel (levels (mesh, nhr)); pipeline"
+    assert algorithm_in_words("nccl # nccl Tree/LL") == "nccl Tree/LL"
 
 
 def test_a_long_label_keeps_what_differs():
