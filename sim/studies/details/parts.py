@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sim.base.errors import InputError
 from sim.base.types import Row
 from sim.results.parts import Parts
 from sim.scenario.study import Study
 from sim.studies.details.rerun import Rerun
 from sim.studies.details.tables import record_details
+from sim.studies.point import POINT_FAULTS
 
 _WORKLOADS = ("collective", "ops")
 """The other workloads have the parts of their time in the result's columns."""
@@ -29,7 +29,7 @@ def observed_parts(study: Study, points: Sequence[int]) -> dict[int, Parts]:
         try:
             rerun = Rerun(study.scenario(point))
             rerun.refuse_past_limits(_MAX_RANK_STEPS)
-        except InputError:
+        except POINT_FAULTS:  # Too many steps, or a plug-in that fails this time.
             continue
         if steps + rerun.steps <= _MAX_STEPS:
             steps += rerun.steps
