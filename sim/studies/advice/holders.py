@@ -98,7 +98,9 @@ def algorithm_changes(scenario: Scenario, holders: Collection[Holder]) -> Iterat
         for one in dict.fromkeys(by_key.values()):
             request, shape, cost = one.schedule.request, one.schedule.shape, cost_on(network, one.placement)
             winners[one] = best.choose(request, shape, network.device, cost).algorithm
-        yield {key: _written(winners[one]) for key, one in by_key.items()}
+        # A job that does not run NCCL may be on a device that cannot.
+        if all(winners[one].name != "nccl" or one.schedule.algorithm.startswith("nccl") for one in winners):
+            yield {key: _written(winners[one]) for key, one in by_key.items()}
     for name, template in _FRUGAL:
         frugal = _written(named(name, levels=template))
         yield dict.fromkeys(by_key, frugal)
