@@ -7,7 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
+import sim
+from sim.cli.main import app
+from sim.scenario.scenario import Scenario
 from tests.terminal import on_a_terminal
 
 ROOT = Path(__file__).parents[1]
@@ -61,3 +65,52 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text("utf-8")), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_name_headings_that_exist(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text("utf-8")):
+        assert anchor in anchors(page.parent / target if target else page), f"{target}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in readme] == []
+
+
+def test_every_command_and_option_is_in_the_reference():
+    sections = re.split(r"^## `", (ROOT / "docs" / "commands.md").read_text("utf-8"), flags=re.M)[1:]
+    texts = {re.match(r"\w+", section)[0]: section for section in sections}
+    missing = [
+        f"{name} {option}"
+        for name, command in get_command(app).commands.items()
+        for parameter in command.params
+        for option in parameter.opts
+        if option.startswith("--") and option not in texts[name]
+    ]
+    assert missing == []
+
+
+def test_every_public_name_is_in_the_reference():
+    text = (ROOT / "docs" / "python.md").read_text("utf-8")
+    assert [
+        name for name in sim.__all__ if name != "__version__" and not re.search(rf"\b{name}\b", text)
+    ] == []
+
+
+def test_every_key_of_a_scenario_is_in_the_manual():
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    schema = Scenario.model_json_schema()
+    sections = {"Scenario": schema, **schema["$defs"]}
+    missing = [
+        f"{name}.{key}"
+        for name, section in sections.items()
+        for key in section.get("properties", ())
+        if not re.search(rf"\b{key}\b", manual)
+    ]
+    assert missing == []

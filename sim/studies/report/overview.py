@@ -78,8 +78,11 @@ def _scenario(source: Source) -> dict[str, Any]:
     """The stored point, with each swept key's range in place of the one value that it has there."""
     scenario = upgraded(source.metadata.get("scenario", {}))
     for key in sorted(source.keys, key=lambda key: -key.path.count(".")):
+        path = key.path.split(".")
+        if path[0] == "faults" and len(path) == 3 and not path[2].isdigit():
+            path.insert(2, "0")  # One fault that was written without brackets is stored as a list.
         with suppress(InputError):  # The row `Sweep` still has the key.
-            scenario = assigned(scenario, tuple(key.path.split(".")), _range(key))
+            scenario = assigned(scenario, tuple(path), _range(key))
     return scenario
 
 

@@ -42,3 +42,13 @@ def test_results_stand_side_by_side():
     facts = Page({"old": sim.run(two_levels()), "new": sim.run(two_levels(faults=late))}).facts
     assert facts["Faults"] == ["none", "rank 3: a start that is late by 1 ms"]
     assert facts["Layout"] == ["the same: one group of all ranks"]
+
+
+def test_a_swept_fault_without_brackets_shows_its_range():
+    scenario = {
+        "cluster": {"preset": "atlas-a2"},
+        "collective": {"op": "all_reduce", "size": "1 MiB"},
+        "faults": {"slow_links": {"ranks": 3, "factor": 1}},
+        "sweep": {"faults.slow_links.factor": [1, 0.5]},
+    }
+    assert "rank 3: all links at 0.5 or 1 times" in sim.report(sim.run(scenario), charts=["time"]).html
