@@ -72,6 +72,8 @@ def assigned(data: Any, path: Path, value: Any, done: Path = ()) -> Any:
     if not path:
         return value
     part, rest = path[0], path[1:]
+    if type(data) is dict:  # The usual case, which every point of a sweep meets.
+        return {**data, part: assigned(data.get(part), rest, value, (*done, part)) if rest else value}
     if isinstance(data, Spec):
         data = data.written()
     if isinstance(data, list | tuple):
@@ -80,7 +82,7 @@ def assigned(data: Any, path: Path, value: Any, done: Path = ()) -> Any:
     if not isinstance(data, Mapping):
         shorthand = SHORTHANDS.get(done[-1]) if done and data is not None else None
         data = {shorthand: data} if shorthand else {}
-    return {**data, part: assigned(data.get(part), rest, value, (*done, part))}
+    return assigned(dict(data), path, value, done)
 
 
 def entry_of(holder: Any, part: str, done: Path) -> Any:

@@ -263,8 +263,8 @@ class Study:
         factors = {}
         for key in self._changes:
             if key.path[0] not in done and key is not without:
-                swept = self.sweep.keys.get(str(key))
-                value = self._values[str(key)][positions[swept.axis]] if swept else self._fixed[key]
+                swept = self.sweep.keys.get(name := str(key))
+                value = self._values[name][positions[swept.axis]] if swept else self._fixed[key]
                 if (
                     self._relative
                     and key in self._relative

@@ -53,7 +53,7 @@ def plain_model_ms(row, scenario):
 def test_beside_astra_sim(benchmark, slowness, tables, name, jitter):
     row = CASES[name]
     scenario = scenario_of(row) | {"faults": {"bandwidth_jitter": 0.1} if jitter else None}
-    benchmark.pedantic(sweep, (scenario,), rounds=3)
+    benchmark.pedantic(sweep, (scenario,), rounds=3 if jitter else 10)
     ours_s, theirs_s = benchmark.stats["min"] / POINTS, row["cpu_s"] * slowness
     table = tables[TITLE + (", with jitter" if jitter else "")]
     table.append(

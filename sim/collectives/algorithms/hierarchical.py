@@ -7,6 +7,7 @@
 from collections.abc import Sequence
 from functools import partial
 from math import prod
+from typing import NamedTuple
 
 from sim.base.operations import ROOTED_OPS, SHARDED_OPS
 from sim.cluster.device import Device
@@ -24,7 +25,15 @@ from sim.groups.shape import Shape
 
 _COARSER = 3
 
-Phase = tuple[LineJob, Line, Rounds]
+
+class Phase(NamedTuple):
+    """One operation on one line, before it has sizes. A block set has `blocks` blocks."""
+
+    line: Line
+    rounds: Rounds
+    label: str
+    blocks: int
+    is_rooted: bool
 
 
 def _is_nested(algorithm: Algorithm, shape: Shape) -> bool:
@@ -136,27 +145,16 @@ def _body(
     start_bytes: int,
     block_bytes: int,
 ) -> Node:
-    outwards, inwards = OUTWARDS_AND_INWARDS[request.op]
+    """The steps of one loop."""
+    key = (_body, request.op, request.root, algorithm.merge, *lines)
+    if (phases := shape.derived.get(key)) is None:
+        phases = _phases(request, shape, lines, algorithm, task_us, coarser, block_bytes)
+        if not request.root and all(line.template.rounds_fit_any_size for line in lines):
+            shape.derived[key] = phases
     sizes, elements = shape.sizes, block_bytes // request.element_bytes
     asked_chunks, in_link = algorithm.chunks, algorithm.fused
-
-    def phase_of(op: str, line: Line) -> Phase:
-        inside = prod(sizes[: line.axes.start])
-        root, vector_bytes = request.root // inside, block_bytes * prod(sizes[line.axes.start :])
-        job = LineJob(
-            op, shape, line.axes, line.n, root, vector_bytes, elements, asked_chunks, task_us, coarser
-        )
-        return job, line, line.template.rounds_for(job)
-
-    # Merged levels are an inner line even when they are alone: a root's vector is scattered over them.
-    is_scattered = request.op in ROOTED_OPS and 1 < algorithm.merge == lines[-1].axes.stop
-    is_scattered = is_scattered and not _is_pipelined(request, lines)
-    phases = [] if is_scattered else [phase_of(request.op, lines[-1])]
-    for line in reversed(lines if is_scattered else lines[:-1]):
-        phases = [phase_of(outwards, line), *phases] if outwards else phases
-        phases = [*phases, phase_of(inwards, line)] if inwards else phases
     chunks = 1 if _is_pipelined(request, lines) else min(asked_chunks or 1, elements)
-    steps = sum([len(rounds) for _, _, rounds in phases])
+    steps = sum([len(phase.rounds) for phase in phases])
     check_steps(chunks * steps, request.op if chunks == 1 else f"{request.op} in {chunks} chunks")
     if chunks == 1:
         # A rooted operation sends the vector as it is, so the rounding of its blocks is not timed.
@@ -171,10 +169,42 @@ def _body(
         for chunk in range(max(stage - len(phases) + 1, 0), min(stage + 1, chunks)):
             phase = phases[stage - chunk]
             node = _phase(phase, sizes, in_link, cuts[chunk], cuts[chunk + 1])
-            by_line.setdefault(phase[1].axes, []).append(node)
+            by_line.setdefault(phase.line.axes, []).append(node)
         branches: list[Node] = [Serial(nodes) for nodes in by_line.values()]
         stages.append(Fork(branches) if len(branches) > 1 else branches[0])
     return Serial(stages)
+
+
+def _phases(
+    request: Request,
+    shape: Shape,
+    lines: Sequence[Line],
+    algorithm: Algorithm,
+    task_us: float,
+    coarser: int,
+    block_bytes: int,
+) -> list[Phase]:
+    """What each line does, in order."""
+    outwards, inwards = OUTWARDS_AND_INWARDS[request.op]
+    sizes, elements, asked_chunks = shape.sizes, block_bytes // request.element_bytes, algorithm.chunks
+
+    def phase_of(op: str, line: Line) -> Phase:
+        inside = prod(sizes[: line.axes.start])
+        root, vector_bytes = request.root // inside, block_bytes * prod(sizes[line.axes.start :])
+        job = LineJob(
+            op, shape, line.axes, line.n, root, vector_bytes, elements, asked_chunks, task_us, coarser
+        )
+        rounds, label = line.template.rounds_for(job), f"{line.name} {op} ({line.template.name})"
+        return Phase(line, rounds, label, prod(sizes[line.axes.stop :]), job.is_rooted)
+
+    # Merged levels are an inner line even when they are alone: a root's vector is scattered over them.
+    is_scattered = request.op in ROOTED_OPS and 1 < algorithm.merge == lines[-1].axes.stop
+    is_scattered = is_scattered and not _is_pipelined(request, lines)
+    phases = [] if is_scattered else [phase_of(request.op, lines[-1])]
+    for line in reversed(lines if is_scattered else lines[:-1]):
+        phases = [phase_of(outwards, line), *phases] if outwards else phases
+        phases = [*phases, phase_of(inwards, line)] if inwards else phases
+    return phases
 
 
 def _phase(
@@ -186,13 +216,11 @@ def _phase(
     padding_bytes: float = 0,
 ) -> Node:
     """One line's steps on a stretch of every block. The blocks of a set differ only further out."""
-    job, (template, axes, _, name), rounds = phase
-    label = f"{name} {job.op} ({template.name})"
-    blocks = prod(sizes[axes.stop :])
+    (template, axes, _, _), rounds, label, blocks, is_rooted = phase
     set_bytes = (high_bytes - low_bytes - padding_bytes) * blocks
     parts = partial(block_parts, sizes, axes.stop, low_bytes, high_bytes)
     payload = Payload(set_bytes, blocks, parts, True, padding_bytes > 0)
-    if not job.is_rooted:
+    if not is_rooted:
         return template.steps(rounds, axes, payload, label, in_link)
     # Only the lines inside the root's unit have anything to scatter or gather.
     own = partial(block_parts, sizes, len(sizes), low_bytes, high_bytes)

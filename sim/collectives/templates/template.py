@@ -81,6 +81,11 @@ class Template(ABC):
         """Why it cannot run on the line along these axes, with a remedy; None if it can."""
         return None
 
+    @property
+    def rounds_fit_any_size(self) -> bool:
+        """Whether sizes play no part in its rounds. One that chooses by them has its own `rounds_for`."""
+        return type(self).rounds_for is Template.rounds_for
+
     def rounds_for(self, job: LineJob) -> Rounds:
         """The rounds of a job. Those of a rooted operation are for a line that spans the outer axes too."""
         if not job.is_rooted:

@@ -12,6 +12,7 @@ from pathlib import Path
 from time import monotonic
 
 from sim.base.errors import InputError, quoted
+from sim.base.garbage import rare_collections
 from sim.base.plugins import export_plugins
 from sim.scenario.study import Study
 from sim.studies.point import refuse_common_faults
@@ -112,7 +113,8 @@ def _run_here(study: Study, store: RowStore, tick: Callable[[], None], until_wor
             started_s, modules = monotonic(), len(sys.modules)
             rows: list[Cells] = []
             try:
-                rows.extend(each_row(study, points))
+                with rare_collections():
+                    rows.extend(each_row(study, points))
             finally:  # Ctrl-C keeps the rows of a batch that it cuts short.
                 store.add(points.start, rows)
             tick()
