@@ -62,5 +62,7 @@ def test_the_command(tmp_path):
     (data,) = json.loads(CliRunner().invoke(app, ["tune", str(file), "--json"]).stdout)
     assert "crossover" in table and all(size["algorithm"]["name"] in table for size in data["sizes"])
     assert 2**10 < data["crossovers"][0]["size_bytes"] < 2**26
-    hopeless = CliRunner().invoke(app, ["tune", str(file), "--set", "cluster.device={streams: 1}"])
+    hopeless = CliRunner().invoke(
+        app, ["tune", str(file), "--set", "cluster.device={streams: 1, notifies: 1}"]
+    )
     assert hopeless.exit_code == 1 and "no algorithm" in hopeless.stderr

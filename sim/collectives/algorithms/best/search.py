@@ -78,6 +78,8 @@ def choose(request: Request, shape: Shape, device: Device, cost: Cost) -> Choice
     if search.best is None:
         raise search.refusals[0]
     winner, schedule, _ = search.best
+    if winner.name == "nccl":  # Not pinned, so that a calibration of the library holds for it.
+        schedule.winner = schedule.algorithm.replace("nccl ", "nccl # ")
     schedule.winner = schedule.winner or str(winner)
     return search.best
 
