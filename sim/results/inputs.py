@@ -54,7 +54,8 @@ def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[
     def is_swept(path: tuple[str, ...]) -> bool:
         return any(path_by_name(new, path)[: len(key)] == key for key in swept)
 
-    yield from differences(_preset(before), _preset(now), ("cluster", "preset"))
+    if "written" in before:  # A result of 0.1.0 does not name its preset.
+        yield from differences(_preset(before), _preset(now), ("cluster", "preset"))
     for each in differences(old, new):
         if each.path[0] not in _NOT_INPUTS and _is_tested(each.path) and not is_swept(each.path):
             yield each

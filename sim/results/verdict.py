@@ -146,8 +146,8 @@ def judge(
     if not (any_ok := bool(changes.ok_in_both.any())) and not (regressed | other.points).any():
         notes.append("no point is ok both in the baseline and now, so nothing was checked")
     inputs = changed_inputs(baseline.metadata, current.metadata)
-    if not inputs and not other.points.any() and (regressed | improved).any():
-        notes.append(_without_other_inputs(baseline))
+    if (regressed | improved).any() and not other.points.any():
+        notes += _notes_on_code(baseline, bool(inputs))
     return Verdict(
         current.metadata["name"],
         file,
@@ -259,10 +259,12 @@ def _digits(figure: float) -> str:
     return f"{figure:,.7g}" if figure < 1e6 else f"{figure:,.0f}"
 
 
-def _without_other_inputs(baseline: Results) -> str:
-    was, now = baseline.metadata.get("package_version"), __version__
-    cause = "the simulator or of a plug-in" if was == now else f"the simulator, which was {was} and is {now}"
-    return f"no stored input differs from the baseline's, so look at the code of {cause}"
+def _notes_on_code(baseline: Results, has_other_inputs: bool) -> Iterator[str]:
+    """What else than the inputs may have moved the figures."""
+    if (version := baseline.metadata.get("package_version")) != __version__:
+        yield f"the baseline is from version {version} of the simulator, and this is {__version__}"
+    if not has_other_inputs:
+        yield "no stored input differs from the baseline's, so look at the code of the simulator or a plug-in"
 
 
 def _notes(baseline: Results, current: Results) -> Iterator[str]:

@@ -11,6 +11,7 @@ import yaml
 
 import sim
 from sim.cli.main import app
+from sim.results.inputs import changed_inputs
 from sim.results.store import read_results
 from tests.sweeps import fresh_folder  # noqa: F401
 
@@ -92,6 +93,16 @@ def test_a_plain_result_as_the_baseline_divides_the_time_at_the_bound():
     sim.run(RING, out="plain.parquet")
     verdict = sim.check(RING, "plain.parquet", settings={"cluster.levels.pod.bandwidth": "50 GB/s"})
     assert verdict.regressions[0].parts[0].part == "lower bound"
+
+
+def test_a_preset_is_named_only_if_the_baseline_names_its_own():
+    scenario = RING | {"cluster": {"preset": "atlas-a2", "nodes": 1}}
+    sim.check(scenario, update=True)
+    before = read_results("results/baselines/ring.parquet").metadata
+    now = before | {"written": {"cluster": {"preset": "atlas-a3"}}}
+    assert changed_inputs(before, now) == ["cluster.preset: atlas-a2 -> atlas-a3"]
+    del before["written"]
+    assert changed_inputs(before, now) == []
 
 
 def test_a_failed_check_saves_its_result_but_never_over_the_baseline():
