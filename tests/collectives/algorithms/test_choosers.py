@@ -175,13 +175,20 @@ def test_best_keeps_within_the_device():
     tight = cluster(level(8, "mesh"), level(2), device={"streams": 3})
     assert row(tight, "hierarchical", "all_reduce", MIB).status == "over_budget"
     assert row(tight, "best", "all_reduce", MIB).streams <= 3
-    assert row(cluster(level(8), device={"streams": 0}), "best", "all_reduce", MIB).status == "over_budget"
+    assert row(cluster(level(8), device={"streams": 1}), "best", "all_reduce", MIB).status == "over_budget"
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_best_is_no_slower_than_any_algorithm_with_any_template(seed):
     factor, case = loss(seed)
     assert factor <= 1 + 1e-8, case
+
+
+def test_best_tries_one_template_on_all_the_rings():
+    torus = cluster(level(6, "ring", 50, 5), level(8, "ring", 25, 1), level(8, "ring", 50, 5))
+    rival = {"name": "omnipipe", "levels": "mesh", "slicing": "tuned"}
+    best, named = (built(torus, one, "all_reduce", 928_826) for one in ("best", rival))
+    assert best.time_us <= named.time_us
 
 
 def test_best_tries_the_templates_inside_omnipipe_on_a_torus():

@@ -73,10 +73,11 @@ def choose(request: Request, shape: Shape, device: Device, cost: Cost) -> Choice
     if not shape.uneven:
         search.try_executors(in_turn)
         search.try_omnipipe(in_turn)
-    if shape.ranks <= _MAX_VARIED_RANKS:
-        search.time_us(named("nccl"))
     if search.best is None:
         raise search.refusals[0]
+    # NCCL's kernels need none of the device's streams, but another library is no way round its limits.
+    if search.best.time_us < inf and shape.ranks <= _MAX_VARIED_RANKS:
+        search.time_us(named("nccl"))
     winner, schedule, _ = search.best
     if winner.name == "nccl":  # Not pinned, so that a calibration of the library holds for it.
         schedule.winner = schedule.algorithm.replace("nccl ", "nccl # ")
@@ -158,7 +159,13 @@ class _Search:
                 else [name for name in names if name in (default, "mesh_chunk", "in_switch")]
                 for axis, names, default in zip(shape.axes, self._options, self.defaults, strict=True)
             ]
-            self._descend(candidate, [levels], options)
+            # The plan changes with the templates, so one change at a time can miss the same on all levels.
+            alike = [
+                tuple(name if axis.size > 1 else own for axis, own in zip(shape.axes, levels, strict=True))
+                for name in ("mesh", "nhr", "double_ring")
+                if any(TOPOLOGIES[axis.topology].relays for axis in shape.spanned_axes)
+            ]
+            self._descend(candidate, [levels, *alike], options)
 
     def time_us(self, algorithm: Algorithm, to_beat_us: float | None = None) -> float:
         """Try a candidate, and return its time in µs: infinity if it cannot run, or cannot beat that time."""
