@@ -24,6 +24,9 @@ _USUAL_CYCLES = 12
 """With paired passes, stages wait for each other in a cycle of a few periods. Most often it divides this."""
 _COMPARED = 2
 """Operations of each stream: the one under way, which links may slow, and the one that it follows."""
+_MOST_EXACT_OPERATIONS = 50_000
+_PACE_TOLERANCE = 0.005
+"""A longer iteration that has no exact period goes on at its slowest stage's pace, if all are this close."""
 
 
 class Period(NamedTuple):
@@ -56,6 +59,9 @@ def time_iteration(
         timeline = simulate(iteration.operations, network)
         if found := _repeated_period(iteration, timeline, skipped):
             return iteration, timeline, found
+        is_long = len(iteration.operations) * total > _MOST_EXACT_OPERATIONS * (total - skipped * period)
+        if is_long and (found := _slowest_period(iteration, timeline, skipped)):
+            return iteration, timeline, found
     iteration = Iteration(job, placer)
     return iteration, simulate(iteration.operations, network), Period()
 
@@ -82,6 +88,19 @@ def _repeated_period(iteration: Iteration, timeline: Timeline, skipped: int) -> 
         if times_us and all(_repeats(stream, timeline, *times_us) for stream in streams.values()):
             return Period(*times_us, skipped // cycle)
     return None
+
+
+def _slowest_period(iteration: Iteration, timeline: Timeline, skipped: int) -> Period | None:
+    """The longest of the stages' last periods, if all are close. Contention can keep them drifting."""
+    periods = []
+    for stage, operations in enumerate(iteration.turns):
+        steady, turns = _steady(iteration.pipeline, stage)
+        if len(steady) < turns + 2:
+            return None
+        ends_us = (latest(timeline.ends[operations[at]]) for at in (steady[-2] - turns, steady[-2]))
+        periods.append(Period(next(ends_us), next(ends_us), skipped))
+    periods.sort(key=lambda period: period.skipped_us)
+    return periods[-1] if periods[-1].skipped_us <= (1 + _PACE_TOLERANCE) * periods[0].skipped_us else None
 
 
 def _last_period_us(
