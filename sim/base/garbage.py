@@ -1,22 +1,23 @@
 """Python's search for garbage, which can cost as much as the simulation when a point is large."""
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator
 
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_YOUNG_COLLECTIONS = 100
-"""Before older objects are searched again. Most of those are schedules, which live to the point's end."""
+_RARE = (OBJECTS_BETWEEN_COLLECTIONS, 100)
+"""Objects that survive are seldom searched again: most are schedules, which live to the point's end."""
 
 
-@contextmanager
-def rare_collections() -> Iterator[None]:
+class rare_collections(ContextDecorator):
     """Search less often for a while. The caller's own setting comes back afterwards."""
-    before = gc.get_threshold()
-    gc.set_threshold(
-        before[0] and max(before[0], OBJECTS_BETWEEN_COLLECTIONS), max(before[1], _YOUNG_COLLECTIONS)
-    )
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
+
+    def __init__(self) -> None:
+        self._before: list[tuple[int, int, int]] = []
+
+    def __enter__(self) -> None:
+        self._before.append(before := gc.get_threshold())
+        if before[0] and before[:2] < _RARE:
+            gc.set_threshold(*_RARE)
+
+    def __exit__(self, *_: object) -> None:
+        gc.set_threshold(*self._before.pop())

@@ -70,6 +70,8 @@ def _parse_times(value: object) -> tuple[tuple[str, float], ...]:
 
 def _time_us_of(op: str, times: tuple[tuple[str, float], ...], default_us: float) -> float:
     """An operation with unequal blocks takes the time of the one with equal blocks, unless it has its own."""
+    if not times:
+        return default_us
     by_op = dict(times)
     return by_op.get(op, by_op.get(EVEN_OPS.get(op, op), default_us))
 

@@ -13,8 +13,8 @@ from simpy import Container, Environment, Event
 from sim.base.errors import OverBudgetError
 from sim.base.types import Ints
 from sim.collectives.patterns import AllPairs
-from sim.collectives.schedule import Local, Step, fold
-from sim.engine.graph import Compute, Operation, Program, Waits, Work, issue_order
+from sim.collectives.schedule import Exchange, Fork, Local, Repeat, fold
+from sim.engine.graph import Collective, Compute, Operation, Program, Waits, Work, issue_order
 from sim.engine.network import Network
 from sim.engine.step_cost import fork_notifies, step_notifies
 from sim.groups.cohort import Cohort
@@ -38,6 +38,8 @@ class ResourceDemand(NamedTuple):
 
 def demand_of(program: Program, known: dict[Program, ResourceDemand]) -> ResourceDemand:
     """`known` keeps the answers, so that a program is counted once, however many operations share it."""
+    if type(program) is Collective and program not in known:
+        known[program] = _work_demand(program)
     return known.get(program) or fold(program, _work_demand, _serial_demand, _fork_demand, _repeated, known)
 
 
@@ -46,19 +48,32 @@ def _work_demand(work: Work) -> ResourceDemand:
         return ResourceDemand() if work.kind == "host" else ResourceDemand(streams=1, tasks=1)
     if work.summary:
         return ResourceDemand(*work.summary.demand)
-    schedule, sizes = work.schedule, work.schedule.shape.sizes
+    schedule = work.schedule
+    longest = _tasks([schedule.tree], schedule.shape.sizes)
+    return ResourceDemand(schedule.streams or 1, 1, schedule.notifies, longest)
 
-    def tasks(step: Step) -> int:
-        if isinstance(step, Local):
-            return step.tasks
-        if type(step.pattern) is not AllPairs:
-            return _HANDSHAKE_TASKS + step.writes
-        return step.turns * (_HANDSHAKE_TASKS + step.writes) + step_notifies(
-            -(-(prod(sizes[step.axes.start : step.axes.stop]) - 1) // step.turns)
-        )
 
-    longest = fold(schedule.tree, tasks, fork=_fork_tasks)
-    return ResourceDemand(max(schedule.streams, 1), 1, schedule.notifies, longest)
+def _tasks(nodes: Iterable[Any], sizes: tuple[int, ...]) -> int:
+    """The tasks along the longest chain of nodes in turn. Every point counts them, and `fold` is slower."""
+    tasks = 0
+    for node in nodes:
+        if (kind := type(node)) is Exchange:
+            if type(node.pattern) is AllPairs:
+                peers = prod(sizes[node.axes.start : node.axes.stop]) - 1
+                tasks += node.turns * (_HANDSHAKE_TASKS + node.writes) + step_notifies(
+                    -(-peers // node.turns)
+                )
+            else:
+                tasks += _HANDSHAKE_TASKS + node.writes
+        elif kind is Local:
+            tasks += node.tasks
+        elif kind is Repeat:
+            tasks += node.count * _tasks([node.body], sizes)
+        elif kind is Fork:
+            tasks += _fork_tasks([_tasks([part], sizes) for part in node.parts])
+        else:
+            tasks += _tasks(node.parts, sizes)
+    return tasks
 
 
 def _fork_tasks(parts: Sequence[int]) -> int:

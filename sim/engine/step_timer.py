@@ -1,7 +1,7 @@
 """Times the steps of a schedule on one placement, while nothing else wants their links."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 
 import numpy as np
@@ -62,8 +62,14 @@ class StepTimer(TreeTimer[Step]):
         self.notify_us = self.device.notify_us
         self.steps_may_overlap = False
         """Whether `Traffic.may_overlap` has held for any step."""
-        self._costs: Cache[Traffic, StepCost] = Cache(32 * MIB)
-        self._prepared: Cache[Exchange | Chain, tuple[Advance, int]] = Cache(8 * MIB)
+
+    @cached_property
+    def _costs(self) -> Cache[Traffic, StepCost]:
+        return Cache(32 * MIB)
+
+    @cached_property
+    def _prepared(self) -> Cache[Exchange | Chain, tuple[Advance, int]]:
+        return Cache(8 * MIB)
 
     def leaf(self, leaf: Step | Chain, clock: Clock) -> Clock:
         if isinstance(leaf, Exchange):

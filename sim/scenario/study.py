@@ -1,7 +1,6 @@
 """A scenario with its sweep and settings: a sequence of points."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -224,14 +223,16 @@ class Study:
         """A point, validated. Its errors give the key only; `located` adds the file and line."""
         positions = self.sweep.positions(point)
         if (checked := self._sections.get(_CHECKED)) is not None:
-            with suppress(InputError):  # The check of the whole scenario then names the key.
+            try:
                 return self._like(checked, positions)
+            except InputError:  # The check of the whole scenario names the key.
+                pass
         marks = {key: (key, *(positions[axis] for axis in axes)) for key, axes in self._axes.items()}
         parsed = {key: self._sections[mark] for key, mark in marks.items() if mark in self._sections}
         if self._relative and any(key.path[0] == "parallel" for key in self._relative):
             parsed.pop("cluster", None)  # dp's present value is that on the cluster without its factors.
         scenario = Scenario.parse(self._changed(self.data | parsed, positions, parsed))
-        if self._swept_sections <= INDEPENDENT.keys():
+        if self._swept_sections <= INDEPENDENT.keys() and not self._relative:
             self._sections.keep(_CHECKED, scenario)
         # `parallel` depends on the cluster too, and a replay without a cluster brings its own.
         unshared = (

@@ -44,8 +44,12 @@ def measure(scenario: Scenario) -> Row:
     schedules = [each.schedule for each in collectives_in(lowered.operations)]
     algorithms = {schedule.algorithm_used: None for schedule in schedules}
     columns = lowered.columns(timeline)
-    notes = first_few(dict.fromkeys(each.message for each in schedules if each.message), 5, 800, "; ")
-    messages = (columns.get("message"), notes, _range_message(scenario.cluster, schedules))
+    notes = {each.message: None for each in schedules if each.message}
+    messages = (
+        columns.get("message"),
+        notes and first_few(notes, 5, 800, "; "),
+        _range_message(scenario.cluster, schedules),
+    )
     return {
         "algorithm_used": _listed(algorithms),
         "time_us": timeline.time_us,

@@ -47,13 +47,13 @@ class Setting:
         Equal calls get one object, which is built and timed once.
         """
         key = (request, placement, algorithm, label)
-        if key not in self._collectives:
+        if (collective := self._collectives.get(key)) is None:
             build = partial(self._schedule, request, placement, algorithm)
             collective = Collective(build(), placement, label or request.op)
             if len(self._collectives) >= self.whole_schedules:
                 collective = summarised(collective, self.network, build)
             self._collectives[key] = collective
-        return self._collectives[key]
+        return collective
 
     def _schedule(self, request: Request, placement: Placement, algorithm: Algorithm | None) -> Schedule:
         shape, cost = placement.shape(self.cluster), cost_on(self.network, placement)
