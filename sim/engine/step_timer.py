@@ -1,8 +1,9 @@
 """Times the steps of a schedule on one placement, while nothing else wants their links."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -70,6 +71,21 @@ class StepTimer(TreeTimer[Step]):
     @cached_property
     def _prepared(self) -> Cache[Exchange | Chain, tuple[Advance, int]]:
         return Cache(8 * MIB)
+
+    def series(self, parts: Sequence[Any], clock: Clock) -> Clock:
+        """Most steps are even ones whose cost is known, so they are timed here without further calls."""
+        known = self._even.get
+        for part in parts:
+            if (kind := type(part)) is Exchange:
+                is_plain = type(clock) is float and type(part.size_bytes) is not np.ndarray
+                if is_plain and (cost := known((part.axes, part.pattern, part.via))):
+                    self.used |= cost.kind_bits
+                    setup_us, wire_us = cost.times_us(part.size_bytes, part)
+                    clock = clock + setup_us + wire_us
+                    continue
+            is_step = kind is Exchange or kind is Local
+            clock = self.leaf(part, clock) if is_step else self.end_if_uncontended(part, clock)
+        return clock
 
     def leaf(self, leaf: Step | Chain, clock: Clock) -> Clock:
         if isinstance(leaf, Exchange):

@@ -1,12 +1,12 @@
 """Times a tree of steps, or of programs, while no other operation wants its links."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from operator import or_
 from typing import Any, Generic, TypeVar
 
-from sim.collectives.schedule import Exchange, Fork, Local, Repeat, Serial, fold
+from sim.collectives.schedule import Fork, Repeat, Serial, fold
 from sim.engine.clocks import Clock, later, repeat
 from sim.engine.network import Network
 from sim.engine.step_cost import fork_notifies
@@ -42,14 +42,17 @@ class TreeTimer(ABC, Generic[Leaf]):
             kinds = fold(node, self.leaf_kinds, _union, repeat=lambda body, _: body, known=self._kinds)
         return kinds
 
+    def series(self, parts: Sequence[Any], clock: Clock) -> Clock:
+        """The clocks after the parts, one after another."""
+        for part in parts:
+            clock = self.end_if_uncontended(part, clock)
+        return clock
+
     def end_if_uncontended(self, node: Any, clock: Clock) -> Clock:
         """The clocks after a leaf or a tree of leaves, given those before it."""
         kind = type(node)
         if kind is Serial:
-            for part in node.parts:
-                is_step = type(part) is Exchange or type(part) is Local
-                clock = self.leaf(part, clock) if is_step else self.end_if_uncontended(part, clock)
-            return clock
+            return self.series(node.parts, clock)
         if kind is Fork:
             notifies_us = self.notify_us * fork_notifies(len(node.parts))
             end = start = clock + notifies_us

@@ -45,9 +45,10 @@ def measure(scenario: Scenario) -> Row:
     algorithms = {schedule.algorithm_used: None for schedule in schedules}
     columns = lowered.columns(timeline)
     notes = {each.message: None for each in schedules if each.message}
+    note = first_few(notes, 5, 800, "; ") if notes else ""
     messages = (
         columns.get("message"),
-        notes and first_few(notes, 5, 800, "; "),
+        note,
         _range_message(scenario.cluster, schedules),
     )
     return {

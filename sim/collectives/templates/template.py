@@ -8,6 +8,7 @@ from math import ceil, prod
 from typing import NamedTuple, cast
 
 import numpy as np
+from numpy import ndarray
 
 from sim.base.operations import ROOTED_OPS
 from sim.collectives.patterns import AllPairs, InSwitch, Pairs
@@ -141,7 +142,7 @@ class Template(ABC):
         nodes: list[Node] = []
         for one in rounds:
             pattern, block_sets, _, mode, repeats, sources, cut, in_turn, cuts, filled, copies_back = one
-            most = float(block_sets.max()) if isinstance(block_sets, np.ndarray) else block_sets
+            most = float(block_sets.max()) if isinstance(block_sets, ndarray) else block_sets
             ranges = pieces * (ceil(most) if cuts == 1 else round(most * cuts))
             writes = apart = ceil(batch * most) if batch else 1 if packed else ranges
             if batch and self.batches:
@@ -153,8 +154,9 @@ class Template(ABC):
             exchange = Exchange(
                 axes, pattern, size_bytes, writes, adds, moves, label, mode is _HAND_OVER, inexact, ranges
             )
-            exchange.filled, exchange.copies_back = filled, copies_back
-            exchange.keeps, exchange.batched = keeps, apart - writes
+            if filled != 1 or copies_back or keeps or batch:
+                exchange.filled, exchange.copies_back = filled, copies_back
+                exchange.keeps, exchange.batched = keeps, apart - writes
             if self.in_turn and isinstance(pattern, AllPairs):
                 exchange.turns = sources
             sums: tuple[Node, ...] = ()
