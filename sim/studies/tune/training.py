@@ -21,8 +21,8 @@ from sim.scenario.scenario import Scenario
 from sim.scenario.study import Study
 from sim.studies.distinct_points import map_distinct_points
 from sim.studies.progress import SILENT, watched
-from sim.studies.run import run_study
 from sim.studies.sweep.execute import Execution, Watcher
+from sim.studies.sweep.rows import RowStore
 from sim.workloads.training.accelerator import accelerator_of
 from sim.workloads.training.bound import SharedWork, bound_us, compute_bound_us
 from sim.workloads.training.chunks import chunks_in
@@ -104,6 +104,7 @@ class Space:
         self._gpu = self._recipe.gpu or accelerator_of(scenario.cluster)
         self._held = {key: self._parsed(key, values) for key, values in held.items()}
         self._verdicts: dict[tuple[object, ...], str] = {}
+        self._too_big_from: dict[tuple[object, ...], int] = {}
         self._least_bytes = inf
         self._fault = ""
         self.valid = 0
@@ -178,8 +179,14 @@ class Space:
             self.roomy += any(verdict == FITS for verdict, _ in found)
 
     def _verdict(self, job: TrainingJob) -> str:
+        # A larger micro-batch never holds less.
+        others, size = (*_sizes(job), job.recipe.virtual_stages, job.recipe.recompute), job.recipe.micro_batch
+        if size >= self._too_big_from.get(others, inf):
+            return TOO_BIG
         if (key := likeness(job)) not in self._verdicts:
             memory = footprint(job)
+            if memory.verdict == TOO_BIG:
+                self._too_big_from[others] = size
             self._verdicts[key] = memory.verdict
             self._least_bytes = min(self._least_bytes, memory.peak_bytes(NO_MARGIN))
         return self._verdicts[key]
@@ -342,7 +349,9 @@ class _Search:
         sections = {key: value for key, value in self._scenario if value and key != "parallel"}
         study = Study(sections | {"sweep": {"together": together}})
         self.simulated += len(batch)
-        for job, row in zip(batch, run_study(study, self._execution).to_pylist(), strict=True):
+        self._execution.fill(study, store := RowStore(len(study)))
+        for job, cells in zip(batch, store.rows(), strict=True):
+            row = dict(zip(study.columns, cells, strict=True))
             if row["status"] != "ok":
                 self.fault = row["message"]
             elif row["time_us"] < self.time_us(_sizes(job)):
