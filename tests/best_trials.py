@@ -4,6 +4,7 @@ import random
 import sys
 
 from sim.base.errors import InputError, OverBudgetError
+from sim.cluster.cluster import Cluster
 from sim.collectives.templates import TEMPLATES
 from tests.algorithm_cases import built
 from tests.collectives.algorithms.test_multipath import OPS, random_machine
@@ -22,9 +23,9 @@ NAMES = (
 WITH_TEMPLATES = ("hierarchical", "flat", "omnipipe", "sequence", "parallel", "concurrent")
 
 
-def rivals(rng, levels):
+def rivals(rng, levels, runs_nccl):
     """Every algorithm, with every template on all levels, and with random ones on each."""
-    yield from (*NAMES, "hccl", "nccl", {"name": "omnipipe", "slicing": "tuned"})
+    yield from (*NAMES, "hccl", *["nccl"] * runs_nccl, {"name": "omnipipe", "slicing": "tuned"})
     mixed = [
         [rng.choice(["mesh", "nhr", "double_ring", "rhd", "mesh_chunk"]) for _ in levels] for _ in range(3)
     ]
@@ -41,7 +42,7 @@ def loss(seed):
     op = rng.choice([*OPS, *OPS, "all_reduce", "broadcast", "reduce", "scatter", "all_to_all"])
     size_bytes = int(2 ** rng.uniform(10, 32))
     times_us = {}
-    for rival in rivals(rng, section["levels"]):
+    for rival in rivals(rng, section["levels"], Cluster.parse(section).device.base == "ideal"):
         try:
             times_us[str(rival)] = built(section, rival, op, size_bytes).time_us
         except (InputError, OverBudgetError):

@@ -76,7 +76,8 @@ def choose(request: Request, shape: Shape, device: Device, cost: Cost) -> Choice
     if search.best is None:
         raise search.refusals[0]
     # NCCL's kernels need none of the device's streams, but another library is no way round its limits.
-    if search.best.time_us < inf and shape.ranks <= _MAX_VARIED_RANKS:
+    # Every named device is an Ascend, where NCCL is only a what-if.
+    if device.base == "ideal" and search.best.time_us < inf and shape.ranks <= _MAX_VARIED_RANKS:
         search.time_us(named("nccl"))
     winner, schedule, _ = search.best
     if winner.name == "nccl":  # Not pinned, so that a calibration of the library holds for it.
