@@ -40,10 +40,8 @@ def on_equal_blocks(
     cost: Cost,
 ) -> Schedule:
     """The schedule of a request with `rank_bytes`, from a `build` that knows only equal blocks."""
-    even = build(
-        algorithm, padded(request, shape.ranks), shape, device, lambda one: cost(fitted(one, request))
-    )
-    return fitted(even, request)
+    # An algorithm makes its own choices on the equal blocks too, since unequal ones are slow to time.
+    return fitted(build(algorithm, padded(request, shape.ranks), shape, device, cost), request)
 
 
 def _default(request: Request, shape: Shape) -> Algorithm:
