@@ -46,6 +46,22 @@ def test_a_transfer_pays_one_latency_and_loads_every_uplink_on_its_way():
     assert sends_us(levels, (8, 0), (12, 1)) == approx(9 + 400_000)
 
 
+def test_a_tier_may_have_a_scaling_of_its_own():
+    levels = [switch("leaf", 6, 40), switch("spine", 4, scaling={2: 1, 4: 0.5})]
+    work = {"op": "all_reduce", "size": 24 * GB // 10}
+    found_us = time_us(cluster={"levels": levels}, collective=work, algorithm="hierarchical")
+    assert found_us == approx(100_000 + 30_000)  # 2 · 5/6 · 2.4 GB at 40 GB/s, and 2 · 3/4 · 0.4 GB at 20
+
+
+def test_repeated_rings_on_one_port_are_multiplied_round_by_round(monkeypatch):
+    """The steps of a ring repeat inside the repeats of its stream, and both periods must be found."""
+    monkeypatch.setattr("sim.engine.contention.branches.MAX_SHARED_STEPS", 5000)
+    cluster = {"levels": [switch("leaf", 6, 40, 2), switch("spine", 4, None, 2)]}
+    ops = [{"op": "all_reduce", "size": "24 MB", "repeat": 100_000, "stream": name} for name in "ab"]
+    step_us = 2 + 2 * 25  # Two blocks of 1 MB share 40 GB/s.
+    assert time_us(cluster=cluster, ops=ops, algorithm=FLAT_RING) == approx(100_000 * 46 * step_us)
+
+
 def test_ranks_share_a_card_and_one_alone_gets_all_of_it():
     levels = [switch("node", 4, 100), switch("network", 2, 10, nics=2)]
     assert sends_us(levels, (0, 4)) == sends_us(levels, (0, 4), (2, 6)) == approx(100_000)

@@ -79,9 +79,8 @@ class SteadyState:
         )
         then, window = watched.get(frame) or (None, 0)
         if then and self._skip(then, now, frame):
-            for others in self._watched.values():
-                others.update(dict.fromkeys(others))
-        elif not then or now.round - then.round >= window:  # A doubling window finds a period of any length.
+            return
+        if not then or now.round - then.round >= window:  # A doubling window finds a period of any length.
             watched[frame] = now, max(2 * window, 1)
 
     def _state(self, branch: Branch, left_us: dict[Flow, float]) -> _State:
@@ -106,6 +105,9 @@ class SteadyState:
         if period_us <= 0 or not _classify(then.roots, now.roots, moving, standing):
             return False
         gains = {each.new.frames[each.depth][0]: each.rounds for each in moving}
+        # An exact skip is as good as the steps, so the repeats around it go on looking for their own period.
+        around = {frame for each in moving for frame in each.new.branch.frames[: each.depth]}
+        around.update(frame for _, new in standing for frame in new.branch.frames)
         parts = 1
         if not all(_alike(each.old, each.new, each.depth, SIMULTANEOUS * now.time_us) for each in moving):
             ahead = min((frame.node.count - frame.index) / rounds for frame, rounds in gains.items())
@@ -114,6 +116,7 @@ class SteadyState:
                 return False
             gains = {frame: rounds - (frame is not watched) for frame, rounds in gains.items()}
             parts = gains[watched]  # At a pace, any whole number of the watched rounds will do.
+            around = set()
         limits = [(self._horizon() - now.time_us) / period_us]
         limits += [(frame.node.count - frame.index) / rounds for frame, rounds in gains.items()]
         done_us = {}
@@ -132,6 +135,8 @@ class SteadyState:
         heapify(self._agenda.entries)
         self._share.skip(periods * period_us, {flow: periods * gain_us for flow, gain_us in done_us.items()})
         self._agenda.now_us = self._agenda.reached_us = now.time_us + periods * period_us
+        for others in self._watched.values():
+            others.update(dict.fromkeys(others.keys() - around))
         return True
 
 

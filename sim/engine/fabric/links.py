@@ -200,7 +200,9 @@ def wiring_of(cluster: Cluster) -> list[tuple[object, ...]]:
 def _has_own_rate(cluster: Cluster, index: int) -> bool:
     """A tier with figures of its own limits each port to them too, beside the limit of the port itself."""
     level = cluster.levels[index]
-    return not (level.shares_port and same_port_figures(level, cluster.levels[index - 1]))
+    return bool(level.scaling) or not (
+        level.shares_port and same_port_figures(level, cluster.levels[index - 1])
+    )
 
 
 def check_crossings(count: int) -> None:
