@@ -21,7 +21,7 @@ from sim.engine.contention.sharing import SIMULTANEOUS, Agenda, FairShare, Flow
 
 _LEAST_ROUNDS = 6
 _WATCHED_PER_DEPTH = 2
-_PACE_WINDOWS = ((8_000, 200, 4), (32_000, 40, 50))
+_PACE_WINDOWS = ((8_000, 200, 4), (32_000, 40, 10))
 """A pace is used after so many steps and so many rounds, and only if so many times that is still to come."""
 
 
