@@ -198,6 +198,8 @@ class StepTimer(TreeTimer[Step]):
                     [duration_us] * count if alike else [*np.split(duration_us, count, axis)]
                 )
                 return step_clocks.after_shift(span, pattern.distances, durations_us, traffic.senders, clock)
+            if in_step and traffic.senders == 1 and np.size(duration_us) == len(traffic.sources):
+                return clock + float(np.max(duration_us))  # Every rank has one transfer of each kind.
             if traffic.fits(clock):
                 lines, starts_us = step_clocks.starts_of(traffic, clock)
                 return step_clocks.after_listed(traffic, lines, starts_us + duration_us)
