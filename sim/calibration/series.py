@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.base.operations import bus_factor
 from sim.base.types import Floats, Ints
 from sim.calibration.measurements.readings import Measurement, Point
 from sim.calibration.timing import request_of
@@ -32,11 +31,6 @@ class Series(NamedTuple):
     def fastest(self) -> int:
         """The index of the size with the highest bandwidth."""
         return int(np.argmax(self.sizes_bytes / self.times_us))
-
-    @property
-    def bus_bytes_per_us(self) -> float:
-        """The highest bus bandwidth."""
-        return float(np.max(self.sizes_bytes / self.times_us)) * bus_factor(self.op, self.ranks)
 
     def point(self, index: int) -> Point:
         return Point(self.nodes, self.ranks_per_node, self.op, int(self.sizes_bytes[index]))

@@ -166,12 +166,11 @@ _BRANCHES = frozenset([Serial, Chain, Fork, Repeat])
 
 def map_exchanges(node: Node, change: Callable[[Exchange], Node]) -> Node:
     """The same tree with every exchange changed. A chain becomes a plain series."""
-    if isinstance(node, Serial | Fork):
-        parts = [map_exchanges(part, change) for part in node.parts]
-        return Fork(parts) if isinstance(node, Fork) else Serial(parts)
-    if isinstance(node, Repeat):
-        return Repeat(map_exchanges(node.body, change), node.count)
-    return change(node) if isinstance(node, Exchange) else node
+
+    def changed(step: Step) -> Node:
+        return change(step) if isinstance(step, Exchange) else step
+
+    return fold(node, changed, Serial, Fork, Repeat)
 
 
 @dataclass(slots=True, eq=False)

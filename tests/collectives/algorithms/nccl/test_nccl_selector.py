@@ -42,7 +42,7 @@ def test_bad_inputs_are_named(change, message):
 
 
 def test_the_channels_of_eight_h100_are_those_of_a_published_log():
-    """NVIDIA/nccl, issue 1197."""
+    """The log is public, in report 1197 of NVIDIA/nccl on GitHub."""
     comm = communicator(preset="dgx-h100")
     assert (comm.ring.channels, comm.ring.intra) == (12, 30)
     assert (comm.nvls.channels, comm.nvls.intra, comm.nvls.inter) == (8, 40, 60)
